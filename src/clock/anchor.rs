@@ -1,0 +1,50 @@
+//! Keeps a fast but untrusted counter tied to the system's monotonic clock.
+
+use super::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// How long the counter is believed after a look at the system clock, in nanoseconds.
+pub(super) const SPAN: u64 = 1_000_000;
+
+/// A look that took longer than this was interrupted, and says too little about the counter.
+const QUICK_LOOK: u64 = 2_000;
+
+/// The counter only fills in the millisecond after a time that the system clock really showed.
+/// Any reading outside it, early or late, goes back to the system clock.
+///
+/// That holds for any mix of old and new values in the two fields, so `Relaxed` is enough.
+pub(super) struct Anchor {
+    time: AtomicU64,
+    /// System time minus counter time.
+    offset: AtomicU64,
+}
+
+impl Anchor {
+    pub(super) fn new() -> Self {
+        Self { time: AtomicU64::new(u64::MAX / 2), offset: AtomicU64::new(0) }
+    }
+
+    /// The time, given both clocks in nanoseconds.
+    #[inline(always)]
+    pub(super) fn read(&self, counter: impl Fn() -> u64, system: impl Fn() -> u64) -> u64 {
+        let count: u64 = counter();
+        let now: u64 = count.wrapping_add(self.offset.load(Relaxed));
+        if now.wrapping_sub(self.time.load(Relaxed)) < SPAN {
+            now
+        } else {
+            self.look(count, counter, system)
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn look(&self, before: u64, counter: impl Fn() -> u64, system: impl Fn() -> u64) -> u64 {
+        let now: u64 = system();
+        let after: u64 = counter();
+        if after.wrapping_sub(before) < QUICK_LOOK {
+            self.offset.store(now.wrapping_sub(after), Relaxed);
+            self.time.store(now, Relaxed);
+        }
+        now
+    }
+}

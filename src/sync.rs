@@ -1,0 +1,89 @@
+//! The one place where the loom models swap in their own primitives.
+
+use std::sync::{LockResult, PoisonError};
+
+#[cfg(not(atomic_limiter_loom))]
+pub(crate) use real::*;
+
+#[cfg(atomic_limiter_loom)]
+pub(crate) use model::*;
+
+/// Takes a lock whether or not an earlier holder panicked. Only users' `Hash`, `Eq` and waker code
+/// can panic under our locks, and that should not turn every later call into a panic too.
+#[inline]
+pub(crate) fn locked<T>(result: LockResult<T>) -> T {
+    result.unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(not(atomic_limiter_loom))]
+mod real {
+    pub(crate) use std::sync::Mutex;
+    #[cfg(feature = "keyed")]
+    pub(crate) use std::sync::RwLock;
+    use std::sync::atomic::Ordering::Relaxed;
+    pub(crate) use std::sync::atomic::{AtomicU64, fence};
+    pub(crate) use std::thread::{Thread, current, park, park_timeout};
+    #[cfg(feature = "sharded")]
+    pub(crate) use thread_local::ThreadLocal;
+
+    #[inline(always)]
+    pub(crate) fn load_all([a, b, c, d, e]: &[AtomicU64; 5]) -> [u64; 5] {
+        [a.load(Relaxed), b.load(Relaxed), c.load(Relaxed), d.load(Relaxed), e.load(Relaxed)]
+    }
+
+    /// Leaves the cache line to the thread that won, so that it gets several takes out of it.
+    #[cold]
+    pub(crate) fn back_off() {
+        for _ in 0..32 {
+            std::hint::spin_loop();
+        }
+    }
+}
+
+#[cfg(atomic_limiter_loom)]
+mod model {
+    pub(crate) use loom::sync::atomic::{AtomicU64, fence};
+    pub(crate) use loom::sync::{Mutex, RwLock};
+    pub(crate) use loom::thread::{Thread, current, park};
+    use std::sync::OnceLock;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    /// Two fields show every kind of torn read. All five are too many to explore.
+    pub(crate) fn load_all([a, b, c, d, e]: &[AtomicU64; 5]) -> [u64; 5] {
+        let [a, b]: [u64; 2] = [a.load(Relaxed), b.load(Relaxed)];
+        loom::stop_exploring();
+        let values: [u64; 5] = [a, b, c.load(Relaxed), d.load(Relaxed), e.load(Relaxed)];
+        loom::explore();
+        values
+    }
+
+    pub(crate) fn back_off() {}
+
+    pub(crate) fn park_timeout(_: std::time::Duration) {
+        unreachable!("models run on the manual clock, which sets no timers");
+    }
+
+    /// A value for each loom thread. They all run on one system thread.
+    pub(crate) struct ThreadLocal<T>([OnceLock<(loom::thread::ThreadId, T)>; 5]);
+
+    impl<T> ThreadLocal<T> {
+        pub(crate) fn new() -> Self {
+            Self(std::array::from_fn(|_| OnceLock::new()))
+        }
+
+        pub(crate) fn get(&self) -> Option<&T> {
+            let me = current().id();
+            let mut values = self.0.iter().filter_map(OnceLock::get);
+            values.find(|(id, _)| *id == me).map(|(_, value)| value)
+        }
+
+        pub(crate) fn get_or(&self, create: impl FnOnce() -> T) -> &T {
+            self.get().unwrap_or_else(|| {
+                let value: T = create();
+                let free = self.0.iter().find(|slot| slot.get().is_none());
+                let free = free.expect("loom runs at most five threads");
+                &free.get_or_init(|| (current().id(), value)).1
+            })
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Streams, readers and writers that keep to a limiter.
+
+mod io;
+#[cfg(feature = "tokio")]
+mod stream;
+#[cfg(feature = "tokio")]
+mod tokio_io;
+
+pub use io::ThrottledIo;
+#[cfg(feature = "tokio")]
+pub use stream::ThrottledStream;

@@ -1,0 +1,50 @@
+//! The in-process limiters, through the public API.
+
+mod all_or_nothing;
+mod bucket;
+mod concurrency;
+mod control;
+mod exact;
+#[cfg(feature = "keyed")]
+mod keyed;
+mod quota;
+#[cfg(feature = "sharded")]
+mod sharded;
+#[cfg(feature = "tokio")]
+mod tasks;
+mod threads;
+mod throttle;
+
+use atomic_limiter::{Clock, Quota, RateLimiter};
+use std::time::Duration;
+
+fn quota(text: &str) -> Quota {
+    text.parse().unwrap()
+}
+
+fn manual(text: &str) -> (RateLimiter, Clock) {
+    let clock = Clock::manual();
+    (RateLimiter::with_clock(quota(text), clock.clone()), clock)
+}
+
+fn ms(n: u64) -> Duration {
+    Duration::from_millis(n)
+}
+
+/// Runs `work` on that many threads at once, and sums what they return.
+fn race(threads: usize, work: impl Fn(usize) -> usize + Sync) -> usize {
+    let start = std::sync::Barrier::new(threads);
+    let run = |thread| {
+        start.wait();
+        work(thread)
+    };
+    std::thread::scope(|scope| {
+        let handles: Vec<_> = (0..threads).map(|thread| scope.spawn(move || run(thread))).collect();
+        handles.into_iter().map(|handle| handle.join().unwrap()).sum()
+    })
+}
+
+/// Calls `take` until it fails, and counts the successes.
+fn drain(take: impl Fn() -> bool) -> usize {
+    (0..10_000_000).take_while(|_| take()).count()
+}

@@ -1,0 +1,172 @@
+use crate::exact::random_quota;
+use crate::{ms, quota};
+use atomic_limiter::Quota;
+use std::time::Duration;
+
+#[test]
+fn text_is_read_as_people_type_it() {
+    let five_minutes = Quota::new(100, ms(300_000)).unwrap();
+    let spellings: [(Quota, &[&str]); 10] = [
+        (
+            Quota::per_second(10),
+            &[
+                "10/s",
+                " 10 / Sec ",
+                "10 per second",
+                "10r/s",
+                "10 RPS",
+                "10 requests per second",
+                "10/1s",
+            ],
+        ),
+        (
+            Quota::per_second(10).burst(20),
+            &["10/s burst 20", "10/S, Burst=20", "10/s;burst:20", "10/s\u{a0}burst\t20\r\n"],
+        ),
+        (
+            five_minutes,
+            &["100 per 5 minutes", "100/5m", "100/300s", "100 every 5 min", "100per5min"],
+        ),
+        (
+            Quota::per_minute(60).fixed_window(),
+            &["60/min fixed window", "60 rpm Fixed-Window", "60/m fixed_window"],
+        ),
+        (
+            Quota::per_hour(1_000).burst(5).fixed_window(),
+            &["1_000/h burst 5, fixed window", "1000 an hour fixed window burst 5"],
+        ),
+        (
+            Quota::total(100),
+            &[
+                "100 total",
+                "100 TOTAL",
+                "100 tokens total",
+                "0/s burst 100",
+                "0/h burst 100 fixed window",
+            ],
+        ),
+        (Quota::per_day(3), &["3/d", "3 a day", "3/24h", "3 per 86400 seconds"]),
+        (Quota::new(3, ms(604_800_000)).unwrap(), &["3/week", "3/7d"]),
+        (Quota::new(1, ms(1)).unwrap(), &["1/ms", "1/1000us", "1/1000µs", "1 per 1_000_000 ns"]),
+        (Quota::total(0), &["0 total", "0 per 60 s"]),
+    ];
+    for (expected, texts) in spellings {
+        for text in texts {
+            assert_eq!(text.parse(), Ok(expected), "{text}");
+        }
+    }
+}
+
+#[test]
+fn text_is_written_in_its_shortest_form() {
+    for text in [
+        "10/s",
+        "10/s burst 20",
+        "100/5min",
+        "60/min fixed window",
+        "100 total",
+        "1/day",
+        "1/2days",
+        "3/1500ms",
+        "1/7ns",
+    ] {
+        assert_eq!(quota(text).to_string(), text);
+    }
+    assert_eq!(format!("{:?}", Quota::per_hour(2)), "Quota(2/h)");
+}
+
+#[test]
+fn an_error_names_the_wrong_part_and_what_is_allowed() {
+    for (text, part, allowed) in [
+        ("", "ends early", "10/s"),
+        ("ten/s", "\"ten\"", "whole number"),
+        ("-1/s", "\"-\"", "whole number"),
+        ("0.5/s", "\"0.5\"", "whole number"),
+        ("1,500/s", "\"1,500\"", "1_000"),
+        ("10k/s", "\"k\"", "\"per\""),
+        ("10", "ends early", "\"total\""),
+        ("10/", "ends early", "min, h, day"),
+        ("10/month", "\"month\"", "min, h, day"),
+        ("10/1.5h", "\"1.5\"", "whole number"),
+        ("10/s brust 2", "\"brust\"", "burst N"),
+        ("10/s burst", "ends early", "the burst"),
+        ("10/s burst 1 burst 2", "\"burst\"", "once each"),
+        ("10/s fixed window fixed window", "\"fixed\"", "once each"),
+        ("10/s fixed", "ends early", "\"window\""),
+        ("5 total burst 2", "\"burst\"", "nothing after"),
+        ("99999999999999999999/s", "\"99999999999999999999\"", "18 digits"),
+        ("10 per 0 s", "10/0s", "1 ns to 366 days"),
+        ("10/367d", "10/367days", "1 ns to 366 days"),
+        ("100_000_000_001/s", "100000000001/s", "at most 100_000_000_000 a second"),
+        ("400_000_000_000_000_001 total", "400000000000000001", "at most 400_000_000_000_000_000"),
+        (
+            "400_000_000_000_000_001/366d burst 1",
+            "400000000000000001",
+            "at most 400_000_000_000_000_000",
+        ),
+        ("1/day burst 1831", "burst 1831", "within five years"),
+        (&format!("1/s{}", " ".repeat(254)), "257", "256 bytes"),
+    ] {
+        let message = text.parse::<Quota>().unwrap_err().to_string();
+        assert!(message.contains(part) && message.contains(allowed), "{text}: {message}");
+    }
+}
+
+#[test]
+fn the_edges_of_the_range_are_inside_it() {
+    let longest = format!("1/s{}", " ".repeat(253));
+    for text in ["100/ns", "1/366d", "400_000_000_000_000_000/366d", "1/day burst 1830", &longest] {
+        assert!(text.parse::<Quota>().is_ok(), "{text}");
+    }
+    assert!(Quota::new(1, Duration::MAX).is_err());
+    assert!(Quota::per_second(1).try_burst(u64::MAX).is_err());
+}
+
+#[test]
+#[should_panic(expected = "the rate must be at most")]
+fn a_literal_out_of_range_panics_with_the_rule() {
+    Quota::per_second(u64::MAX);
+}
+
+#[test]
+fn every_quota_survives_a_round_trip() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..20_000 {
+        let quota = random_quota(&mut rng).quota;
+        assert_eq!(quota.to_string().parse(), Ok(quota));
+    }
+}
+
+#[test]
+fn any_text_is_a_quota_or_an_error() {
+    let pieces = [
+        "1",
+        "0",
+        "9999999999",
+        "/",
+        "s",
+        " ",
+        "burst",
+        "per",
+        "total",
+        "fixed window",
+        "_",
+        ",",
+        ".",
+        "İ",
+        "µ",
+        "٣",
+        "\0",
+        "w",
+    ];
+    let mut rng = fastrand::Rng::with_seed(2);
+    let mut accepted = 0;
+    for _ in 0..100_000 {
+        let text: String = (0..rng.usize(..8)).map(|_| rng.choice(pieces).unwrap()).collect();
+        match text.parse::<Quota>() {
+            Ok(quota) => accepted += usize::from(quota.to_string().parse() == Ok(quota)),
+            Err(error) => assert!(!error.to_string().contains('\0')),
+        }
+    }
+    assert!(accepted > 100);
+}

@@ -1,0 +1,102 @@
+//! Allocation and memory. The allocator counts for the whole process, so these run one at a time.
+
+use atomic_limiter::{Clock, ConcurrencyLimiter, Quota, RateLimiter, try_acquire_all};
+use libtest_mimic::{Arguments, Trial};
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<std::alloc::System> = &INSTRUMENTED_SYSTEM;
+
+fn allocations(work: impl FnOnce()) -> usize {
+    let region = Region::new(ALLOCATOR);
+    work();
+    region.change().allocations + region.change().reallocations
+}
+
+#[cfg(any(feature = "keyed", feature = "sharded"))]
+fn bytes_held(region: &Region<std::alloc::System>) -> usize {
+    region.change().bytes_allocated.saturating_sub(region.change().bytes_deallocated)
+}
+
+fn a_take_allocates_nothing() {
+    assert_eq!(allocations(|| drop(std::hint::black_box(Box::new(1)))), 1);
+    for clock in [Clock::default(), Clock::system(), Clock::manual()] {
+        let (limiter, permits) =
+            (RateLimiter::with_clock(Quota::per_hour(5_000), clock), ConcurrencyLimiter::new(1));
+        let count = allocations(|| {
+            assert_eq!((0..10_000).filter(|_| limiter.try_acquire(1).is_ok()).count() / 100, 50);
+            limiter.refund(2);
+            assert!(
+                try_acquire_all([(&limiter, 1), (&limiter, 1)]).is_ok()
+                    && permits.try_acquire(1).is_ok()
+            );
+        });
+        assert_eq!(count, 0);
+    }
+}
+
+fn a_million_changes_of_quota_allocate_nothing() {
+    let limiter = RateLimiter::new(Quota::total(1));
+    limiter.set_quota(Quota::total(2));
+    assert_eq!(
+        allocations(|| (1..=1_000_000).for_each(|n| limiter.set_quota(Quota::per_second(n)))),
+        0
+    );
+}
+
+#[cfg(feature = "keyed")]
+fn a_known_key_allocates_nothing() {
+    let limiter =
+        atomic_limiter::KeyedLimiter::<String>::with_clock(Quota::per_hour(500), Clock::manual());
+    limiter.try_acquire("alice", 1).unwrap();
+    assert_eq!(
+        allocations(|| (0..1_000)
+            .for_each(|_| _ = (limiter.try_acquire("alice", 1), limiter.status("bob")))),
+        0
+    );
+}
+
+#[cfg(feature = "keyed")]
+fn keys_cost_forty_bytes_at_most_and_give_them_back() {
+    let (clock, region) = (Clock::manual(), Region::new(ALLOCATOR));
+    let limiter =
+        atomic_limiter::KeyedLimiter::<u64>::with_clock(Quota::per_second(1), clock.clone());
+    assert!(bytes_held(&region) < 64_000);
+    for key in 1..=1_000_000 {
+        limiter.try_acquire(&key, 1).unwrap();
+        assert!(key < 100_000 || bytes_held(&region) as u64 <= 40 * key, "at {key} keys");
+    }
+    clock.advance(std::time::Duration::from_secs(5));
+    (0..200).for_each(|_| _ = limiter.try_acquire(&0, 1));
+    assert!(bytes_held(&region) < 64_000);
+}
+
+#[cfg(feature = "sharded")]
+fn short_lived_threads_leak_nothing() {
+    let limiter = atomic_limiter::ShardedLimiter::new(Quota::per_second(1_000_000));
+    let region = Region::new(ALLOCATOR);
+    for _ in 0..5_000 {
+        std::thread::scope(|scope| scope.spawn(|| limiter.try_acquire(1)).join().unwrap()).unwrap();
+    }
+    assert!(bytes_held(&region) < 16_000);
+}
+
+fn main() {
+    macro_rules! trials {
+        ($($(#[$condition:meta])? $test:ident),*) => {
+            vec![$($(#[$condition])? Trial::test(stringify!($test), || { $test(); Ok(()) })),*]
+        };
+    }
+    let trials = trials![
+        a_take_allocates_nothing,
+        a_million_changes_of_quota_allocate_nothing,
+        #[cfg(feature = "keyed")]
+        a_known_key_allocates_nothing,
+        #[cfg(feature = "keyed")]
+        keys_cost_forty_bytes_at_most_and_give_them_back,
+        #[cfg(feature = "sharded")]
+        short_lived_threads_leak_nothing
+    ];
+    libtest_mimic::run(&Arguments { test_threads: Some(1), ..Arguments::from_args() }, trials)
+        .exit();
+}
