@@ -19,11 +19,19 @@ mod all;
 mod cas;
 mod clock;
 mod concurrency;
+#[cfg(any(feature = "tower", feature = "actix", feature = "redis"))]
+mod digest;
+#[cfg(any(feature = "tower", feature = "actix"))]
+pub mod http;
 #[cfg(feature = "keyed")]
 mod keyed;
 mod level;
 mod limiter;
+#[cfg(any(feature = "tower", feature = "actix", feature = "redis"))]
+mod name;
 mod quota;
+#[cfg(feature = "redis")]
+mod redis;
 mod scale;
 #[cfg(feature = "sharded")]
 mod sharded;
@@ -34,6 +42,8 @@ mod throttle;
 mod wait;
 mod word;
 
+#[cfg(feature = "redis")]
+pub use self::redis::{Outage, RedisError, RedisLimiter, RedisStore};
 pub use all::{Bucket, Refused, try_acquire_all};
 pub use clock::Clock;
 pub use concurrency::{Busy, ConcurrencyLimiter, OwnedPermit, Permit};

@@ -47,7 +47,7 @@ where
         &self,
         mut operation: impl FnMut(Level) -> Result<Level, E>,
     ) -> Result<Level, E> {
-        let KeyedLimiter { stopwatch, counts, hasher, max_keys, .. } = self.limiter;
+        let KeyedLimiter { stopwatch, counts, hasher, .. } = self.limiter;
         let mut table = locked(self.shard().table.write());
         if let Some((word, scale)) = table.find(self.hash, self.key) {
             return cas::update(word, stopwatch, move |_, _| Some(*scale), operation);
@@ -58,7 +58,7 @@ where
             return Ok(after);
         }
         let room: Result<(), ()> = cas::replace(&counts.held, |held: u64, _| {
-            Some(if held < *max_keys { Ok((held + 1, ())) } else { Err(()) })
+            Some(if held < counts.max.load(Relaxed) { Ok((held + 1, ())) } else { Err(()) })
         });
         if room.is_ok() {
             match table.make_room(after.elapsed, hasher) {

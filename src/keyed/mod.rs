@@ -60,7 +60,6 @@ pub struct KeyedLimiter<K> {
     shards: Box<[CachePadded<Shard<K>>; SHARDS]>,
     hasher: RandomState,
     stopwatch: Stopwatch,
-    max_keys: u64,
     schedule: Schedule,
     counts: CachePadded<Counts>,
     /// The quota, and how many scales have been made. Held for the length of a change.
@@ -77,6 +76,7 @@ struct Shard<K> {
 /// These guard no other data, so `Relaxed` is enough.
 struct Counts {
     held: AtomicU64,
+    max: AtomicU64,
     overflowed: AtomicU64,
 }
 
@@ -106,10 +106,10 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
                 RandomState::new()
             },
             stopwatch: Stopwatch::start(clock),
-            max_keys: DEFAULT_MAX_KEYS as u64,
             schedule: Schedule::new(),
             counts: CachePadded::new(Counts {
                 held: AtomicU64::new(0),
+                max: AtomicU64::new(DEFAULT_MAX_KEYS as u64),
                 overflowed: AtomicU64::new(0),
             }),
             control: Mutex::new((quota, 0)),
@@ -126,7 +126,12 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
     /// ```
     #[must_use]
     pub fn max_keys(self, keys: usize) -> Self {
-        Self { max_keys: keys as u64, ..self }
+        self.set_max_keys(keys);
+        self
+    }
+
+    pub(crate) fn set_max_keys(&self, keys: usize) {
+        self.counts.max.store(keys as u64, Relaxed);
     }
 
     /// One key's bucket, for [`try_acquire_all`](crate::try_acquire_all). This stores nothing.

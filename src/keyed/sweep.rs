@@ -42,7 +42,8 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
         }
         let shard: &Shard<K> =
             &self.shards[self.schedule.next_shard.fetch_add(1, Relaxed) as usize % SHARDS];
-        let grace: u64 = if self.counts.held.load(Relaxed) < self.max_keys { ROUND } else { 0 };
+        let grace: u64 =
+            if self.counts.held.load(Relaxed) < self.counts.max.load(Relaxed) { ROUND } else { 0 };
         let dropped: usize =
             locked(shard.table.write()).sweep(elapsed.saturating_sub(grace), &self.hasher);
         self.counts.held.fetch_sub(dropped as u64, Relaxed);

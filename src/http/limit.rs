@@ -1,0 +1,153 @@
+//! The description of one limit.
+
+use super::Request;
+use crate::Quota;
+use crate::digest::{Digest, digest};
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+pub(super) type Hook<T> = Arc<dyn Fn(&Request<'_>) -> T + Send + Sync>;
+type PlanOf = Arc<dyn Fn(&Request<'_>, &str) -> Option<Cow<'static, str>> + Send + Sync>;
+
+/// One limit of a [`Config`](super::Config): a quota, and what it is counted by.
+///
+/// Its name appears in headers, metrics and Redis keys, and a reload knows it by that name. A name
+/// is 1 to 64 printable ASCII characters, without `"`, `\`, `:`, `{` or `}`.
+///
+/// ```
+/// use atomic_limiter::{Quota, http::Limit};
+///
+/// let clients = Limit::per_api_key("client", "x-api-key", Quota::per_second(10))
+///     .plan("pro", Quota::per_second(1_000), ["key-of-a-paying-client"])
+///     .cost(|request| if request.path() == "/search" { 5 } else { 1 });
+/// ```
+#[derive(Clone)]
+pub struct Limit {
+    pub(super) name: String,
+    pub(super) quota: Quota,
+    pub(super) by: By,
+    pub(super) plans: Vec<Plan>,
+    pub(super) plan_of: Option<PlanOf>,
+    pub(super) cost: Option<Hook<u64>>,
+    pub(super) leased: bool,
+}
+
+#[derive(Clone)]
+pub(super) enum By {
+    Global,
+    Address,
+    ApiKey(String),
+    Custom(Hook<Option<String>>),
+}
+
+#[derive(Clone)]
+pub(super) struct Plan {
+    pub(super) name: String,
+    pub(super) quota: Quota,
+    pub(super) keys: Vec<Digest>,
+}
+
+impl Limit {
+    /// One bucket for all requests.
+    pub fn global(name: impl Into<String>, quota: Quota) -> Self {
+        Self::new(name.into(), quota, By::Global)
+    }
+
+    /// A bucket for each IPv4 address or IPv6 /64.
+    pub fn per_address(name: impl Into<String>, quota: Quota) -> Self {
+        Self::new(name.into(), quota, By::Address)
+    }
+
+    /// A bucket for each API key in `header` that belongs to a [plan](Self::plan). A request whose
+    /// key is missing, unknown or malformed counts against its address, at `anonymous`. A leading
+    /// `Bearer ` is not part of the key.
+    pub fn per_api_key(
+        name: impl Into<String>,
+        header: impl Into<String>,
+        anonymous: Quota,
+    ) -> Self {
+        Self::new(name.into(), anonymous, By::ApiKey(header.into()))
+    }
+
+    /// A bucket for each key that `key` returns, of any length. With `None` the request counts
+    /// against its address. Return only keys that you have authenticated: a client that can make
+    /// one up gets a fresh bucket each time.
+    ///
+    /// ```
+    /// # use atomic_limiter::{Quota, http::Limit};
+    /// #[derive(Clone)]
+    /// struct UserId(u64);
+    ///
+    /// Limit::per_key("user", Quota::per_minute(60), |request| Some(request.extension::<UserId>()?.0.to_string()));
+    /// ```
+    pub fn per_key(
+        name: impl Into<String>,
+        quota: Quota,
+        key: impl Fn(&Request<'_>) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(name.into(), quota, By::Custom(Arc::new(key)))
+    }
+
+    fn new(name: String, quota: Quota, by: By) -> Self {
+        Self { name, quota, by, plans: Vec::new(), plan_of: None, cost: None, leased: false }
+    }
+
+    /// Adds a plan. Each of `keys` gets a bucket of `quota`.
+    #[must_use]
+    pub fn plan<'a>(
+        mut self,
+        name: impl Into<String>,
+        quota: Quota,
+        keys: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        let keys: Vec<Digest> =
+            keys.into_iter().map(|key: &str| digest(key.trim().as_bytes())).collect();
+        self.plans.push(Plan { name: name.into(), quota, keys });
+        self
+    }
+
+    /// Names the plan of a key that no plan lists, for keys that live in your own store. A key
+    /// that this moves to another plan has a separate bucket there, unless the store is Redis.
+    ///
+    /// ```
+    /// # use atomic_limiter::{Quota, http::Limit};
+    /// # fn is_paying(_key: &str) -> bool { true }
+    /// Limit::per_api_key("client", "authorization", Quota::per_second(1))
+    ///     .plan("pro", Quota::per_second(100), [])
+    ///     .plan_of(|_request, key| is_paying(key).then_some("pro"));
+    /// ```
+    #[must_use]
+    pub fn plan_of<P: Into<Cow<'static, str>>>(
+        mut self,
+        plan: impl Fn(&Request<'_>, &str) -> Option<P> + Send + Sync + 'static,
+    ) -> Self {
+        self.plan_of =
+            Some(Arc::new(move |request: &Request<'_>, key: &str| plan(request, key).map(P::into)));
+        self
+    }
+
+    /// Sets how many tokens a request takes, instead of one. At zero this limit does not apply.
+    #[must_use]
+    pub fn cost(mut self, cost: impl Fn(&Request<'_>) -> u64 + Send + Sync + 'static) -> Self {
+        self.cost = Some(Arc::new(cost));
+        self
+    }
+
+    /// With a Redis store, takes this limit's tokens in [batches](crate::RedisLimiter::leased).
+    #[cfg(feature = "redis")]
+    #[must_use]
+    pub fn leased(self) -> Self {
+        Self { leased: true, ..self }
+    }
+}
+
+impl fmt::Debug for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Limit")
+            .field("name", &self.name)
+            .field("quota", &self.quota)
+            .field("leased", &self.leased)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,96 @@
+//! One view of a request, whichever framework it came from.
+
+use super::address;
+use super::rules::Rules;
+use std::fmt;
+use std::net::IpAddr;
+
+/// What your closures can see of a request.
+pub struct Request<'a> {
+    pub(super) head: Head<'a>,
+    pub(super) peer: Option<IpAddr>,
+    pub(super) rules: &'a Rules,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Head<'a> {
+    #[cfg(feature = "tower")]
+    Tower(&'a http::Method, &'a http::Uri, &'a http::HeaderMap, &'a http::Extensions),
+    #[cfg(feature = "actix")]
+    Actix(&'a actix_web::HttpRequest),
+}
+
+impl<'a> Request<'a> {
+    /// The method, such as `"GET"`.
+    pub fn method(&self) -> &'a str {
+        match self.head {
+            #[cfg(feature = "tower")]
+            Head::Tower(method, ..) => method.as_str(),
+            #[cfg(feature = "actix")]
+            Head::Actix(request) => request.method().as_str(),
+        }
+    }
+
+    /// The path as the client sent it, without the query.
+    pub fn path(&self) -> &'a str {
+        match self.head {
+            #[cfg(feature = "tower")]
+            Head::Tower(_, uri, ..) => uri.path(),
+            #[cfg(feature = "actix")]
+            Head::Actix(request) => request.path(),
+        }
+    }
+
+    /// A header's first value, if there is one and it is UTF-8. The client chooses it freely.
+    pub fn header(&self, name: &str) -> Option<&'a str> {
+        let value: &[u8] = match self.head {
+            #[cfg(feature = "tower")]
+            Head::Tower(_, _, headers, _) => headers.get(name)?.as_bytes(),
+            #[cfg(feature = "actix")]
+            Head::Actix(request) => request.headers().get(name)?.as_bytes(),
+        };
+        str::from_utf8(value).ok()
+    }
+
+    /// A value that earlier middleware attached, such as the authenticated user.
+    pub fn extension<T: Clone + Send + Sync + 'static>(&self) -> Option<T> {
+        match self.head {
+            #[cfg(feature = "tower")]
+            Head::Tower(.., extensions) => extensions.get().cloned(),
+            #[cfg(feature = "actix")]
+            Head::Actix(request) => actix_web::HttpMessage::extensions(request).get().cloned(),
+        }
+    }
+
+    /// The client's address: the socket's peer, or what trusted proxies say is behind it.
+    pub fn address(&self) -> Option<IpAddr> {
+        let (peer, Rules { proxies, config, .. }) = (self.peer?, self.rules);
+        if proxies.is_empty() {
+            return Some(address::canonical(peer));
+        }
+        let name: &str = &config.forwarded_header;
+        Some(match self.head {
+            #[cfg(feature = "tower")]
+            Head::Tower(_, _, headers, _) => address::client(
+                peer,
+                proxies,
+                headers.get_all(name).iter().rev().map(AsRef::as_ref),
+            ),
+            #[cfg(feature = "actix")]
+            Head::Actix(request) => address::client(
+                peer,
+                proxies,
+                request.headers().get_all(name).rev().map(AsRef::as_ref),
+            ),
+        })
+    }
+}
+
+impl fmt::Debug for Request<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request")
+            .field("method", &self.method())
+            .field("path", &self.path())
+            .finish_non_exhaustive()
+    }
+}

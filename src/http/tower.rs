@@ -1,0 +1,206 @@
+//! The shell for tower: axum, hyper and tonic.
+
+use super::headers::{Field, parse_number};
+use super::refusal::Reply;
+use super::request::Head;
+use super::ticket::Ticket;
+use super::{Headers, Limits, ResponseBody};
+use axum::extract::ConnectInfo;
+use bytes::Bytes;
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use http_body::{Body, Frame, SizeHint};
+use std::net::{IpAddr, SocketAddr};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use tower_layer::Layer;
+use tower_service::Service;
+
+impl<S> Layer<S> for Limits {
+    type Service = Limited<S>;
+
+    fn layer(&self, inner: S) -> Limited<S> {
+        Limited { inner, limits: self.clone(), peer: None }
+    }
+}
+
+/// A tower service behind [`Limits`].
+#[derive(Clone, Debug)]
+pub struct Limited<S> {
+    inner: S,
+    limits: Limits,
+    peer: Option<IpAddr>,
+}
+
+impl<S> Limited<S> {
+    /// Says whose connection this service is for. Plain hyper needs this; axum and tonic put the
+    /// address in each request.
+    #[must_use]
+    pub fn with_peer(self, peer: SocketAddr) -> Self {
+        Self { peer: Some(peer.ip()), ..self }
+    }
+}
+
+impl<S, In, Out> Service<Request<In>> for Limited<S>
+where
+    S: Service<Request<In>, Response = Response<Out>> + Clone,
+{
+    type Response = Response<ResponseBody<Out>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S, In>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(context)
+    }
+
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        let ticket: Ticket =
+            self.limits.decide(head(&request), self.peer.or_else(|| peer(request.extensions())));
+        #[cfg(feature = "redis")]
+        if ticket.is_remote() {
+            // The service that was polled ready goes with the request, and a clone stays behind.
+            let clone: S = self.inner.clone();
+            let parked: Box<(S, Request<In>)> =
+                Box::new((std::mem::replace(&mut self.inner, clone), request));
+            let ticket: Deciding = Box::pin(ticket.decide_remotely(self.limits.clone()));
+            return ResponseFuture { state: State::Deciding { ticket, parked: Some(parked) } };
+        }
+        ResponseFuture { state: State::after(ticket, &mut self.inner, request) }
+    }
+}
+
+fn head<B>(request: &Request<B>) -> Head<'_> {
+    Head::Tower(request.method(), request.uri(), request.headers(), request.extensions())
+}
+
+fn peer(extensions: &Extensions) -> Option<IpAddr> {
+    let socket: Option<SocketAddr> = extensions.get().map(|ConnectInfo(socket)| *socket);
+    #[cfg(feature = "tonic")]
+    let socket: Option<SocketAddr> = socket
+        .or_else(|| extensions.get::<tonic::transport::server::TcpConnectInfo>()?.remote_addr());
+    socket.or_else(|| extensions.get().copied()).map(|socket: SocketAddr| socket.ip())
+}
+
+type Deciding = Pin<Box<dyn Future<Output = Ticket> + Send>>;
+
+pin_project_lite::pin_project! {
+    /// The future of [`Limited`]. It holds the service's own future inline, with no box.
+    pub struct ResponseFuture<S: Service<Request<In>>, In> {
+        #[pin]
+        state: State<S::Future, (S, Request<In>)>,
+    }
+}
+
+pin_project_lite::pin_project! {
+    #[project = Projected]
+    enum State<F, Call> {
+        Passed { #[pin] response: F, ticket: Ticket },
+        Refused { reply: Option<Reply> },
+        // Only with a Redis store.
+        Deciding { ticket: Deciding, parked: Option<Box<Call>> },
+    }
+}
+
+impl<S: Service<Request<In>>, In> State<S::Future, (S, Request<In>)> {
+    #[inline(always)]
+    fn after(ticket: Ticket, service: &mut S, request: Request<In>) -> Self {
+        match ticket.refusal(head(&request)) {
+            None => Self::Passed { response: service.call(request), ticket },
+            reply => Self::Refused { reply },
+        }
+    }
+}
+
+impl<S, In, Out> Future for ResponseFuture<S, In>
+where
+    S: Service<Request<In>, Response = Response<Out>>,
+{
+    type Output = Result<Response<ResponseBody<Out>>, S::Error>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut state = self.project().state;
+        loop {
+            match state.as_mut().project() {
+                Projected::Passed { response, ticket } => {
+                    return response.poll(context).map(|outcome| finish(outcome, ticket));
+                }
+                Projected::Refused { reply } => {
+                    return Poll::Ready(Ok(refuse(reply.take().expect("polled after it ended"))));
+                }
+                Projected::Deciding { ticket, parked } => {
+                    let ticket: Ticket = ready!(ticket.as_mut().poll(context));
+                    let (mut service, request): (S, Request<In>) =
+                        *parked.take().expect("a decision is made once");
+                    state.set(State::after(ticket, &mut service, request));
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn finish<B, E>(
+    outcome: Result<Response<B>, E>,
+    ticket: &mut Ticket,
+) -> Result<Response<ResponseBody<B>>, E> {
+    let mut response: Response<B> = outcome.inspect_err(|_| ticket.settle(500, || None))?;
+    annotate(response.status(), response.headers_mut(), ticket);
+    Ok(response.map(|body: B| ResponseBody::passed(body, ticket.permit.take())))
+}
+
+fn annotate(status: StatusCode, headers: &mut HeaderMap, ticket: &mut Ticket) {
+    let read = |field: Field| headers.get(field.name()).map(HeaderValue::as_bytes);
+    ticket.settle(status.as_u16(), || read(Field::GrpcStatus));
+    let merges: bool = ticket.rules.config.headers == Headers::XRateLimit;
+    let inner_remaining: Option<u64> =
+        merges.then(|| read(Field::Remaining).and_then(parse_number)).flatten();
+    ticket.headers(inner_remaining, |field: Field, value: Bytes| put(headers, field, value));
+}
+
+fn refuse<B>(reply: Reply) -> Response<ResponseBody<B>> {
+    let mut response: Response<ResponseBody<B>> = Response::new(ResponseBody::refused(reply.body));
+    *response.status_mut() = StatusCode::from_u16(reply.status).expect("our own status");
+    reply.fields.into_iter().for_each(|(field, value)| put(response.headers_mut(), field, value));
+    response
+}
+
+/// A response that is already at the limit of what a `HeaderMap` holds goes without.
+fn put(headers: &mut HeaderMap, field: Field, value: Bytes) {
+    // The names on every response are checked when this is compiled.
+    let name: HeaderName = match field {
+        Field::RateLimit => const { HeaderName::from_static(Field::RateLimit.name()) },
+        Field::Policy => const { HeaderName::from_static(Field::Policy.name()) },
+        Field::Limit => const { HeaderName::from_static(Field::Limit.name()) },
+        Field::Remaining => const { HeaderName::from_static(Field::Remaining.name()) },
+        Field::Reset => const { HeaderName::from_static(Field::Reset.name()) },
+        _ => HeaderName::from_static(field.name()),
+    };
+    match HeaderValue::from_maybe_shared(value).expect("our values are printable ASCII") {
+        value if value.is_empty() => drop(headers.remove(name)),
+        value if field.is_list() => drop(headers.try_append(name, value)),
+        value => drop(headers.try_insert(name, value)),
+    }
+}
+
+impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        self.poll_with(
+            |inner: Pin<&mut B>| inner.poll_frame(context),
+            |refusal: Bytes| Ok(Frame::data(refusal)),
+        )
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.get().map_or_else(Bytes::is_empty, B::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.get()
+            .map_or_else(|refusal: &Bytes| SizeHint::with_exact(refusal.len() as u64), B::size_hint)
+    }
+}

@@ -1,0 +1,167 @@
+//! Every example, run as a user would run it.
+
+#[path = "../support/client.rs"]
+#[cfg_attr(not(all(feature = "tower", feature = "serde", feature = "metrics")), allow(dead_code))]
+mod client;
+#[path = "../support/example.rs"]
+mod example;
+
+use client::{admitted, get, header};
+use example::{example, start};
+use std::path::Path;
+
+const ANY_PORT: [&str; 2] = ["--listen", "127.0.0.1:0"];
+
+fn output(name: &str, flags: &[&str]) -> (bool, String) {
+    let output = example(name).args(flags).output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[tokio::test]
+async fn seckill_sells_exactly_a_total_and_then_gives_no_retry_time() {
+    let server = start(example("seckill").args(ANY_PORT).args(["--quota", "100 total"]));
+    assert_eq!(admitted(200, server.address, "/seckill", &[]).await, 100);
+    let response = get(server.address, "/seckill", &[]).await;
+    assert_eq!((response.status().as_u16(), &*header(&response, "retry-after")), (429, ""));
+}
+
+#[tokio::test]
+async fn seckill_tells_a_client_when_to_retry() {
+    let server = start(example("seckill").args(ANY_PORT));
+    assert_eq!(get(server.address, "/seckill", &[]).await.body(), "sold, 19 left\n");
+    let server = start(example("seckill").args(ANY_PORT).args(["--quota", "1 per hour"]));
+    assert_eq!(admitted(3, server.address, "/seckill", &[]).await, 1);
+    let seconds: u64 =
+        header(&get(server.address, "/seckill", &[]).await, "retry-after").parse().unwrap();
+    assert!((3_500..=3_600).contains(&seconds));
+}
+
+#[test]
+fn seckill_gives_a_one_line_error() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = taken.local_addr().unwrap().to_string();
+    for (flags, expected) in [
+        (["--quota", "10/x"], "a unit"),
+        (["--qouta", "1/s"], "--qouta"),
+        (["--listen", "80"], "listen on 80"),
+        (["--listen", &taken], &taken),
+    ] {
+        let (success, text) = output("seckill", &flags);
+        assert!(!success && text.lines().count() == 1 && text.contains(expected), "{text}");
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn seckill_stops_cleanly_on_ctrl_c_even_with_a_stalled_client() {
+    let mut server = start(example("seckill").args(ANY_PORT));
+    let mut stalled = std::net::TcpStream::connect(server.address).unwrap();
+    std::io::Write::write_all(&mut stalled, b"GET /sec").unwrap();
+    get(server.address, "/seckill", &[]).await;
+    std::process::Command::new("sh")
+        .args(["-c", &format!("kill -INT {}", server.child.id())])
+        .status()
+        .unwrap();
+    assert!(server.child.wait().unwrap().success());
+}
+
+#[test]
+fn handler_handles_some_and_throttles_some() {
+    let (success, text) = output("handler", &[]);
+    assert!(
+        success
+            && text.lines().count() == 24
+            && text.contains("handled")
+            && text.contains("throttled"),
+        "{text}"
+    );
+}
+
+#[cfg(feature = "tokio")]
+#[test]
+fn pace_fetches_in_order() {
+    let (success, text) = output("pace", &[]);
+    let pages: Vec<u32> =
+        text.lines().filter_map(|line| line.split_once("page=")?.1.parse().ok()).collect();
+    assert!(
+        success && pages.len() >= 3 && pages.is_sorted() && text.lines().count() == 12,
+        "{text}"
+    );
+}
+
+#[test]
+fn timeline_draws_what_the_limiter_did() {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("timeline.svg");
+    let draw = |traffic| {
+        output(
+            "timeline",
+            &["--quota", "2/s burst 4", "--traffic", traffic, "--output", path.to_str().unwrap()],
+        )
+    };
+    assert!(draw("6 at once, Pause 1s, 4/s for 2s").0);
+    assert!(std::fs::read_to_string(&path).unwrap().contains("9 admitted, 5 refused"));
+    assert!(draw("1000000/s for 1h").1.contains("at most 20000 requests"));
+    assert!(draw("lots").1.contains("15 at once"));
+}
+
+#[cfg(all(feature = "tower", feature = "actix"))]
+#[tokio::test]
+async fn each_frameworks_example_limits() {
+    for name in ["axum", "hyper", "actix"] {
+        let server = start(example(name).arg("127.0.0.1:0"));
+        assert_eq!(admitted(10, server.address, "/", &[]).await, 5, "{name}");
+    }
+}
+
+#[cfg(feature = "tonic")]
+#[tokio::test]
+async fn the_tonic_example_limits() {
+    let server = start(example("tonic").arg("127.0.0.1:0"));
+    let channel =
+        tonic::transport::Channel::from_shared(format!("http://{}", server.address)).unwrap();
+    let mut client =
+        tonic_health::pb::health_client::HealthClient::new(channel.connect().await.unwrap());
+    for call in 1..=6 {
+        assert_eq!(
+            client.check(tonic_health::pb::HealthCheckRequest::default()).await.is_ok(),
+            call <= 5
+        );
+    }
+}
+
+#[cfg(all(feature = "tower", feature = "serde", feature = "metrics"))]
+#[tokio::test]
+async fn the_gateway_limits_refunds_reloads_and_reports() {
+    let shipped = start(example("gateway").args(ANY_PORT));
+    assert_eq!(
+        header(&get(shipped.address, "/", &[]).await, "ratelimit-policy"),
+        r#""client";q=20;w=2, "global";q=50000;w=1"#
+    );
+
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("gateway.toml");
+    let slow = include_str!("../../examples/gateway.toml")
+        .replace("10/s burst 20", "3 total")
+        .replace("20/s burst 40", "5 total");
+    std::fs::write(&path, &slow).unwrap();
+    let server = start(example("gateway").args(ANY_PORT).arg("--config").arg(&path));
+    assert_eq!(get(server.address, "/fail", &[]).await.status(), 502);
+    assert_eq!(admitted(10, server.address, "/", &[]).await, 3);
+    assert_eq!(admitted(10, server.address, "/", &[("x-api-key", b"demo-free-key")]).await, 5);
+
+    let metrics = get(server.address, "/metrics", &[]).await.into_body();
+    for line in [
+        "admitted_total{limit=\"client\"} 9",
+        "refused_total{limit=\"client\",shadow=\"false\"} 12",
+        "keys{limit=\"client\"} 2",
+    ] {
+        assert!(metrics.contains(&format!("atomic_limiter_{line}\n")), "{metrics}");
+    }
+    assert!(!metrics.contains("demo") && !metrics.contains("127.0.0.1"));
+
+    std::fs::write(&path, slow.replace("3 total", "7 total")).unwrap();
+    client::eventually(async || {
+        header(&get(server.address, "/", &[]).await, "ratelimit-policy").contains("q=7")
+    })
+    .await;
+    assert_eq!(admitted(10, server.address, "/", &[]).await, 0);
+}

@@ -1,0 +1,112 @@
+//! `RedisLimiter` against real servers. With none installed, these show as ignored.
+
+#[path = "../support/client.rs"]
+mod client;
+mod deployments;
+mod exact;
+#[path = "../support/example.rs"]
+mod example;
+#[path = "../support/frameworks.rs"]
+mod frameworks;
+mod layers;
+mod leased;
+mod outages;
+mod proxy;
+#[path = "../support/redis_server.rs"]
+mod redis_server;
+
+use atomic_limiter::{RedisError, RedisLimiter, RedisStore};
+use libtest_mimic::{Arguments, Completion, Trial};
+use redis_server::Server;
+use std::time::Duration;
+
+/// For tests that are not about deadlines, on a machine that may be busy.
+const PATIENT: Duration = Duration::from_secs(20);
+
+impl Server {
+    /// A connection of its own, as another replica would have.
+    fn store(&self) -> RedisStore {
+        RedisStore::open(&self.url()).unwrap().timeout(PATIENT)
+    }
+
+    fn run<T: redis::FromRedisValue>(&self, command: &[&str]) -> T {
+        redis::cmd(command[0])
+            .arg(&command[1..])
+            .query(&mut redis::Client::open(self.url()).unwrap())
+            .unwrap()
+    }
+
+    fn scripts_run(&self) -> u64 {
+        let info: String = self.run(&["INFO", "commandstats"]);
+        let calls = info
+            .lines()
+            .filter(|line| line.starts_with("cmdstat_eval"))
+            .map(|line| line.split(['=', ',']).nth(1).unwrap());
+        calls.map(|calls| calls.parse::<u64>().unwrap()).sum()
+    }
+
+    fn restart(&mut self) {
+        self.kill();
+        self.child = self.command.spawn().unwrap();
+        self.wait_until_listening();
+    }
+
+    fn signal(&self, signal: &str) {
+        std::process::Command::new("sh")
+            .args(["-c", &format!("kill -{signal} {}", self.child.id())])
+            .status()
+            .unwrap();
+    }
+}
+
+fn limiter(store: &RedisStore, quota: &str) -> RedisLimiter {
+    RedisLimiter::new(store, "test", quota.parse().unwrap()).unwrap()
+}
+
+/// How many of `tries` takes pass. The rest must be refused by the limit.
+async fn admitted(limiter: &RedisLimiter, key: &str, tries: usize) -> usize {
+    let mut admitted = 0;
+    for _ in 0..tries {
+        match limiter.try_acquire(key, 1).await {
+            Ok(_) => admitted += 1,
+            Err(error) => assert!(matches!(error, RedisError::Denied(_)), "{error}"),
+        }
+    }
+    admitted
+}
+
+fn trial<F: Future<Output = ()> + 'static>(name: &str, test: fn() -> F) -> Trial {
+    Trial::ignorable_test(name, move || {
+        if redis_server::program().is_none() {
+            return Ok(Completion::ignored_with(
+                "neither redis-server nor valkey-server is installed",
+            ));
+        }
+        let limited = async { tokio::time::timeout(Duration::from_secs(120), test()).await };
+        tokio::runtime::Runtime::new().unwrap().block_on(limited)?;
+        Ok(Completion::Completed)
+    })
+}
+
+/// Defines async tests, and a function that lists them.
+macro_rules! tests {
+    ($($(#[$doc:meta])* async fn $name:ident() $body:block)*) => {
+        $($(#[$doc])* async fn $name() $body)*
+
+        pub fn trials() -> Vec<libtest_mimic::Trial> {
+            vec![$(crate::trial(stringify!($name), $name)),*]
+        }
+    };
+}
+use tests;
+
+fn main() {
+    let trials = [
+        exact::trials(),
+        leased::trials(),
+        outages::trials(),
+        deployments::trials(),
+        layers::trials(),
+    ];
+    libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
+}

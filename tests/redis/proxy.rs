@@ -1,0 +1,89 @@
+//! A proxy between the limiter and its server, to cut connections, move the server, or set its clock.
+
+use atomic_limiter::RedisStore;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::SeqCst};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream, tcp::OwnedReadHalf};
+
+#[derive(Default)]
+pub struct Proxy {
+    /// Where new connections go.
+    pub port: AtomicU16,
+    /// Passes the next script on and then closes the connection, so that its reply is lost.
+    pub lose_next_reply: AtomicBool,
+    /// If not zero, the microsecond that scripts get from `TIME`. Keys then never expire; the
+    /// expiry that a script asks for goes to the key `px`.
+    pub time: AtomicU64,
+}
+
+impl Proxy {
+    pub async fn start(port: u16) -> (Arc<Self>, RedisStore) {
+        let proxy = Arc::new(Self { port: port.into(), ..Self::default() });
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let store =
+            RedisStore::open(&format!("redis://{}", listener.local_addr().unwrap())).unwrap();
+        let shared = proxy.clone();
+        tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(shared.clone().relay(client));
+            }
+        });
+        (proxy, store.timeout(crate::PATIENT))
+    }
+
+    async fn relay(self: Arc<Self>, client: TcpStream) -> Option<()> {
+        let server = TcpStream::connect(("127.0.0.1", self.port.load(SeqCst))).await.ok()?;
+        (client.set_nodelay(true).ok()?, server.set_nodelay(true).ok()?);
+        let ((from_client, mut to_client), (mut from_server, mut to_server)) =
+            (client.into_split(), server.into_split());
+        let mut from_client = BufReader::new(from_client);
+        let requests = async {
+            loop {
+                let mut command = read_command(&mut from_client).await?;
+                let is_script = command[0].starts_with("EVAL");
+                if let (true, time @ 1..) = (is_script, self.time.load(SeqCst)) {
+                    command.splice(..2, ["EVAL".into(), script_at(time)]);
+                }
+                to_server
+                    .write_all(&redis::Cmd::new().arg(command).get_packed_command())
+                    .await
+                    .ok()?;
+                if is_script && self.lose_next_reply.swap(false, SeqCst) {
+                    return Some(());
+                }
+            }
+        };
+        tokio::select! { _ = requests => None, _ = tokio::io::copy(&mut from_server, &mut to_client) => None }
+    }
+}
+
+fn script_at(time: u64) -> String {
+    let (seconds, micros) = (time / 1_000_000, time % 1_000_000);
+    format!(
+        "local real = redis
+         local redis = {{ pcall = real.pcall, call = function(command, key, value, px, ...)
+           if command == 'TIME' then return {{ '{seconds}', '{micros}' }} end
+           if command == 'DEL' then return real.call(command, key) end
+           if px == 'NX' then return real.call(command, key, value, px, ...) end
+           return real.call('MSET', key, value, 'px', ... or 'never')
+         end }}
+         {}",
+        include_str!("../../src/redis/bucket.lua")
+    )
+}
+
+async fn read_command(client: &mut BufReader<OwnedReadHalf>) -> Option<Vec<String>> {
+    async fn length(client: &mut BufReader<OwnedReadHalf>) -> Option<usize> {
+        let mut line = String::new();
+        client.read_line(&mut line).await.ok()?;
+        line.get(1..)?.trim().parse().ok()
+    }
+    let mut command = Vec::new();
+    for _ in 0..length(client).await? {
+        let mut word = vec![0; length(client).await? + 2];
+        client.read_exact(&mut word).await.ok()?;
+        command.push(String::from_utf8_lossy(&word[..word.len() - 2]).into());
+    }
+    Some(command)
+}

@@ -1,0 +1,146 @@
+//! Config files and reloads.
+
+use crate::client::{get, header, open};
+use crate::{per_address, servers};
+use atomic_limiter::http::{Config, Limits};
+
+/// Every field that a released version reads, but for Redis's. It must always open.
+const TOML: &str = r#"
+max_concurrent = 100
+max_keys = 1_000
+trusted_proxies = ["127.0.0.1"]
+forwarded_header = "x-real-ip"
+headers = "X_RateLimit"
+shadow = false
+exempt_paths = ["/health"]
+refund = ["404", "5XX"]
+
+[[limit]]
+name = "client"
+per = "API key"
+header = "x-key"
+quota = "2/min"
+plans.free = { quota = "5/min", keys = ["a"] }
+plans.pro = { quota = "9/min", keys = ["b"] }
+
+[[limit]]
+name = "address"
+per = "address"
+quota = "100/min"
+
+[[limit]]
+name = "all"
+per = "global"
+quota = "1000/min"
+leased = true
+"#;
+
+#[tokio::test]
+async fn toml_and_json_say_the_same() {
+    let json = serde_json::to_string(&toml::from_str::<serde_json::Value>(TOML).unwrap()).unwrap();
+    let as_windows_saves_it = format!("\u{feff}{}", TOML.replace('\n', "\r\n"));
+    for config in
+        [Config::from_toml(TOML), Config::from_toml(&as_windows_saves_it), Config::from_json(&json)]
+    {
+        let server = servers(config.unwrap()).next().unwrap();
+        assert_eq!(header(&server.get("/fail").await, "x-ratelimit-remaining"), "2");
+        assert_eq!(
+            [server.admits(&[]).await, server.admits(&[("x-real-ip", b"192.0.2.1")]).await],
+            [2, 2]
+        );
+        assert_eq!(
+            [server.admits(&[("x-key", b"a")]).await, server.admits(&[("x-key", b"b")]).await],
+            [5, 9]
+        );
+        assert_eq!(server.get("/health").await.status(), 200);
+    }
+}
+
+#[test]
+fn an_error_names_its_place_and_no_secret() {
+    for (from, to, expected) in [
+        ("shadow", "shadwo", "line 7: unknown field `shadwo`"),
+        (
+            "\"9/min\", keys = [\"b\"]",
+            "\"9/mni\", keys = [\"secret\"]",
+            "line 17: invalid quota \"9/mni\"",
+        ),
+        ("[\"b\"]", "\"secret\"", "line 17: invalid type: string, expected a sequence"),
+        ("shadow = false", "redis = \"redis://:secret@host", "line 7"),
+        ("shadow = false", "redis = \"http://:secret@host\"", "redis"),
+        ("quota = \"100/min\"", "", "missing field `quota`"),
+        (
+            "per = \"global\"",
+            "per = \"all\"",
+            "limit \"all\": per: found \"all\"; expected \"address\"",
+        ),
+        ("per = \"API key\"", "per = \"address\"", "limit \"client\": header needs"),
+        ("per = \"global\"", "per = \"api-key\"", "limit \"all\": it needs a plan"),
+        (
+            "leased = true",
+            "plans.x = { quota = \"1/s\", keys = [] }",
+            "limit \"all\": only a limit per key",
+        ),
+        ("[\"b\"]", "[\"c\", \"a\"]", "key 2 of plan \"pro\""),
+        ("[\"b\"]", "[\" \"]", "key 1 of plan \"pro\" is empty"),
+        ("name = \"all\"", "name = \"client\"", "two limits are named \"client\""),
+        ("name = \"all\"", "name = \"a\\r\\nb\"", "printable ASCII"),
+        ("x-key", "x key", "\"x key\" is not a header name"),
+        ("x-real-ip", "Forwarded", "plain addresses"),
+        ("127.0.0.1", "10.0.0.0/33", "trusted_proxies: \"10.0.0.0/33\""),
+        ("5XX", "6xx", "refund: found \"6xx\""),
+        ("/health", "health", "exempt_paths: \"health\""),
+        (TOML, "", "there is no limit"),
+    ] {
+        let message = Config::from_toml(&TOML.replace(from, to))
+            .and_then(Limits::new)
+            .unwrap_err()
+            .to_string();
+        assert!(message.contains(expected) && !message.contains("secret"), "{to}: {message}");
+    }
+    let message =
+        Config::from_json("{\n\"limit\": [{\"quota\": \"1/x\"}]}").unwrap_err().to_string();
+    assert!(message.contains("\"x\"") && message.contains("line 2"), "{message}");
+    assert!(
+        Config::from_file("missing.toml").unwrap_err().to_string().starts_with("missing.toml: ")
+    );
+}
+
+#[tokio::test]
+async fn a_reload_keeps_each_clients_tokens_even_in_another_plan() {
+    for server in servers(Config::from_toml(TOML).unwrap()) {
+        for headers in [&[][..], &[("x-key", &b"a"[..])], &[("x-key", b"b")]] {
+            get(server.address, "/", headers).await;
+        }
+        let changed = TOML
+            .replace("2/min", "15/min")
+            .replace("[\"a\"]", "[\"c\"]")
+            .replace("[\"b\"]", "[\"a\", \"b\"]");
+        server.limits.reload(Config::from_toml(&changed).unwrap()).unwrap();
+        assert_eq!(
+            [server.admits(&[]).await, server.admits(&[("x-real-ip", b"192.0.2.1")]).await],
+            [1, 15]
+        );
+        for (key, passes) in [(b"a", 4), (b"b", 8), (b"c", 5)] {
+            assert_eq!(server.admits(&[("x-key", key)]).await, passes);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_bad_reload_changes_nothing() {
+    for server in servers(per_address("3/min")) {
+        assert!(server.limits.reload(per_address("10/min").trust_proxies(["proxy"])).is_err());
+        assert_eq!(server.admits(&[]).await, 3);
+    }
+}
+
+#[tokio::test]
+async fn a_reload_counts_the_requests_in_progress() {
+    for server in servers(Config::new().max_concurrent(1)) {
+        let _first = open(server.address, "/stream", &[]).await;
+        server.limits.reload(Config::new().max_concurrent(2)).unwrap();
+        let second = open(server.address, "/stream", &[]).await;
+        assert_eq!([second.status(), server.get("/").await.status()], [200, 429]);
+    }
+}

@@ -1,0 +1,63 @@
+use crate::client::eventually;
+use crate::per_address;
+use atomic_limiter::Clock;
+use atomic_limiter::http::{Config, Limits};
+use tonic::transport::{Channel, Server, server::TcpIncoming};
+use tonic::{Code, Status};
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+
+async fn connect(config: Config) -> HealthClient<Channel> {
+    let incoming = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let url = format!("http://{}", incoming.local_addr().unwrap());
+    let limits = Limits::new(config.clock(Clock::manual())).unwrap();
+    let health = tonic_health::server::health_reporter().1;
+    let health = tonic::service::interceptor::InterceptedService::new(
+        health,
+        |request: tonic::Request<()>| match request.metadata().get("fail") {
+            Some(_) => Err(Status::internal("asked to fail")),
+            None => Ok(request),
+        },
+    );
+    tokio::spawn(Server::builder().layer(limits).add_service(health).serve_with_incoming(incoming));
+    HealthClient::new(Channel::from_shared(url).unwrap().connect().await.unwrap())
+}
+
+fn pushback(status: Status) -> String {
+    assert_eq!(status.code(), Code::ResourceExhausted);
+    status.metadata().get("grpc-retry-pushback-ms").unwrap().to_str().unwrap().into()
+}
+
+#[tokio::test]
+async fn a_refusal_has_grpcs_own_status_and_pushback() {
+    for (text, expected) in [("3/s burst 1", "334"), ("1 total", "-1")] {
+        let mut client = connect(per_address(text)).await;
+        client.check(HealthCheckRequest::default()).await.unwrap();
+        assert_eq!(
+            pushback(client.check(HealthCheckRequest::default()).await.unwrap_err()),
+            expected
+        );
+        assert_eq!(
+            pushback(client.watch(HealthCheckRequest::default()).await.unwrap_err()),
+            expected
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_stream_holds_its_permit_until_the_client_drops_it() {
+    let mut client = connect(Config::new().max_concurrent(1)).await;
+    let mut stream = client.watch(HealthCheckRequest::default()).await.unwrap().into_inner();
+    assert!(stream.message().await.unwrap().is_some());
+    assert_eq!(pushback(client.check(HealthCheckRequest::default()).await.unwrap_err()), "1000");
+    drop(stream);
+    eventually(async || client.check(HealthCheckRequest::default()).await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn a_server_fault_is_refunded() {
+    let mut client = connect(per_address("1 total").refund_when(|status| status >= 500)).await;
+    let mut failing = tonic::Request::new(HealthCheckRequest::default());
+    failing.metadata_mut().insert("fail", "yes".parse().unwrap());
+    assert_eq!(client.check(failing).await.unwrap_err().code(), Code::Internal);
+    client.check(HealthCheckRequest::default()).await.unwrap();
+}

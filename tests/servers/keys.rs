@@ -1,0 +1,160 @@
+//! What a request counts against.
+
+use crate::client::{admitted, get};
+use crate::{per_address, quota, servers};
+use atomic_limiter::http::{Config, Limit, Limits};
+
+const FORWARDED: &str = "x-forwarded-for";
+
+#[tokio::test]
+async fn routes_connections_and_workers_share_one_bucket() {
+    for server in servers(per_address("5/s")) {
+        let (one, other) = tokio::join!(
+            admitted(10, server.address, "/", &[]),
+            admitted(10, server.address, "/other", &[])
+        );
+        assert_eq!((one + other, server.limits.refused()), (5, 15));
+    }
+}
+
+#[tokio::test]
+async fn forwarding_headers_from_strangers_are_ignored() {
+    for config in [per_address("2/min"), per_address("2/min").trust_proxies(["10.0.0.0/8"])] {
+        for server in servers(config) {
+            assert_eq!(server.admits(&[(FORWARDED, b"192.0.2.1")]).await, 2);
+            assert_eq!(
+                server.admits(&[(FORWARDED, b"192.0.2.2"), ("x-real-ip", b"192.0.2.2")]).await,
+                0
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn behind_a_proxy_a_client_is_known_by_value_however_it_is_spelled() {
+    let cases: [(&[&[u8]], u16); 19] = [
+        (&[b"192.0.2.1:1000"], 200),
+        (&[b"192.0.2.1:2000"], 429),
+        (&[b"::ffff:192.0.2.1"], 429),
+        (&[b"::ffff:c000:201"], 429),
+        (&[b"64:ff9b::192.0.2.1"], 429),
+        (&[b"::ffff:c000:202"], 200),
+        (&[b"64:ff9b::192.0.2.3"], 200),
+        (&[b"[2001:db8::1]:1000"], 200),
+        (&[b"[2001:db8::1]:2000"], 429),
+        (&[b"2001:db8::192.0.2.1"], 429),
+        (&[b"[2001:DB8::5]"], 429),
+        (&[b"2001:db8:0:1::5"], 200),
+        // What a client writes in front of the proxy's entry counts for nothing.
+        (&[b"198.51.100.1, 192.0.2.1"], 429),
+        (&[b"\xff\xfe, 192.0.2.1 ,, 10.1.2.3"], 429),
+        (&[b"198.51.100.2", b"192.0.2.1", b"10.1.2.3"], 429),
+        // Anything unreadable counts against the proxy.
+        (&[b"198.51.100.3, unknown"], 200),
+        (&[b"198.51.100.4, \xff"], 429),
+        (&[b""], 429),
+        (&[], 429),
+    ];
+    for server in servers(per_address("1/min").trust_proxies(["127.0.0.1", " 10.0.0.0/8 "])) {
+        for (lines, status) in cases {
+            let headers: Vec<_> = lines.iter().map(|line| (FORWARDED, *line)).collect();
+            assert_eq!(get(server.address, "/", &headers).await.status(), status, "{lines:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_proxy_may_use_another_header() {
+    for server in
+        servers(per_address("1/min").trust_proxies(["127.0.0.1"]).forwarded_header("X-Real-IP"))
+    {
+        for client in [b"192.0.2.1", b"192.0.2.2"] {
+            assert_eq!(server.admits(&[("x-real-ip", client), (FORWARDED, b"192.0.2.9")]).await, 1);
+        }
+    }
+}
+
+#[tokio::test]
+async fn only_a_real_api_key_leaves_its_address_behind() {
+    let limit = Limit::per_api_key("client", "Authorization", quota("2/min"))
+        .plan("free", quota("3/min"), ["a", "b"])
+        .plan("pro", quota("7/min"), [])
+        .plan_of(|_, key| key.strip_suffix("-user").map(str::to_owned));
+    for server in servers(Config::new().limit(limit)) {
+        assert_eq!(server.admits(&[]).await, 2);
+        let keys: [(&[u8], usize); 9] = [
+            (b"made-up", 0),
+            (b"", 0),
+            (b"\xff", 0),
+            (b"A", 0),
+            (b"gold-user", 0),
+            (b"a", 3),
+            (b"bearer  a", 0),
+            (b"Bearer b", 3),
+            (b"pro-user", 7),
+        ];
+        for (key, passes) in keys {
+            assert_eq!(server.admits(&[("authorization", key)]).await, passes, "{key:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn long_keys_stay_apart_and_no_key_can_pose_as_an_address() {
+    let limit =
+        Limit::per_key("user", quota("1/min"), |request| request.header("user").map(str::to_owned));
+    for server in servers(Config::new().limit(limit)) {
+        for key in ["x".repeat(8_000) + "1", "x".repeat(8_000) + "2", "127.0.0.1".into()] {
+            assert_eq!(server.admits(&[("user", key.as_bytes())]).await, 1);
+        }
+        assert_eq!(server.admits(&[]).await, 1);
+    }
+}
+
+#[tokio::test]
+async fn requests_can_cost_more_nothing_or_be_exempt() {
+    let cost = |request: &atomic_limiter::http::Request| request.path()[1..].parse().unwrap_or(1);
+    let config = Config::new().limit(Limit::global("all", quota("10/min")).cost(cost));
+    for server in
+        servers(config.exempt(|request| request.method() == "GET" && request.path() == "/health"))
+    {
+        for (path, passes) in
+            [("/18446744073709551615", 0), ("/4", 2), ("/", 2), ("/0", 20), ("/health", 20)]
+        {
+            assert_eq!(admitted(20, server.address, path, &[]).await, passes, "{path}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn one_clients_refusals_do_not_drain_the_global_limit() {
+    let config = Config::new()
+        .limit(Limit::global("all", quota("7/min")))
+        .limit(Limit::per_address("address", quota("3/min")));
+    for server in servers(config.trust_proxies(["127.0.0.1"])) {
+        for (client, passes) in [(b"192.0.2.1", 3), (b"192.0.2.2", 3), (b"192.0.2.3", 1)] {
+            assert_eq!(server.admits(&[(FORWARDED, client)]).await, passes);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_server_without_connection_info_is_told_the_fix() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let by_user = Limit::per_key("user", quota("1/min"), |request| {
+        request.extension::<&str>().map(str::to_owned)
+    });
+    let app = axum::Router::new()
+        .route("/", axum::routing::get("").layer(Limits::per_address(quota("5/s"))))
+        .route(
+            "/user",
+            axum::routing::get("").layer(Limits::new(Config::new().limit(by_user)).unwrap()),
+        )
+        .layer(axum::Extension("alice"));
+    tokio::spawn(axum::serve(listener, app).into_future());
+    let response = get(address, "/", &[]).await;
+    assert_eq!(response.status(), 500);
+    assert!(response.body().contains("into_make_service_with_connect_info"));
+    assert_eq!(admitted(5, address, "/user", &[]).await, 1);
+}

@@ -1,0 +1,120 @@
+//! The same small app on each framework: `/fail` answers 500 once the gate lets it, `/stream`
+//! never ends, and every other path answers 200.
+
+use atomic_limiter::http::Limits;
+use axum::body::{Body, Bytes};
+use futures_util::{Stream, StreamExt, stream};
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use tokio::sync::RwLock;
+
+/// Hold the write lock to delay `/fail`.
+pub type Gate = Arc<RwLock<()>>;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Framework {
+    Axum,
+    Hyper,
+    Actix,
+}
+
+pub const FRAMEWORKS: [Framework; 3] = [Framework::Axum, Framework::Hyper, Framework::Actix];
+
+/// Writes now and then, since a server may only notice on a write that its client has gone.
+fn endless() -> impl Stream<Item = Result<Bytes, Infallible>> {
+    stream::repeat(()).then(async |()| {
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        Ok(Bytes::from("chunk"))
+    })
+}
+
+async fn respond(path: String, gate: Gate) -> hyper::Response<Body> {
+    match &*path {
+        "/fail" => {
+            drop(gate.read().await);
+            hyper::Response::builder().status(500).body(Body::empty()).unwrap()
+        }
+        "/stream" => hyper::Response::new(Body::from_stream(endless())),
+        _ => hyper::Response::new("hello".into()),
+    }
+}
+
+/// Serves the app behind two stacked layers.
+pub fn serve(framework: Framework, [outer, inner]: [Limits; 2], gate: Gate) -> SocketAddr {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    listener.set_nonblocking(true).unwrap();
+    match framework {
+        Framework::Axum => {
+            let handler = axum::routing::get(async move |uri: hyper::Uri| {
+                respond(uri.path().into(), gate).await
+            });
+            let app = axum::Router::new()
+                .route("/", handler.clone())
+                .route("/{other}", handler)
+                .layer(inner)
+                .layer(outer);
+            let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+            tokio::spawn(
+                axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>())
+                    .into_future(),
+            );
+        }
+        Framework::Hyper => {
+            use tower::Layer;
+            let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+            let app = tower::service_fn(move |request: hyper::Request<hyper::body::Incoming>| {
+                futures_util::FutureExt::never_error(respond(
+                    request.uri().path().into(),
+                    gate.clone(),
+                ))
+            });
+            tokio::spawn(async move {
+                while let Ok((socket, peer)) = listener.accept().await {
+                    let service =
+                        outer.layer(inner.layer(app.clone()).with_peer(peer)).with_peer(peer);
+                    let (socket, service) = (
+                        hyper_util::rt::TokioIo::new(socket),
+                        hyper_util::service::TowerToHyperService::new(service),
+                    );
+                    tokio::spawn(
+                        hyper::server::conn::http1::Builder::new()
+                            .serve_connection(socket, service),
+                    );
+                }
+            });
+        }
+        Framework::Actix => {
+            use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
+            let handler = move |request: HttpRequest| {
+                let gate = gate.clone();
+                async move {
+                    match request.path() {
+                        "/fail" => {
+                            drop(gate.read().await);
+                            HttpResponse::InternalServerError().finish()
+                        }
+                        "/stream" => HttpResponse::Ok().streaming(endless()),
+                        _ => HttpResponse::Ok().body("hello"),
+                    }
+                }
+            };
+            let app = move || {
+                App::new()
+                    .wrap(inner.clone())
+                    .wrap(outer.clone())
+                    .default_service(web::to(handler.clone()))
+            };
+            tokio::spawn(
+                HttpServer::new(app).workers(3).disable_signals().listen(listener).unwrap().run(),
+            );
+        }
+    }
+    address
+}
+
+/// A layer that never refuses and sends no headers, for tests of a single layer.
+pub fn transparent() -> Limits {
+    Limits::new(atomic_limiter::http::Config::new().max_concurrent(u64::MAX)).unwrap()
+}
