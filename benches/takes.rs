@@ -4,18 +4,24 @@
 mod cases;
 
 use cases::{Case, Group};
-use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
+use criterion::{
+    BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main,
+};
 use std::time::Duration;
 
 fn takes(criterion: &mut Criterion) {
-    for Group { name, threads, cases } in cases::sections().into_iter().flat_map(|(_, groups)| groups) {
+    for Group { name, threads, cases } in
+        cases::sections().into_iter().flat_map(|(_, groups)| groups)
+    {
         let mut group = criterion.benchmark_group(name);
         group.throughput(Throughput::Elements(1)).sampling_mode(SamplingMode::Flat);
         let cases: Vec<Case> = cases();
         for threads in threads {
             for Case { name, run } in &cases {
                 let id: BenchmarkId = BenchmarkId::new(*name, format!("{threads} threads"));
-                group.bench_function(id, |bencher| bencher.iter_custom(|calls: u64| run(threads, calls)));
+                group.bench_function(id, |bencher| {
+                    bencher.iter_custom(|calls: u64| run(threads, calls))
+                });
             }
         }
     }

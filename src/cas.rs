@@ -74,7 +74,8 @@ pub(crate) fn update<E>(
         move |seen: u64, first: bool| {
             // The word first, then the clock. In the other order a delayed thread would hold an
             // old time against a newer word, and refuse tokens that are there.
-            let elapsed: u64 = stopwatch.elapsed();
+            let elapsed: u64 =
+                if first { stopwatch.checked_elapsed()? } else { stopwatch.elapsed() };
             let scale: Scale = scale_of(seen, first)?;
             let level: Level = match word::unpack(seen, scale, elapsed) {
                 Some(level) => level,

@@ -15,6 +15,8 @@ pub(crate) struct Level {
     /// Units until the bucket is full. Past the capacity, it is in debt. Below zero, it has been
     /// full for that long; each operation's result is zero or more.
     pub(crate) owed: i64,
+    /// The word's flag bit, which every write but a change of quota keeps as it is.
+    pub(crate) flag: u64,
 }
 
 /// The stretch of refill that pays for a take. What is still to come of it can be given back.
@@ -32,7 +34,7 @@ pub(crate) struct Receipt {
 impl Level {
     pub(crate) fn full(scale: Scale, elapsed: u64) -> Self {
         let (now, phase): (u64, u64) = scale.position(elapsed);
-        Self { scale, elapsed, now, phase, owed: 0 }
+        Self { scale, elapsed, now, phase, owed: 0, flag: 0 }
     }
 
     #[inline]

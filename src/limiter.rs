@@ -163,11 +163,11 @@ impl RateLimiter {
             control.generation += 1;
             let scale: Scale = Scale::new(quota, control.generation);
             let held: Option<Hold> = control.line.hold;
-            self.slots.change(scale, || {
+            self.slots.change(&self.word, scale, || {
                 let Ok(_) = self.update(|level: Level| {
                     let next: Level;
                     (next, control.line.hold) = Hold::carry(held, level, scale);
-                    Ok::<_, Infallible>(next)
+                    Ok::<_, Infallible>(Level { flag: word::FLAG, ..next })
                 });
             });
             control.line.stirred_by(quota).collect()

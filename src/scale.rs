@@ -3,9 +3,6 @@
 
 use crate::Quota;
 
-/// The multiplier's binary point. 57 leaves room for 100 units a nanosecond.
-pub(crate) const POINT: u32 = 57;
-
 /// A capacity is at most `2^CAPACITY_BITS` units, which the range of [`Quota`] guarantees.
 const CAPACITY_BITS: u32 = 59;
 
@@ -15,9 +12,11 @@ const CAPACITY_BITS: u32 = 59;
 /// window in steps, and a total not at all.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Scale {
-    /// Units a nanosecond, times `2^POINT` and rounded up, so never late. For a window, whole
-    /// units a period. Zero for a total.
-    pub(crate) multiplier: u64,
+    /// A steady rate's whole units a nanosecond, which is at least one. Otherwise zero.
+    pub(crate) whole: u64,
+    /// The rest of a steady rate, over `2^64` and rounded up, so never late. For a window, the
+    /// units of one step. Zero for a total.
+    pub(crate) rest: u64,
     /// A window's length in nanoseconds, and otherwise zero.
     pub(crate) window: u64,
     /// Units in a token: a power of two.
@@ -27,7 +26,7 @@ pub(crate) struct Scale {
     /// The bits of the word below the timestamp.
     pub(crate) mask: u64,
     /// The position at time zero. It differs for each quota that a bucket has had, so it also
-    /// serves as that quota's identity, and its lowest bit alternates.
+    /// serves as that quota's identity.
     pub(crate) origin: u64,
 }
 
@@ -35,20 +34,20 @@ impl Scale {
     /// `generation` counts the changes of quota before this one.
     pub(crate) fn new(quota: Quota, generation: u64) -> Self {
         let Quota { count, period, burst, window } = quota;
-        let (multiplier, token): (u64, u64) = if count == 0 {
+        let (rate, token): (u128, u64) = if count == 0 {
             // The finest unit that fits, to keep a fraction that an earlier quota left.
             (0, (1 << CAPACITY_BITS) / burst.next_power_of_two())
         } else if window {
-            (count.min(burst), 1)
+            (count.min(burst).into(), 1)
         } else {
             // The coarsest unit that still tells one nanosecond from the next.
             let token: u64 = period.div_ceil(count).next_power_of_two();
-            let per_period: u128 = u128::from(count * token) << POINT;
-            (per_period.div_ceil(period.into()) as u64, token)
+            ((u128::from(count * token) << 64).div_ceil(period.into()), token)
         };
         let tick: u64 = (burst * token).next_power_of_two();
         Self {
-            multiplier,
+            whole: (rate >> 64) as u64,
+            rest: rate as u64,
             window: if window { period } else { 0 },
             token,
             capacity: burst * token,
@@ -68,26 +67,31 @@ impl Scale {
     /// fraction of a unit, or the nanoseconds since the window opened.
     #[inline]
     pub(crate) fn position(&self, elapsed: u64) -> (u64, u64) {
-        let (units, phase): (u64, u64) = if self.window == 0 {
-            let product: u128 = u128::from(elapsed) * u128::from(self.multiplier);
-            ((product >> POINT) as u64, product as u64 % (1 << POINT))
-        } else {
-            ((elapsed / self.window).wrapping_mul(self.multiplier), elapsed % self.window)
-        };
-        (units.wrapping_add(self.origin), phase)
+        if self.whole == 0 {
+            let windows: u64 = elapsed.checked_div(self.window).unwrap_or(0);
+            let position: u64 = windows.wrapping_mul(self.rest).wrapping_add(self.origin);
+            return (position, elapsed.checked_rem(self.window).unwrap_or(0));
+        }
+        let whole: u64 = elapsed.wrapping_mul(self.whole).wrapping_add(self.origin);
+        let rest: u128 = u128::from(elapsed) * u128::from(self.rest);
+        (whole.wrapping_add((rest >> 64) as u64), rest as u64)
+    }
+
+    pub(crate) fn refills(&self) -> bool {
+        self.whole > 0 || self.rest > 0
     }
 
     /// The nanoseconds until `units` more have refilled, or `None` if they never will.
     pub(crate) fn time_for(&self, units: u64, phase: u64) -> Option<u64> {
         let time: u128 = if units == 0 {
             0
-        } else if self.multiplier == 0 {
+        } else if !self.refills() {
             return None;
         } else if self.window == 0 {
-            ((u128::from(units) << POINT) - u128::from(phase)).div_ceil(self.multiplier.into())
+            let rate: u128 = (u128::from(self.whole) << 64) + u128::from(self.rest);
+            ((u128::from(units) << 64) - u128::from(phase)).div_ceil(rate)
         } else {
-            u128::from(units.div_ceil(self.multiplier)) * u128::from(self.window)
-                - u128::from(phase)
+            u128::from(units.div_ceil(self.rest)) * u128::from(self.window) - u128::from(phase)
         };
         Some(time.try_into().unwrap_or(u64::MAX))
     }

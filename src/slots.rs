@@ -1,13 +1,15 @@
 //! The scale of a limiter whose quota can change under its takers.
 //!
-//! A change writes the new scale to a spare slot, switches the word over with one CAS, and then
-//! copies the scale to the usual slot. A taker that comes in between sees from the word's parity
-//! bit that the usual slot is out of date, and reads the spare. So takers never wait for a change.
+//! A change writes the new scale to a spare slot, converts and flags the word with one CAS, copies
+//! the scale to the usual slot, and clears the flag. A taker that finds the flag reads the spare,
+//! so it never waits for a change, and memory does not grow with their number.
 
 use crate::scale::Scale;
 use crate::sync::{AtomicU64, fence, load_all};
-use crate::word;
+use crate::word::FLAG;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+type Slot = [AtomicU64; 7];
 
 pub(crate) struct Slots {
     usual: Slot,
@@ -16,66 +18,45 @@ pub(crate) struct Slots {
 
 impl Slots {
     pub(crate) fn new(scale: Scale) -> Self {
-        Self { usual: Slot::new(scale), spare: Slot::new(scale) }
+        Self { usual: fields(scale).map(AtomicU64::new), spare: fields(scale).map(AtomicU64::new) }
     }
 
-    /// The scale of `seen`, a value just read from `word`, or `None` if things have moved on.
+    /// The scale of `seen`, a value just read from `word`, or `None` to try again.
     #[inline(always)]
     pub(crate) fn read(&self, word: &AtomicU64, seen: u64, first_try: bool) -> Option<Scale> {
-        let origin: u64 = self.usual.origin.load(Acquire);
-        let scale: Scale = match word::has_parity_of(seen, origin) {
-            true => self.usual.load(origin),
-            false if first_try => return None,
-            false => self.read_spare(origin)?,
+        let [token, origin, capacity, whole, rest, window, mask]: [u64; 7] = match seen & FLAG {
+            0 => load_all(&self.usual),
+            _ if first_try => return None,
+            _ => load_all(&self.spare),
         };
-        // The usual slot is rewritten only after the word has changed.
-        (word.load(Relaxed) == seen).then_some(scale)
-    }
-
-    /// The spare is rewritten only after the usual slot has caught up with it.
-    fn read_spare(&self, stale_origin: u64) -> Option<Scale> {
-        let scale: Scale = self.spare.load(self.spare.origin.load(Acquire));
-        (self.usual.origin.load(Relaxed) == stale_origin).then_some(scale)
-    }
-
-    /// Makes `scale` the current one around `switch_word`. Only one change may run at a time.
-    pub(crate) fn change(&self, scale: Scale, switch_word: impl FnOnce()) {
-        self.spare.store(scale);
-        switch_word();
-        self.usual.store(scale);
-    }
-}
-
-/// The origin is written last and read first, so a new origin comes with all of its scale.
-///
-/// The two fences pair up: whoever loads any part of a store also sees what came before that store,
-/// and so can tell afterwards that the slot was changing.
-struct Slot {
-    origin: AtomicU64,
-    rest: [AtomicU64; 5],
-}
-
-impl Slot {
-    fn new(scale: Scale) -> Self {
-        Self { origin: AtomicU64::new(scale.origin), rest: rest(scale).map(AtomicU64::new) }
-    }
-
-    #[inline(always)]
-    fn load(&self, origin: u64) -> Scale {
-        let [token, capacity, multiplier, window, mask]: [u64; 5] = load_all(&self.rest);
+        // A slot is rewritten only after the word has left it. So if those loads saw any part of a
+        // rewrite, this fence and the one in `store` make the next load see that it left.
         fence(Acquire);
-        Scale { multiplier, window, token, capacity, mask, origin }
+        (word.load(Relaxed) == seen).then_some(Scale {
+            whole,
+            rest,
+            window,
+            token,
+            capacity,
+            mask,
+            origin,
+        })
     }
 
-    fn store(&self, scale: Scale) {
-        fence(Release);
-        for (field, value) in self.rest.iter().zip(rest(scale)) {
-            field.store(value, Relaxed);
-        }
-        self.origin.store(scale.origin, Release);
+    /// Makes `scale` the current one. Only one change may run at a time.
+    pub(crate) fn change(&self, word: &AtomicU64, scale: Scale, convert_and_flag: impl FnOnce()) {
+        store(&self.spare, scale);
+        convert_and_flag();
+        store(&self.usual, scale);
+        word.fetch_and(!FLAG, Release);
     }
 }
 
-fn rest(scale: Scale) -> [u64; 5] {
-    [scale.token, scale.capacity, scale.multiplier, scale.window, scale.mask]
+fn store(slot: &Slot, scale: Scale) {
+    fence(Release);
+    slot.iter().zip(fields(scale)).for_each(|(field, value)| field.store(value, Relaxed));
+}
+
+fn fields(Scale { whole, rest, window, token, capacity, mask, origin }: Scale) -> [u64; 7] {
+    [token, origin, capacity, whole, rest, window, mask]
 }

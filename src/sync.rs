@@ -27,8 +27,9 @@ mod real {
     pub(crate) use thread_local::ThreadLocal;
 
     #[inline(always)]
-    pub(crate) fn load_all([a, b, c, d, e]: &[AtomicU64; 5]) -> [u64; 5] {
-        [a.load(Relaxed), b.load(Relaxed), c.load(Relaxed), d.load(Relaxed), e.load(Relaxed)]
+    pub(crate) fn load_all(fields: &[AtomicU64; 7]) -> [u64; 7] {
+        let load = |index: usize| fields[index].load(Relaxed);
+        [load(0), load(1), load(2), load(3), load(4), load(5), load(6)]
     }
 
     /// Leaves the cache line to the thread that won, so that it gets several takes out of it.
@@ -48,11 +49,12 @@ mod model {
     use std::sync::OnceLock;
     use std::sync::atomic::Ordering::Relaxed;
 
-    /// Two fields show every kind of torn read. All five are too many to explore.
-    pub(crate) fn load_all([a, b, c, d, e]: &[AtomicU64; 5]) -> [u64; 5] {
-        let [a, b]: [u64; 2] = [a.load(Relaxed), b.load(Relaxed)];
+    /// Two fields show every kind of torn read. All seven are too many to explore.
+    pub(crate) fn load_all(fields: &[AtomicU64; 7]) -> [u64; 7] {
+        let load = |index: usize| fields[index].load(Relaxed);
+        let [first, second]: [u64; 2] = [load(0), load(1)];
         loom::stop_exploring();
-        let values: [u64; 5] = [a, b, c.load(Relaxed), d.load(Relaxed), e.load(Relaxed)];
+        let values: [u64; 7] = [first, second, load(2), load(3), load(4), load(5), load(6)];
         loom::explore();
         values
     }

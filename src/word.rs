@@ -1,15 +1,15 @@
 //! The layout of the one word that is a bucket's whole state.
 //!
 //! ```text
-//!  63                  m+3  m+2                   1      0
-//! [ timestamp, in ticks   ][ tokens owed, in units ][ parity ]
+//!  63                  m+3  m+2                   1     0
+//! [ timestamp, in ticks   ][ tokens owed, in units ][ flag ]
 //! ```
 //!
 //! A tick is `2^m` units, the least power of two that holds the capacity, so the split differs for
 //! each quota. The timestamp is the tick of the last write. The tokens are those owed at the
 //! *start* of that tick: the part of the tick already gone is carried there, never rounded away.
-//! The field holds four ticks: that part, a whole burst, and debt. The parity bit flips with each
-//! change of quota. Positions wrap at 61 bits.
+//! The field holds four ticks: that part, a whole burst, and debt. The flag is set while the quota
+//! is being changed. Positions wrap at 61 bits.
 
 use crate::level::Level;
 use crate::scale::Scale;
@@ -18,16 +18,13 @@ use crate::scale::Scale;
 /// the highest rate. A timestamp that seems further ahead is so old that the positions wrapped.
 const MAX_SKEW: u64 = 1 << 50;
 
-#[inline]
-pub(crate) fn has_parity_of(word: u64, origin: u64) -> bool {
-    (word ^ origin) & 1 == 0
-}
+pub(crate) const FLAG: u64 = 1;
 
 #[inline]
 pub(crate) fn pack(level: &Level) -> u64 {
-    let Level { scale, now, owed, .. } = *level;
+    let Level { scale, now, owed, flag, .. } = *level;
     let into_tick: u64 = now & (scale.mask >> 3);
-    ((now << 3) & !scale.mask) + ((into_tick + owed as u64) << 1) + (scale.origin & 1)
+    ((now << 3) & !scale.mask) + ((into_tick + owed as u64) << 1) + flag
 }
 
 /// The level of `word` after `elapsed` nanoseconds, or `None` if its timestamp seems to be later.
@@ -53,5 +50,5 @@ fn read(word: u64, scale: Scale, elapsed: u64) -> (Level, u64) {
     let (now, phase): (u64, u64) = scale.position(elapsed);
     let age_times_8: u64 = (now << 3).wrapping_sub(word & !scale.mask);
     let owed: i64 = ((word & scale.mask) >> 1) as i64 - (age_times_8 >> 3) as i64;
-    (Level { scale, elapsed, now, phase, owed }, age_times_8)
+    (Level { scale, elapsed, now, phase, owed, flag: word & FLAG }, age_times_8)
 }

@@ -24,13 +24,23 @@ impl Time for quanta::Clock {
 }
 
 pub fn governor_quota(count: u64, period: Duration, burst: u64) -> governor::Quota {
-    governor::Quota::with_period(period / count as u32).unwrap().allow_burst(NonZeroU32::new(burst as u32).unwrap())
+    governor::Quota::with_period(period / count as u32)
+        .unwrap()
+        .allow_burst(NonZeroU32::new(burst as u32).unwrap())
 }
 
 pub(super) fn groups() -> Vec<Group> {
     vec![
-        Group { name: "admit", threads: thread_counts(), cases: || contenders(PLENTY, SECOND, Expect::Admits) },
-        Group { name: "refuse", threads: thread_counts(), cases: || contenders(1, 86_400 * SECOND, Expect::Refuses) },
+        Group {
+            name: "admit",
+            threads: thread_counts(),
+            cases: || contenders(PLENTY, SECOND, Expect::Admits),
+        },
+        Group {
+            name: "refuse",
+            threads: thread_counts(),
+            cases: || contenders(1, 86_400 * SECOND, Expect::Refuses),
+        },
     ]
 }
 
@@ -38,11 +48,19 @@ fn contenders(count: u64, period: Duration, expect: Expect) -> Vec<Case> {
     let ours: RateLimiter = RateLimiter::new(Quota::new(count, period).unwrap());
     let governor = governor::RateLimiter::direct(governor_quota(count, period, count));
     let mutex: MutexBucket<SystemTime> = MutexBucket::new(count, period, count, SystemTime);
-    let mutex_tsc: MutexBucket<quanta::Clock> = MutexBucket::new(count, period, count, quanta::Clock::new());
-    let ratelimit = ratelimit::Ratelimiter::builder(count).period(period).max_tokens(count).initial_available(count).build().unwrap();
+    let mutex_tsc: MutexBucket<quanta::Clock> =
+        MutexBucket::new(count, period, count, quanta::Clock::new());
+    let ratelimit = ratelimit::Ratelimiter::builder(count)
+        .period(period)
+        .max_tokens(count)
+        .initial_available(count)
+        .build()
+        .unwrap();
     let clock: quanta::Clock = quanta::Clock::new();
     // This empties the buckets of one token.
-    assert!(ours.try_acquire(1).is_ok() && governor.check().is_ok() && ratelimit.try_wait().is_ok());
+    assert!(
+        ours.try_acquire(1).is_ok() && governor.check().is_ok() && ratelimit.try_wait().is_ok()
+    );
     assert!(mutex.try_acquire(1).is_ok() && mutex_tsc.try_acquire(1).is_ok());
     vec![
         case("atomic-limiter", expect, move |_| ours.try_acquire(1).is_ok()),

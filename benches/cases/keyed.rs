@@ -6,7 +6,8 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 pub(super) fn groups() -> Vec<Group> {
-    let group = |name: &'static str, cases: fn() -> Vec<Case>| Group { name, threads: vec![1, 2], cases };
+    let group =
+        |name: &'static str, cases: fn() -> Vec<Case>| Group { name, threads: vec![1, 2], cases };
     vec![
         group("1 key", || numbers(1, 10)),
         group("10,000 keys", || numbers(10_000, 10)),
@@ -31,20 +32,31 @@ fn numbers(keys: u64, rate: u64) -> Vec<Case> {
     }
     assert_eq!(ours.overflowed(), 0);
     vec![
-        case("atomic-limiter", Expect::Admits, move |mixed| ours.try_acquire(&pick(mixed, keys), 1).is_ok()),
-        case("governor", Expect::Admits, move |mixed| governor.check_key(&pick(mixed, keys)).is_ok()),
+        case("atomic-limiter", Expect::Admits, move |mixed| {
+            ours.try_acquire(&pick(mixed, keys), 1).is_ok()
+        }),
+        case("governor", Expect::Admits, move |mixed| {
+            governor.check_key(&pick(mixed, keys)).is_ok()
+        }),
     ]
 }
 
 /// governor cannot look up a `&str`, so it is handed a ready `&String`.
 fn strings() -> Vec<Case> {
-    let names: Arc<[String]> = (0..10_000).map(|user: u32| format!("user-{user:08}@example.com")).collect();
+    let names: Arc<[String]> =
+        (0..10_000).map(|user: u32| format!("user-{user:08}@example.com")).collect();
     let same_names: Arc<[String]> = names.clone();
     let ours: KeyedLimiter<String> = KeyedLimiter::new(Quota::per_second(10).burst(PLENTY));
     let governor = governor::RateLimiter::keyed(governor_quota(10, SECOND, PLENTY));
-    names.iter().for_each(|name: &String| assert!(ours.try_acquire(name, 100_000).is_ok() && governor.check_key(name).is_ok()));
+    names.iter().for_each(|name: &String| {
+        assert!(ours.try_acquire(name, 100_000).is_ok() && governor.check_key(name).is_ok())
+    });
     vec![
-        case("atomic-limiter", Expect::Admits, move |mixed| ours.try_acquire(names[pick(mixed, 10_000) as usize].as_str(), 1).is_ok()),
-        case("governor", Expect::Admits, move |mixed| governor.check_key(&same_names[pick(mixed, 10_000) as usize]).is_ok()),
+        case("atomic-limiter", Expect::Admits, move |mixed| {
+            ours.try_acquire(names[pick(mixed, 10_000) as usize].as_str(), 1).is_ok()
+        }),
+        case("governor", Expect::Admits, move |mixed| {
+            governor.check_key(&same_names[pick(mixed, 10_000) as usize]).is_ok()
+        }),
     ]
 }

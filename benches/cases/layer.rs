@@ -14,21 +14,37 @@ use tower_governor::{GovernorLayer, governor::GovernorConfigBuilder};
 
 pub(super) fn groups() -> Vec<Group> {
     vec![
-        Group { name: "layer, X-RateLimit headers", threads: vec![1], cases: || contenders(Headers::XRateLimit) },
+        Group {
+            name: "layer, X-RateLimit headers",
+            threads: vec![1],
+            cases: || contenders(Headers::XRateLimit),
+        },
         Group { name: "layer, no headers", threads: vec![1], cases: || contenders(Headers::None) },
     ]
 }
 
 fn contenders(headers: Headers) -> Vec<Case> {
-    let bare = service_fn(|_: Request<Body>| std::future::ready(Ok::<_, Infallible>(Response::new(Body::empty()))));
-    let ours: Limits = Limits::new(Config::new().limit(Limit::per_address("address", Quota::per_second(PLENTY))).headers(headers)).unwrap();
+    let bare = service_fn(|_: Request<Body>| {
+        std::future::ready(Ok::<_, Infallible>(Response::new(Body::empty())))
+    });
+    let ours: Limits = Limits::new(
+        Config::new()
+            .limit(Limit::per_address("address", Quota::per_second(PLENTY)))
+            .headers(headers),
+    )
+    .unwrap();
     let mut peer = GovernorConfigBuilder::default();
     peer.per_nanosecond(1).burst_size(PLENTY as u32);
     vec![
         through("atomic-limiter", ours.layer(bare)),
         match headers {
-            Headers::None => through("tower_governor", GovernorLayer::new(peer.finish().unwrap()).layer(bare)),
-            _ => through("tower_governor", GovernorLayer::new(peer.use_headers().finish().unwrap()).layer(bare)),
+            Headers::None => {
+                through("tower_governor", GovernorLayer::new(peer.finish().unwrap()).layer(bare))
+            }
+            _ => through(
+                "tower_governor",
+                GovernorLayer::new(peer.use_headers().finish().unwrap()).layer(bare),
+            ),
         },
         through("no layer", bare),
     ]
@@ -43,6 +59,8 @@ where
         let mut request: Request<Body> = Request::new(Body::empty());
         request.extensions_mut().insert(ConnectInfo(SocketAddr::from(([192, 0, 2, 1], 1000))));
         let response = std::hint::black_box(service.clone().call(request).now_or_never());
-        response.is_some_and(|response| response.is_ok_and(|response: Response<B>| response.status() == 200))
+        response.is_some_and(|response| {
+            response.is_ok_and(|response: Response<B>| response.status() == 200)
+        })
     })
 }

@@ -55,13 +55,18 @@ pub fn cores() -> u64 {
 
 /// 1, 2, 4 and so on, up to four times the cores.
 fn thread_counts() -> Vec<u64> {
-    (0..).map(|power: u32| 1 << power).take_while(|threads: &u64| *threads < 4 * cores()).chain([4 * cores()]).collect()
+    (0..)
+        .map(|power: u32| 1 << power)
+        .take_while(|threads: &u64| *threads < 4 * cores())
+        .chain([4 * cores()])
+        .collect()
 }
 
 /// `take` gets a well-mixed number, and says whether it was admitted.
 fn case(name: &'static str, expect: Expect, take: impl Fn(u64) -> bool + Sync + 'static) -> Case {
     let run = move |threads: u64, calls: u64| {
-        let (each, ready): (u64, Barrier) = (calls.div_ceil(threads), Barrier::new(threads as usize));
+        let (each, ready): (u64, Barrier) =
+            (calls.div_ceil(threads), Barrier::new(threads as usize));
         let work = || {
             let seed: u64 = fastrand::u64(..);
             ready.wait();
@@ -77,9 +82,12 @@ fn case(name: &'static str, expect: Expect, take: impl Fn(u64) -> bool + Sync + 
             Expect::Refuses => assert_eq!(admitted, 0, "{name} must refuse"),
             // A short run can live on what refilled before it.
             #[cfg(feature = "sharded")]
-            Expect::MostlyRefuses => assert!(admitted < sharded::SATURATED_BURST + calls / 2, "{name} must be saturated"),
+            Expect::MostlyRefuses => {
+                assert!(admitted < sharded::SATURATED_BURST + calls / 2, "{name} must be saturated")
+            }
         }
-        let wall: Duration = spans.iter().map(|span| span.2).max().unwrap() - spans.iter().map(|span| span.0).min().unwrap();
+        let wall: Duration = spans.iter().map(|span| span.2).max().unwrap()
+            - spans.iter().map(|span| span.0).min().unwrap();
         wall.mul_f64(calls as f64 / (each * threads) as f64)
     };
     Case { name, run: Box::new(run) }

@@ -8,8 +8,16 @@ pub(super) const SATURATED_BURST: u64 = 100_000;
 pub(super) fn groups() -> Vec<Group> {
     vec![
         // The sharded limiter outruns the highest rate that governor can express.
-        Group { name: "sharded admit", threads: thread_counts(), cases: || contenders(100 * PLENTY, PLENTY, Expect::Admits) },
-        Group { name: "sharded saturated", threads: thread_counts(), cases: || contenders(1_000_000, SATURATED_BURST, Expect::MostlyRefuses) },
+        Group {
+            name: "sharded admit",
+            threads: thread_counts(),
+            cases: || contenders(100 * PLENTY, PLENTY, Expect::Admits),
+        },
+        Group {
+            name: "sharded saturated",
+            threads: thread_counts(),
+            cases: || contenders(1_000_000, SATURATED_BURST, Expect::MostlyRefuses),
+        },
     ]
 }
 

@@ -14,11 +14,19 @@ pub fn draw(bars: &[Bar]) -> Result<(), Box<dyn std::error::Error>> {
     canvas.fill(&WHITE)?;
     let longest: f64 = bars.iter().map(|bar: &Bar| bar.millions).fold(0.0, f64::max);
     let font: TextStyle<'_> = ("sans-serif", 17).into();
-    for (panel, (threads, title)) in canvas.split_evenly((1, 2)).iter().zip([(1, "1 thread"), (2, "2 threads on one bucket")]) {
-        panel.draw_text(&format!("{title}: million takes a second"), &("sans-serif", 20).into(), (14, 14))?;
+    for (panel, (threads, title)) in
+        canvas.split_evenly((1, 2)).iter().zip([(1, "1 thread"), (2, "2 threads on one bucket")])
+    {
+        panel.draw_text(
+            &format!("{title}: million takes a second"),
+            &("sans-serif", 20).into(),
+            (14, 14),
+        )?;
         for (row, bar) in (0..).zip(bars.iter().filter(|bar: &&Bar| bar.threads == threads)) {
-            let (top, end): (i32, i32) = (48 + 33 * row, 150 + (250.0 * bar.millions / longest) as i32);
-            let colour: RGBColor = if row == 0 { RGBColor(40, 100, 200) } else { RGBColor(170, 175, 185) };
+            let (top, end): (i32, i32) =
+                (48 + 33 * row, 150 + (250.0 * bar.millions / longest) as i32);
+            let colour: RGBColor =
+                if row == 0 { RGBColor(40, 100, 200) } else { RGBColor(170, 175, 185) };
             panel.draw_text(bar.name, &font, (14, top + 6))?;
             panel.draw(&Rectangle::new([(150, top), (end, top + 24)], colour.filled()))?;
             panel.draw_text(&format!("{:.0}", bar.millions), &font, (end + 6, top + 6))?;

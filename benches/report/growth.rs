@@ -39,16 +39,35 @@ pub fn child(limiter: &str) {
 
 pub fn table() -> String {
     let run = |limiter: &str| -> Vec<f64> {
-        let output: Vec<u8> = Command::new(std::env::current_exe().unwrap()).args(["--grow", limiter]).output().unwrap().stdout;
-        String::from_utf8(output).unwrap().split_whitespace().map(|figure: &str| figure.parse().unwrap()).collect()
+        let output: Vec<u8> = Command::new(std::env::current_exe().unwrap())
+            .args(["--grow", limiter])
+            .output()
+            .unwrap()
+            .stdout;
+        String::from_utf8(output)
+            .unwrap()
+            .split_whitespace()
+            .map(|figure: &str| figure.parse().unwrap())
+            .collect()
     };
     let limiters: [&str; 2] = ["atomic-limiter", "governor"];
     let rounds: [[Vec<f64>; 2]; 5] = std::array::from_fn(|_| limiters.map(run));
-    let mut table: Table = Table::new(&["", "Slowest call, ms: median (range)", "Resident bytes a key"]);
+    let mut table: Table =
+        Table::new(&["", "Slowest call, ms: median (range)", "Resident bytes a key"]);
     for (index, name) in limiters.into_iter().enumerate() {
-        let [slowest, least, most]: [[f64; 5]; 3] = std::array::from_fn(|figure| rounds.each_ref().map(|round| round[index][figure]));
-        let slowest: String = format!("{:.1} ({:.1} to {:.1})", median(&slowest), quantile(&slowest, 0.0), quantile(&slowest, 1.0));
-        table.row(&[name.into(), slowest, format!("{:.1} to {:.1}", median(&least), median(&most))]);
+        let [slowest, least, most]: [[f64; 5]; 3] =
+            std::array::from_fn(|figure| rounds.each_ref().map(|round| round[index][figure]));
+        let slowest: String = format!(
+            "{:.1} ({:.1} to {:.1})",
+            median(&slowest),
+            quantile(&slowest, 0.0),
+            quantile(&slowest, 1.0)
+        );
+        table.row(&[
+            name.into(),
+            slowest,
+            format!("{:.1} to {:.1}", median(&least), median(&most)),
+        ]);
     }
     table.0
 }

@@ -20,9 +20,18 @@ const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs");
 
 fn machine() -> String {
     let cpu: String = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let cpu: &str = cpu.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": ")).map_or(std::env::consts::ARCH, |(_, name)| name);
-    let rustc: Vec<u8> = std::process::Command::new("rustc").arg("--version").output().unwrap().stdout;
-    format!("Measured on {} cores of {cpu}, {}, with {}.\n", cases::cores(), std::env::consts::OS, String::from_utf8_lossy(&rustc).trim())
+    let cpu: &str = cpu
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(": "))
+        .map_or(std::env::consts::ARCH, |(_, name)| name);
+    let rustc: Vec<u8> =
+        std::process::Command::new("rustc").arg("--version").output().unwrap().stdout;
+    format!(
+        "Measured on {} cores of {cpu}, {}, with {}.\n",
+        cases::cores(),
+        std::env::consts::OS,
+        String::from_utf8_lossy(&rustc).trim()
+    )
 }
 
 /// Replaces what stands between `<!-- name -->` and `<!-- /name -->`.
@@ -30,13 +39,16 @@ fn write(name: &str, text: &str) {
     println!("{text}");
     let path: String = format!("{DOCS}/performance.md");
     let page: String = std::fs::read_to_string(&path).unwrap();
-    let (open, close): (String, String) = (format!("<!-- {name} -->\n"), format!("<!-- /{name} -->"));
-    let (before, after): (&str, &str) = (page.split_once(&open).unwrap().0, page.split_once(&close).unwrap().1);
+    let (open, close): (String, String) =
+        (format!("<!-- {name} -->\n"), format!("<!-- /{name} -->"));
+    let (before, after): (&str, &str) =
+        (page.split_once(&open).unwrap().0, page.split_once(&close).unwrap().1);
     std::fs::write(path, format!("{before}{open}{text}{close}{after}")).unwrap();
 }
 
 fn main() {
-    let words: Vec<String> = std::env::args().skip(1).filter(|word: &String| word != "--bench").collect();
+    let words: Vec<String> =
+        std::env::args().skip(1).filter(|word: &String| word != "--bench").collect();
     match &words.iter().map(String::as_str).collect::<Vec<&str>>()[..] {
         ["--replica", url, start] => return redis::replica(url, start),
         ["--grow", limiter] => return growth::child(limiter),
@@ -47,7 +59,15 @@ fn main() {
     for (name, groups) in cases::sections().into_iter().filter(|(name, _)| is_wanted(name)) {
         write(name, &takes::table(groups));
     }
-    let others: [(&str, fn() -> String); 5] =
-        [("contention", contention::table), ("growth", growth::table), ("waiting", waiting::table), ("server", server::table), ("redis", redis::table)];
-    others.into_iter().filter(|(name, _)| is_wanted(name)).for_each(|(name, table)| write(name, &table()));
+    let others: [(&str, fn() -> String); 5] = [
+        ("contention", contention::table),
+        ("growth", growth::table),
+        ("waiting", waiting::table),
+        ("server", server::table),
+        ("redis", redis::table),
+    ];
+    others
+        .into_iter()
+        .filter(|(name, _)| is_wanted(name))
+        .for_each(|(name, table)| write(name, &table()));
 }

@@ -19,7 +19,12 @@ fn runtime() -> Runtime {
 }
 
 fn limiter(url: &str, name: &str, quota: Quota) -> RedisLimiter {
-    RedisLimiter::new(&RedisStore::open(url).unwrap().timeout(5 * SECOND).on_outage(Outage::Refuse), name, quota).unwrap()
+    RedisLimiter::new(
+        &RedisStore::open(url).unwrap().timeout(5 * SECOND).on_outage(Outage::Refuse),
+        name,
+        quota,
+    )
+    .unwrap()
 }
 
 /// Nanoseconds a call, with this many in flight.
@@ -41,7 +46,8 @@ pub fn replica(url: &str, start: &str) {
     let admitted: u64 = runtime().block_on(async {
         limiter.status("key").await.unwrap();
         tokio::time::sleep(start.duration_since(SystemTime::now()).unwrap()).await;
-        let (mut admitted, mut ticks): (u64, tokio::time::Interval) = (0, tokio::time::interval(Duration::from_millis(1)));
+        let (mut admitted, mut ticks): (u64, tokio::time::Interval) =
+            (0, tokio::time::interval(Duration::from_millis(1)));
         loop {
             ticks.tick().await;
             for _ in 0..4 * FLEET_RATE / 1_000 {
@@ -58,17 +64,38 @@ pub fn replica(url: &str, start: &str) {
 }
 
 fn fleet(url: &str) -> f64 {
-    let start: String = (SystemTime::now() + SECOND).duration_since(UNIX_EPOCH).unwrap().as_micros().to_string();
-    let spawn = |()| Command::new(std::env::current_exe().unwrap()).args(["--replica", url, &start]).stdout(Stdio::piped()).spawn().unwrap();
-    let count = |child: Child| String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap().trim().parse::<f64>().unwrap();
-    [(); 4].map(spawn).map(count).iter().sum::<f64>() / (FLEET_RATE * u64::from(FLEET_SECONDS + 1)) as f64
+    let start: String =
+        (SystemTime::now() + SECOND).duration_since(UNIX_EPOCH).unwrap().as_micros().to_string();
+    let spawn = |()| {
+        Command::new(std::env::current_exe().unwrap())
+            .args(["--replica", url, &start])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap()
+    };
+    let count = |child: Child| {
+        String::from_utf8(child.wait_with_output().unwrap().stdout)
+            .unwrap()
+            .trim()
+            .parse::<f64>()
+            .unwrap()
+    };
+    [(); 4].map(spawn).map(count).iter().sum::<f64>()
+        / (FLEET_RATE * u64::from(FLEET_SECONDS + 1)) as f64
 }
 
 pub fn table() -> String {
-    let (server, runtime): (redis_server::Server, Runtime) = (redis_server::Server::start(&[]), runtime());
+    let (server, runtime): (redis_server::Server, Runtime) =
+        (redis_server::Server::start(&[]), runtime());
     let url: String = server.url();
-    let info = url.as_str().into_connection_info().unwrap().set_tcp_settings(redis::io::tcp::TcpSettings::default().set_nodelay(true));
-    let plain = runtime.block_on(redis::Client::open(info).unwrap().get_multiplexed_async_connection()).unwrap();
+    let info = url
+        .as_str()
+        .into_connection_info()
+        .unwrap()
+        .set_tcp_settings(redis::io::tcp::TcpSettings::default().set_nodelay(true));
+    let plain = runtime
+        .block_on(redis::Client::open(info).unwrap().get_multiplexed_async_connection())
+        .unwrap();
     let exact: RedisLimiter = limiter(&url, "exact", Quota::per_second(100).burst(PLENTY));
     let leased: RedisLimiter = limiter(&url, "leased", Quota::per_second(PLENTY / 10)).leased();
 
@@ -77,18 +104,49 @@ pub fn table() -> String {
         let samples: Vec<Vec<f64>> = interleave(15, 3, |contender: usize| {
             runtime.block_on(async {
                 match contender {
-                    0 => time(5_000, in_flight, async || redis::cmd("INCR").arg("count").exec_async(&mut plain.clone()).await.unwrap()).await,
-                    1 => time(5_000, in_flight, async || assert!(exact.try_acquire("key", 1).await.is_ok())).await,
-                    _ => time(5_000_000, in_flight, async || assert!(leased.try_acquire("key", 1).await.is_ok())).await,
+                    0 => {
+                        time(5_000, in_flight, async || {
+                            redis::cmd("INCR")
+                                .arg("count")
+                                .exec_async(&mut plain.clone())
+                                .await
+                                .unwrap()
+                        })
+                        .await
+                    }
+                    1 => {
+                        time(5_000, in_flight, async || {
+                            assert!(exact.try_acquire("key", 1).await.is_ok())
+                        })
+                        .await
+                    }
+                    _ => {
+                        time(5_000_000, in_flight, async || {
+                            assert!(leased.try_acquire("key", 1).await.is_ok())
+                        })
+                        .await
+                    }
                 }
             })
         });
         table.row(&[
             format!("{in_flight} in flight"),
             spread(&samples[0], 0),
-            format!("{} (**{:.2}x** the time)", spread(&samples[1], 0), ratio(&samples[1], &samples[0])),
-            format!("{} (**{:.0}x** the calls)", spread(&samples[2], 1), ratio(&samples[0], &samples[2])),
+            format!(
+                "{} (**{:.2}x** the time)",
+                spread(&samples[1], 0),
+                ratio(&samples[1], &samples[0])
+            ),
+            format!(
+                "{} (**{:.0}x** the calls)",
+                spread(&samples[2], 1),
+                ratio(&samples[0], &samples[2])
+            ),
         ]);
     }
-    format!("{}\nFour processes in leased mode admitted **{:.2}%** of what the quota allows in ten seconds.\n", table.0, 100.0 * fleet(&url))
+    format!(
+        "{}\nFour processes in leased mode admitted **{:.2}%** of what the quota allows in ten seconds.\n",
+        table.0,
+        100.0 * fleet(&url)
+    )
 }

@@ -34,9 +34,15 @@ pub fn ratio(over: &[f64], under: &[f64]) -> f64 {
 }
 
 /// Each contender's samples. They take turns within a round, and a different one starts each round.
-pub fn interleave(rounds: usize, contenders: usize, mut measure: impl FnMut(usize) -> f64) -> Vec<Vec<f64>> {
+pub fn interleave(
+    rounds: usize,
+    contenders: usize,
+    mut measure: impl FnMut(usize) -> f64,
+) -> Vec<Vec<f64>> {
     let mut samples: Vec<Vec<f64>> = vec![Vec::new(); contenders];
-    for contender in (0..rounds).flat_map(|round| (0..contenders).map(move |turn| (round + turn) % contenders)) {
+    for contender in
+        (0..rounds).flat_map(|round| (0..contenders).map(move |turn| (round + turn) % contenders))
+    {
         samples[contender].push(measure(contender));
     }
     samples

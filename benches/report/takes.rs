@@ -12,17 +12,36 @@ pub fn table(groups: Vec<Group>) -> String {
     let mut bars: Vec<Bar> = Vec::new();
     for Group { name, threads, cases } in groups {
         let cases: Vec<Case> = cases();
-        let heads: Vec<&str> = ["ns a call", "Threads"].into_iter().chain(cases.iter().map(|case: &Case| case.name)).collect();
+        let heads: Vec<&str> = ["ns a call", "Threads"]
+            .into_iter()
+            .chain(cases.iter().map(|case: &Case| case.name))
+            .collect();
         for threads in threads {
-            let nanos = |case: &Case, calls: u64| (case.run)(threads, calls).as_nanos() as f64 / calls as f64;
-            let calls: Vec<u64> = cases.iter().map(|case: &Case| (NANOS_A_ROUND / nanos(case, 500_000)) as u64).collect();
-            let samples: Vec<Vec<f64>> = interleave(ROUNDS, cases.len(), |index: usize| nanos(&cases[index], calls[index]));
-            let peers = samples[1..].iter().map(|peer: &Vec<f64>| format!("{} (**{:.2}x**)", spread(peer, 1), ratio(peer, &samples[0])));
-            let cells: Vec<String> = [name.into(), threads.to_string(), spread(&samples[0], 1)].into_iter().chain(peers).collect();
+            let nanos = |case: &Case, calls: u64| {
+                (case.run)(threads, calls).as_nanos() as f64 / calls as f64
+            };
+            let calls: Vec<u64> = cases
+                .iter()
+                .map(|case: &Case| (NANOS_A_ROUND / nanos(case, 500_000)) as u64)
+                .collect();
+            let samples: Vec<Vec<f64>> =
+                interleave(ROUNDS, cases.len(), |index: usize| nanos(&cases[index], calls[index]));
+            let peers = samples[1..].iter().map(|peer: &Vec<f64>| {
+                format!("{} (**{:.2}x**)", spread(peer, 1), ratio(peer, &samples[0]))
+            });
+            let cells: Vec<String> = [name.into(), threads.to_string(), spread(&samples[0], 1)]
+                .into_iter()
+                .chain(peers)
+                .collect();
             table.get_or_insert_with(|| Table::new(&heads)).row(&cells);
             if name == "admit" && threads <= 2 {
-                let limiters = cases.iter().zip(&samples).filter(|(case, _)| !case.name.contains("clock"));
-                bars.extend(limiters.map(|(case, samples)| Bar { name: case.name, threads, millions: 1e3 / median(samples) }));
+                let limiters =
+                    cases.iter().zip(&samples).filter(|(case, _)| !case.name.contains("clock"));
+                bars.extend(limiters.map(|(case, samples)| Bar {
+                    name: case.name,
+                    threads,
+                    millions: 1e3 / median(samples),
+                }));
             }
         }
     }

@@ -16,7 +16,8 @@ where
     F: Future<Output = ()> + Send + 'static,
 {
     let (limiter, ended): (Arc<L>, Arc<Mutex<Vec<u64>>>) = (Arc::new(limiter), Arc::default());
-    let (start, cpu): (Instant, cpu_time::ProcessTime) = (Instant::now(), cpu_time::ProcessTime::now());
+    let (start, cpu): (Instant, cpu_time::ProcessTime) =
+        (Instant::now(), cpu_time::ProcessTime::now());
     let spawn = |task: u64| {
         let (turn, ended) = (wait(limiter.clone()), ended.clone());
         async move {
@@ -26,30 +27,56 @@ where
     };
     (0..TASKS).map(spawn).collect::<JoinSet<()>>().join_all().await;
     let over: f64 = start.elapsed().as_secs_f64() / ((TASKS - burst) as f64 / RATE as f64);
-    let jumps: usize = ended.lock().unwrap().windows(2).filter(|pair: &&[u64]| pair[0] > pair[1]).count();
+    let jumps: usize =
+        ended.lock().unwrap().windows(2).filter(|pair: &&[u64]| pair[0] > pair[1]).count();
     [over, cpu.elapsed().as_secs_f64() * 1e3, jumps as f64]
 }
 
 async fn round(burst: u64) -> [[f64; 3]; 3] {
     let ours = || RateLimiter::new(Quota::per_second(RATE).burst(burst));
     let governor = || governor::RateLimiter::direct(governor_quota(RATE, SECOND, burst));
-    let leaky = || leaky_bucket::RateLimiter::builder().interval(SECOND / RATE as u32).refill(1).max(burst as usize).initial(burst as usize).build();
+    let leaky = || {
+        leaky_bucket::RateLimiter::builder()
+            .interval(SECOND / RATE as u32)
+            .refill(1)
+            .max(burst as usize)
+            .initial(burst as usize)
+            .build()
+    };
     [
-        measure(burst, ours(), async |limiter: Arc<RateLimiter>| assert!(limiter.acquire(1).await.is_ok())).await,
-        measure(burst, governor(), async |limiter: Arc<governor::DefaultDirectRateLimiter>| limiter.until_ready().await).await,
-        measure(burst, leaky(), async |limiter: Arc<leaky_bucket::RateLimiter>| limiter.acquire_one().await).await,
+        measure(burst, ours(), async |limiter: Arc<RateLimiter>| {
+            assert!(limiter.acquire(1).await.is_ok())
+        })
+        .await,
+        measure(burst, governor(), async |limiter: Arc<governor::DefaultDirectRateLimiter>| {
+            limiter.until_ready().await
+        })
+        .await,
+        measure(burst, leaky(), async |limiter: Arc<leaky_bucket::RateLimiter>| {
+            limiter.acquire_one().await
+        })
+        .await,
     ]
 }
 
 pub fn table() -> String {
     // On one thread tasks start in the order of their spawning, so the order of arrival is known.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    let mut table: Table = Table::new(&["", "Burst", "Time over the ideal", "CPU, ms", "Out of order"]);
+    let mut table: Table =
+        Table::new(&["", "Burst", "Time over the ideal", "CPU, ms", "Out of order"]);
     for burst in [1, 10] {
         let rounds: [[[f64; 3]; 3]; 3] = std::array::from_fn(|_| runtime.block_on(round(burst)));
-        for (index, name) in ["atomic-limiter", "governor", "leaky-bucket"].into_iter().enumerate() {
-            let [over, cpu, jumps]: [f64; 3] = std::array::from_fn(|figure| median(&rounds.map(|round| round[index][figure])));
-            table.row(&[name.into(), burst.to_string(), format!("{:+.1}%", 100.0 * (over - 1.0)), format!("{cpu:.0}"), format!("{jumps}")]);
+        for (index, name) in ["atomic-limiter", "governor", "leaky-bucket"].into_iter().enumerate()
+        {
+            let [over, cpu, jumps]: [f64; 3] =
+                std::array::from_fn(|figure| median(&rounds.map(|round| round[index][figure])));
+            table.row(&[
+                name.into(),
+                burst.to_string(),
+                format!("{:+.1}%", 100.0 * (over - 1.0)),
+                format!("{cpu:.0}"),
+                format!("{jumps}"),
+            ]);
         }
     }
     table.0

@@ -139,7 +139,13 @@ impl Stopwatch {
 
     #[inline(always)]
     pub(crate) fn elapsed(&self) -> u64 {
-        self.clock.now().saturating_sub(self.start)
+        self.checked_elapsed().unwrap_or(0)
+    }
+
+    /// `None` if this core's counter is a little behind the one that started the stopwatch.
+    #[inline(always)]
+    pub(crate) fn checked_elapsed(&self) -> Option<u64> {
+        self.clock.now().checked_sub(self.start)
     }
 
     /// How long to sleep until `elapsed` reads `until`. A manual clock wakes `waker` instead.

@@ -6,34 +6,43 @@ use crossbeam_utils::CachePadded;
 use std::sync::LazyLock;
 use std::time::Instant;
 
+/// The counter is shifted left by this, to count faster than 1 GHz. An x86 TSC does already. If the
+/// shift makes it wrap, that is just one more jump to the anchor.
+const SPEED_UP: u32 = if cfg!(target_arch = "x86_64") { 0 } else { 10 };
+
 pub(super) struct Tsc {
     counter: quanta::Clock,
-    /// Nanoseconds in `2^56` counts. Readings wrap there, which to the anchor is one more jump.
+    /// Nanoseconds in a sped-up count, times `2^64`.
     scale: u64,
     anchor: Anchor,
     start: Instant,
 }
 
 impl Tsc {
-    /// The process's one counter, unless the kernel has found it faulty.
+    /// The process's one counter, unless it is too slow or the kernel has found it faulty.
     pub(super) fn get() -> Option<&'static Self> {
         static TSC: LazyLock<Option<CachePadded<Tsc>>> =
-            LazyLock::new(|| (!rejected_by_kernel()).then(|| CachePadded::new(Tsc::calibrate())));
+            LazyLock::new(|| Tsc::calibrate().map(CachePadded::new));
         TSC.as_deref()
     }
 
-    fn calibrate() -> Self {
-        let counter: quanta::Clock = quanta::Clock::new();
-        let scale: u64 = counter.delta_as_nanos(0, 1 << 56);
+    fn calibrate() -> Option<Self> {
+        let counter: quanta::Clock = (!rejected_by_kernel()).then(quanta::Clock::new)?;
+        let scale: u64 = counter.delta_as_nanos(0, 1 << 48).checked_mul(1 << (16 - SPEED_UP))?;
         // Slow by more than the calibration's error, so that each look at the system clock moves
         // the time forward (by about 250 ns) and not back.
-        Self { counter, scale: scale - (scale >> 12), anchor: Anchor::new(), start: Instant::now() }
+        Some(Self {
+            counter,
+            scale: scale - (scale >> 12),
+            anchor: Anchor::new(),
+            start: Instant::now(),
+        })
     }
 
     #[inline(always)]
     pub(super) fn now(&self) -> u64 {
         self.anchor.read(
-            || ((u128::from(self.counter.raw() << 8) * u128::from(self.scale)) >> 64) as u64,
+            || ((u128::from(self.counter.raw() << SPEED_UP) * u128::from(self.scale)) >> 64) as u64,
             || nanos(self.start.elapsed()),
         )
     }

@@ -37,6 +37,13 @@ impl<K: Hash + Eq> Table<K> {
     where
         K: Borrow<Q>,
     {
+        // In a large table a lookup misses the cache twice in a row: on the control bytes, then on
+        // the entry. Touching the entry's likely place first lets the two misses overlap.
+        if self.words.len() > SMALL {
+            let home: Option<&(K, AtomicU64)> =
+                self.words.get_bucket(hash as usize & (self.words.num_buckets() - 1));
+            std::hint::black_box(home.map(|(_, word)| word.load(Relaxed)));
+        }
         match self.words.find(hash, |entry| entry.0.borrow() == key) {
             Some((_, word)) => Some((word, &self.scale)),
             None => self

@@ -12,7 +12,7 @@ const MINUTE: u64 = 60 * SECOND;
 const HOUR: u64 = 60 * MINUTE;
 const DAY: u64 = 24 * HOUR;
 
-// These keep a bucket's capacity under 2^59 units and its multiplier within 64 bits: see `Scale`.
+// These keep a bucket's capacity under 2^59 units, and the wrap of its time far off: see `word`.
 const MAX_TOKENS: u64 = 400_000_000_000_000_000;
 const MAX_TOKENS_PER_NANOSECOND: u128 = 100;
 const MAX_PERIOD: u64 = 366 * DAY;

@@ -2,7 +2,7 @@
 
 use super::connection::Link;
 use super::{RedisError, RedisLimiter, RedisStore};
-use crate::scale::{POINT, Scale};
+use crate::scale::Scale;
 use crate::{Quota, Status};
 use redis::{Cmd, ErrorKind, ServerErrorKind};
 use std::sync::LazyLock;
@@ -92,7 +92,7 @@ fn status(limiter: &RedisLimiter, left: u64, numerator: u64, now: u64) -> Status
     let period: u128 = (limiter.quota.period / 1_000).into();
     let earned: u128 = u128::from(numerator) * u128::from(scale.token);
     let phase: u128 = if scale.window == 0 {
-        ((earned % period) << POINT) / period
+        ((earned % period) << 64) / period
     } else {
         u128::from(now) % period * 1_000
     };

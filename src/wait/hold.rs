@@ -26,11 +26,11 @@ impl Hold {
         let short: u64 = (before + cost - scale.capacity as i64).max(0) as u64;
         let (wait, after): (u64, i64) = match short {
             0 => (0, before + cost),
-            _ if scale.multiplier == 0 => return None,
+            _ if !scale.refills() => return None,
             _ if scale.window == 0 => (short, before + cost),
             _ => {
                 // A window's refill stops at the burst before the waiter takes from it.
-                let wait: u64 = short.next_multiple_of(scale.multiplier);
+                let wait: u64 = short.next_multiple_of(scale.rest);
                 (wait, before.max(wait as i64) + cost)
             }
         };

@@ -28,6 +28,7 @@ pub fn free_port() -> u16 {
 pub struct Server {
     pub port: u16,
     pub child: Child,
+    #[allow(dead_code, reason = "only the tests restart a server")]
     pub command: Command,
     folder: PathBuf,
 }
