@@ -74,7 +74,7 @@ pub(crate) fn step(
     match (step, taken) {
         (Step::Look, _) => drop(bucket.look().take(n)?),
         (Step::Take, taken) => {
-            let level: Level = bucket.update(|level: Level| level.take(n))?;
+            let level: Level = bucket.update(move |level: Level| level.take(n))?;
             *taken = Some(Taken { status: level.status(), receipt: level.receipt(n) });
         }
         (Step::Undo, Some(taken)) => taken.status = bucket.undo(taken.receipt).status(),

@@ -7,6 +7,8 @@ use crate::sync::{AtomicU64, back_off};
 use crate::word;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
+const TRIES: u32 = 4;
+
 /// How often to read the clock again when it seems to be behind the word.
 const LOOKS: u32 = 2;
 
@@ -34,7 +36,9 @@ fn keep_trying<T, E>(
 ) -> Result<T, E> {
     loop {
         back_off();
-        if let Some(outcome) = try_once(word, &mut step, false) {
+        // Several tries for each pause. With only one, a thread that has lost mostly loses again to
+        // the thread that has the cache line, and its calls make a long tail.
+        if let Some(outcome) = (0..TRIES).find_map(|_| try_once(word, &mut step, false)) {
             return outcome;
         }
     }

@@ -12,6 +12,9 @@ use std::net::SocketAddr;
 use tower::{Layer, Service, service_fn};
 use tower_governor::{GovernorLayer, governor::GovernorConfigBuilder};
 
+/// An ordinary burst, so that the headers hold ordinary numbers. It refills between any two calls.
+const BURST: u64 = 1_000;
+
 pub(super) fn groups() -> Vec<Group> {
     vec![
         Group {
@@ -29,12 +32,12 @@ fn contenders(headers: Headers) -> Vec<Case> {
     });
     let ours: Limits = Limits::new(
         Config::new()
-            .limit(Limit::per_address("address", Quota::per_second(PLENTY)))
+            .limit(Limit::per_address("address", Quota::per_second(PLENTY).burst(BURST)))
             .headers(headers),
     )
     .unwrap();
     let mut peer = GovernorConfigBuilder::default();
-    peer.per_nanosecond(1).burst_size(PLENTY as u32);
+    peer.per_nanosecond(1).burst_size(BURST as u32);
     vec![
         through("atomic-limiter", ours.layer(bare)),
         match headers {

@@ -35,11 +35,12 @@ where
 async fn round(burst: u64) -> [[f64; 3]; 3] {
     let ours = || RateLimiter::new(Quota::per_second(RATE).burst(burst));
     let governor = || governor::RateLimiter::direct(governor_quota(RATE, SECOND, burst));
+    // A millisecond is the shortest interval that it accepts, and it must hold one refill.
     let leaky = || {
         leaky_bucket::RateLimiter::builder()
-            .interval(SECOND / RATE as u32)
-            .refill(1)
-            .max(burst as usize)
+            .interval(SECOND / 1_000)
+            .refill(RATE as usize / 1_000)
+            .max(burst.max(RATE / 1_000) as usize)
             .initial(burst as usize)
             .build()
     };

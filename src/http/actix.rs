@@ -1,9 +1,10 @@
 //! The shell for actix-web.
 
+use super::Limits;
+use super::body::Holding;
 use super::headers::{Field, parse_number};
 use super::request::Head;
 use super::ticket::Ticket;
-use super::{Limits, ResponseBody};
 use actix_web::body::{BodySize, MessageBody};
 use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
 use actix_web::http::StatusCode;
@@ -19,8 +20,9 @@ use std::task::{Context, Poll};
 impl<S, B> Transform<S, ServiceRequest> for Limits
 where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+    B: MessageBody + 'static,
 {
-    type Response = ServiceResponse<ResponseBody<B>>;
+    type Response = ServiceResponse;
     type Error = Error;
     type Transform = Middleware<S>;
     type InitError = ();
@@ -41,8 +43,9 @@ pub struct Middleware<S> {
 impl<S, B> Service<ServiceRequest> for Middleware<S>
 where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+    B: MessageBody + 'static,
 {
-    type Response = ServiceResponse<ResponseBody<B>>;
+    type Response = ServiceResponse;
     type Error = Error;
     type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Error>>>>;
 
@@ -62,8 +65,7 @@ where
             if let Some(reply) = ticket.refusal(Head::Actix(request.request())) {
                 let status: StatusCode =
                     StatusCode::from_u16(reply.status).expect("our own status");
-                let mut response =
-                    HttpResponse::with_body(status, ResponseBody::refused(reply.body));
+                let mut response = HttpResponse::with_body(status, reply.body.boxed());
                 reply
                     .fields
                     .into_iter()
@@ -81,7 +83,10 @@ where
             ticket.headers(inner_remaining, |field: Field, value: Bytes| {
                 put(response.headers_mut(), field, value)
             });
-            Ok(response.map_body(|_, body: B| ResponseBody::passed(body, ticket.permit.take())))
+            Ok(response.map_body(|_, body: B| match ticket.permit.take() {
+                Some(permit) => Holding::new(body, permit).boxed(),
+                None => body.boxed(),
+            }))
         })
     }
 }
@@ -95,17 +100,17 @@ fn put(headers: &mut HeaderMap, field: Field, value: Bytes) {
     }
 }
 
-impl<B: MessageBody> MessageBody for ResponseBody<B> {
+impl<B: MessageBody> MessageBody for Holding<B> {
     type Error = B::Error;
 
     fn size(&self) -> BodySize {
-        self.get().map_or_else(|refusal: &Bytes| BodySize::Sized(refusal.len() as u64), B::size)
+        self.body().size()
     }
 
     fn poll_next(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Bytes, B::Error>>> {
-        self.poll_with(|inner: Pin<&mut B>| inner.poll_next(context), Ok)
+        self.poll_with(|body: Pin<&mut B>| body.poll_next(context))
     }
 }

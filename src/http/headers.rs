@@ -3,6 +3,7 @@
 use crate::Quota;
 use crate::quota::SECOND;
 use bytes::Bytes;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 /// The largest integer that a structured field can hold.
@@ -146,8 +147,14 @@ pub(super) fn seconds(duration: Duration) -> u64 {
     duration.as_secs() + u64::from(duration.subsec_nanos() > 0)
 }
 
+/// Most numbers in these headers are small, and those need no allocation.
 pub(super) fn number(value: u64) -> Bytes {
-    Bytes::copy_from_slice(itoa::Buffer::new().format(value).as_bytes())
+    static SMALL: LazyLock<Vec<String>> =
+        LazyLock::new(|| (0..=1_000).map(|n: u64| n.to_string()).collect());
+    match usize::try_from(value).ok().and_then(|index: usize| SMALL.get(index)) {
+        Some(text) => Bytes::from_static(text.as_bytes()),
+        None => Bytes::copy_from_slice(itoa::Buffer::new().format(value).as_bytes()),
+    }
 }
 
 pub(super) fn parse_number(value: &[u8]) -> Option<u64> {

@@ -38,7 +38,6 @@ mod tower;
 pub use self::actix::Middleware;
 #[cfg(feature = "tower")]
 pub use self::tower::{Limited, ResponseFuture};
-pub use body::ResponseBody;
 pub use config::{Config, ConfigError};
 pub use headers::Headers;
 pub use limit::Limit;

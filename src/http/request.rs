@@ -63,6 +63,7 @@ impl<'a> Request<'a> {
     }
 
     /// The client's address: the socket's peer, or what trusted proxies say is behind it.
+    #[inline]
     pub fn address(&self) -> Option<IpAddr> {
         let (peer, Rules { proxies, config, .. }) = (self.peer?, self.rules);
         if proxies.is_empty() {

@@ -174,6 +174,7 @@ impl Rule {
 
     /// The tier and the key that a request counts against, or `None` if that needs an address and
     /// the server gave none.
+    #[inline]
     pub(super) fn classify(&self, request: &Request<'_>) -> Option<(usize, Digest)> {
         let claimed: Option<Cow<'_, str>> = match &self.limit.by {
             By::Global => return Some((0, 0)),
@@ -246,6 +247,7 @@ impl Buckets {
         })
     }
 
+    #[inline]
     pub(super) fn step(
         &self,
         key: &Digest,

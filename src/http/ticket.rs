@@ -132,8 +132,7 @@ impl Ticket {
     /// The response to send in place of the service's, if the request is refused.
     #[inline]
     pub(super) fn refusal(&self, head: Head<'_>) -> Option<Reply> {
-        let request: Request<'_> = Request { head, peer: None, rules: &self.rules };
-        Some(self.refusal.as_ref()?.reply(&request))
+        Some(self.refusal.as_ref()?.reply(&Request { head, peer: None, rules: &self.rules }))
     }
 
     /// Refunds the request if its response calls for that. `grpc_status` reads that header.

@@ -1,10 +1,13 @@
 //! The shell for tower: axum, hyper and tonic.
 
+use super::body::Holding;
 use super::headers::{Field, parse_number};
 use super::refusal::Reply;
 use super::request::Head;
 use super::ticket::Ticket;
-use super::{Headers, Limits, ResponseBody};
+use super::{Headers, Limits};
+use axum::BoxError;
+use axum::body::Body as AnyBody;
 use axum::extract::ConnectInfo;
 use bytes::Bytes;
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
@@ -23,7 +26,8 @@ impl<S> Layer<S> for Limits {
     }
 }
 
-/// A tower service behind [`Limits`].
+/// A tower service behind [`Limits`]. Its responses have axum's boxed body, which hyper and tonic
+/// accept too.
 #[derive(Clone, Debug)]
 pub struct Limited<S> {
     inner: S,
@@ -43,8 +47,9 @@ impl<S> Limited<S> {
 impl<S, In, Out> Service<Request<In>> for Limited<S>
 where
     S: Service<Request<In>, Response = Response<Out>> + Clone,
+    Out: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    type Response = Response<ResponseBody<Out>>;
+    type Response = Response<AnyBody>;
     type Error = S::Error;
     type Future = ResponseFuture<S, In>;
 
@@ -72,6 +77,7 @@ fn head<B>(request: &Request<B>) -> Head<'_> {
     Head::Tower(request.method(), request.uri(), request.headers(), request.extensions())
 }
 
+#[inline]
 fn peer(extensions: &Extensions) -> Option<IpAddr> {
     let socket: Option<SocketAddr> = extensions.get().map(|ConnectInfo(socket)| *socket);
     #[cfg(feature = "tonic")]
@@ -105,7 +111,7 @@ impl<S: Service<Request<In>>, In> State<S::Future, (S, Request<In>)> {
     fn after(ticket: Ticket, service: &mut S, request: Request<In>) -> Self {
         match ticket.refusal(head(&request)) {
             None => Self::Passed { response: service.call(request), ticket },
-            reply => Self::Refused { reply },
+            Some(reply) => Self::Refused { reply: Some(reply) },
         }
     }
 }
@@ -113,8 +119,9 @@ impl<S: Service<Request<In>>, In> State<S::Future, (S, Request<In>)> {
 impl<S, In, Out> Future for ResponseFuture<S, In>
 where
     S: Service<Request<In>, Response = Response<Out>>,
+    Out: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    type Output = Result<Response<ResponseBody<Out>>, S::Error>;
+    type Output = Result<Response<AnyBody>, S::Error>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let mut state = self.project().state;
@@ -138,50 +145,70 @@ where
 }
 
 #[inline(always)]
-fn finish<B, E>(
+fn finish<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static, E>(
     outcome: Result<Response<B>, E>,
     ticket: &mut Ticket,
-) -> Result<Response<ResponseBody<B>>, E> {
+) -> Result<Response<AnyBody>, E> {
     let mut response: Response<B> = outcome.inspect_err(|_| ticket.settle(500, || None))?;
     annotate(response.status(), response.headers_mut(), ticket);
-    Ok(response.map(|body: B| ResponseBody::passed(body, ticket.permit.take())))
+    // A body that is axum's already is not boxed again.
+    Ok(response.map(|body: B| match ticket.permit.take() {
+        Some(permit) => AnyBody::new(Holding::new(body, permit)),
+        None => AnyBody::new(body),
+    }))
 }
 
 fn annotate(status: StatusCode, headers: &mut HeaderMap, ticket: &mut Ticket) {
-    let read = |field: Field| headers.get(field.name()).map(HeaderValue::as_bytes);
+    let read = |field: Field| headers.get(name(field)).map(HeaderValue::as_bytes);
     ticket.settle(status.as_u16(), || read(Field::GrpcStatus));
     let merges: bool = ticket.rules.config.headers == Headers::XRateLimit;
     let inner_remaining: Option<u64> =
         merges.then(|| read(Field::Remaining).and_then(parse_number)).flatten();
-    ticket.headers(inner_remaining, |field: Field, value: Bytes| put(headers, field, value));
+    ticket.headers(
+        inner_remaining,
+        #[inline(always)]
+        |field: Field, value: Bytes| put(headers, field, value),
+    );
 }
 
-fn refuse<B>(reply: Reply) -> Response<ResponseBody<B>> {
-    let mut response: Response<ResponseBody<B>> = Response::new(ResponseBody::refused(reply.body));
+fn refuse(reply: Reply) -> Response<AnyBody> {
+    let mut response: Response<AnyBody> = Response::new(reply.body.into());
     *response.status_mut() = StatusCode::from_u16(reply.status).expect("our own status");
     reply.fields.into_iter().for_each(|(field, value)| put(response.headers_mut(), field, value));
     response
 }
 
-/// A response that is already at the limit of what a `HeaderMap` holds goes without.
-fn put(headers: &mut HeaderMap, field: Field, value: Bytes) {
-    // The names on every response are checked when this is compiled.
-    let name: HeaderName = match field {
+/// The names on every response are checked when this is compiled, and not again.
+#[inline(always)]
+fn name(field: Field) -> HeaderName {
+    match field {
         Field::RateLimit => const { HeaderName::from_static(Field::RateLimit.name()) },
         Field::Policy => const { HeaderName::from_static(Field::Policy.name()) },
         Field::Limit => const { HeaderName::from_static(Field::Limit.name()) },
         Field::Remaining => const { HeaderName::from_static(Field::Remaining.name()) },
         Field::Reset => const { HeaderName::from_static(Field::Reset.name()) },
+        Field::GrpcStatus => const { HeaderName::from_static(Field::GrpcStatus.name()) },
         _ => HeaderName::from_static(field.name()),
-    };
-    match HeaderValue::from_maybe_shared(value).expect("our values are printable ASCII") {
-        value if value.is_empty() => drop(headers.remove(name)),
-        value if field.is_list() => drop(headers.try_append(name, value)),
-        value => drop(headers.try_insert(name, value)),
     }
 }
 
-impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
+/// A response that is already at the limit of what a `HeaderMap` holds goes without.
+#[inline(always)]
+fn put(headers: &mut HeaderMap, field: Field, value: Bytes) {
+    if value.is_empty() {
+        headers.remove(name(field));
+        return;
+    }
+    let value: HeaderValue =
+        HeaderValue::from_maybe_shared(value).expect("our values are printable ASCII");
+    if field.is_list() {
+        let _ = headers.try_append(name(field), value);
+    } else {
+        let _ = headers.try_insert(name(field), value);
+    }
+}
+
+impl<B: Body<Data = Bytes>> Body for Holding<B> {
     type Data = Bytes;
     type Error = B::Error;
 
@@ -189,18 +216,14 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        self.poll_with(
-            |inner: Pin<&mut B>| inner.poll_frame(context),
-            |refusal: Bytes| Ok(Frame::data(refusal)),
-        )
+        self.poll_with(|body: Pin<&mut B>| body.poll_frame(context))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.get().map_or_else(Bytes::is_empty, B::is_end_stream)
+        self.body().is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.get()
-            .map_or_else(|refusal: &Bytes| SizeHint::with_exact(refusal.len() as u64), B::size_hint)
+        self.body().size_hint()
     }
 }
