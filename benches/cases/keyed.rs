@@ -1,6 +1,7 @@
 //! A bucket for each key, with keys drawn evenly.
 
-use super::{Case, Expect, Group, PLENTY, SECOND, case, governor_quota};
+use super::direct::{PLENTY, SECOND, governor_quota};
+use super::{Case, Expect, Group, case};
 use atomic_limiter::{KeyedLimiter, Quota};
 use std::num::NonZeroU32;
 use std::sync::Arc;

@@ -1,6 +1,7 @@
 //! One call through a tower layer, from building the request to dropping the response.
 
-use super::{Case, Expect, Group, PLENTY, case};
+use super::direct::PLENTY;
+use super::{Case, Expect, Group, case};
 use atomic_limiter::Quota;
 use atomic_limiter::http::{Config, Headers, Limit, Limits};
 use axum::body::Body;

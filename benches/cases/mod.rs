@@ -1,6 +1,6 @@
 //! The cases that criterion and the report both run.
 
-mod direct;
+pub mod direct;
 #[cfg(feature = "keyed")]
 mod keyed;
 #[cfg(feature = "tower")]
@@ -9,8 +9,6 @@ mod layer;
 pub mod mutex;
 #[cfg(feature = "sharded")]
 mod sharded;
-
-pub use direct::*;
 
 use std::sync::Barrier;
 use std::time::{Duration, Instant};

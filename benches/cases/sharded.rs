@@ -1,6 +1,7 @@
 //! One quota, in leases.
 
-use super::{Case, Expect, Group, PLENTY, SECOND, case, governor_quota, thread_counts};
+use super::direct::{PLENTY, SECOND, governor_quota};
+use super::{Case, Expect, Group, case, thread_counts};
 use atomic_limiter::{Quota, RateLimiter, ShardedLimiter};
 
 pub(super) const SATURATED_BURST: u64 = 100_000;

@@ -1,7 +1,8 @@
 //! Tail latency, and each thread's share of the takes.
 
+use crate::cases::cores;
+use crate::cases::direct::{PLENTY, SECOND, governor_quota};
 use crate::cases::mutex::{MutexBucket, SystemTime};
-use crate::cases::{PLENTY, SECOND, cores, governor_quota};
 use crate::table::{Table, median};
 use atomic_limiter::{Quota, RateLimiter};
 use std::sync::Barrier;

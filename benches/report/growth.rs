@@ -1,6 +1,6 @@
 //! Memory and stalls while growing to five million keys.
 
-use crate::cases::{SECOND, governor_quota};
+use crate::cases::direct::{SECOND, governor_quota};
 use crate::table::{Table, median, quantile};
 use atomic_limiter::{KeyedLimiter, Quota};
 use std::process::Command;

@@ -3,7 +3,7 @@
 #[path = "../../tests/support/redis_server.rs"]
 mod redis_server;
 
-use crate::cases::{PLENTY, SECOND};
+use crate::cases::direct::{PLENTY, SECOND};
 use crate::table::{Table, interleave, ratio, spread};
 use atomic_limiter::{Outage, Quota, RedisError, RedisLimiter, RedisStore};
 use redis::IntoConnectionInfo;
@@ -99,9 +99,14 @@ pub fn table() -> String {
     let exact: RedisLimiter = limiter(&url, "exact", Quota::per_second(100).burst(PLENTY));
     let leased: RedisLimiter = limiter(&url, "leased", Quota::per_second(PLENTY / 10)).leased();
 
-    let mut table: Table = Table::new(&["ns a call", "`INCR`", "Exact", "Leased"]);
+    // The least that any bucket on the server's clock must do, with no arithmetic at all.
+    let bare: redis::Script = redis::Script::new(
+        "redis.call('TIME') redis.call('GET', KEYS[1]) redis.call('SET', KEYS[1], '1', 'PX', '9000')",
+    );
+
+    let mut table: Table = Table::new(&["ns a call", "`INCR`", "Bare script", "Exact", "Leased"]);
     for in_flight in [1, 50] {
-        let samples: Vec<Vec<f64>> = interleave(15, 3, |contender: usize| {
+        let samples: Vec<Vec<f64>> = interleave(15, 4, |contender: usize| {
             runtime.block_on(async {
                 match contender {
                     0 => {
@@ -120,6 +125,12 @@ pub fn table() -> String {
                         })
                         .await
                     }
+                    3 => {
+                        time(5_000, in_flight, async || {
+                            bare.key("bare").invoke_async(&mut plain.clone()).await.unwrap()
+                        })
+                        .await
+                    }
                     _ => {
                         time(5_000_000, in_flight, async || {
                             assert!(leased.try_acquire("key", 1).await.is_ok())
@@ -132,6 +143,11 @@ pub fn table() -> String {
         table.row(&[
             format!("{in_flight} in flight"),
             spread(&samples[0], 0),
+            format!(
+                "{} (**{:.2}x** the time)",
+                spread(&samples[3], 0),
+                ratio(&samples[3], &samples[0])
+            ),
             format!(
                 "{} (**{:.2}x** the time)",
                 spread(&samples[1], 0),

@@ -1,6 +1,6 @@
 //! A trivial axum route under `wrk`, on loopback.
 
-use crate::cases::PLENTY;
+use crate::cases::direct::PLENTY;
 use crate::table::{Table, interleave, ratio, spread};
 use atomic_limiter::Quota;
 use atomic_limiter::http::{Config, Headers, Limit, Limits};

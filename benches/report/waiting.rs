@@ -1,6 +1,6 @@
 //! 10,000 tasks that each wait for one token at 5,000 a second.
 
-use crate::cases::{SECOND, governor_quota};
+use crate::cases::direct::{SECOND, governor_quota};
 use crate::table::{Table, median};
 use atomic_limiter::{Quota, RateLimiter};
 use std::sync::{Arc, Mutex};

@@ -4,7 +4,7 @@ use super::refusal::Cause;
 use super::rules::{Buckets, Rules};
 use super::ticket::{Claim, Ticket};
 use super::{Config, Limit, Limits};
-use crate::redis::{Grant, Take, take_all};
+use crate::redis::{Take, take_all};
 use crate::{Quota, RedisError, RedisLimiter, RedisStore};
 use std::sync::Arc;
 
@@ -79,7 +79,7 @@ impl Ticket {
         for claim in &self.claims {
             let (limiter, key, n) =
                 (Arc::clone(limiter(claim, &self.rules)), claim.key.to_be_bytes(), claim.cost);
-            if let Some(grant) = claim.grant.as_deref().map(Grant::clone) {
+            if let Some(grant) = claim.grant.as_deref().cloned() {
                 tokio::spawn(async move {
                     Take { limiter: &limiter, key: &key, n }.refund_late(grant).await
                 });

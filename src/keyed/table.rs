@@ -86,15 +86,12 @@ impl<K: Hash + Eq> Table<K> {
         hasher: &RandomState,
     ) {
         let word: AtomicU64 = AtomicU64::new(word::pack(level));
-        match own {
-            Some(quota) => {
-                drop(self.own.insert_unique(hash, (key, word, level.scale, quota), |entry| {
-                    hasher.hash_one(&entry.0)
-                }))
-            }
-            None => {
-                drop(self.words.insert_unique(hash, (key, word), |entry| hasher.hash_one(&entry.0)))
-            }
+        if let Some(quota) = own {
+            self.own.insert_unique(hash, (key, word, level.scale, quota), |entry| {
+                hasher.hash_one(&entry.0)
+            });
+        } else {
+            self.words.insert_unique(hash, (key, word), |entry| hasher.hash_one(&entry.0));
         }
     }
 

@@ -25,6 +25,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) struct Connection {
+    #[cfg(any(feature = "tower", feature = "actix"))]
     urls: Vec<String>,
     target: Target,
     state: watch::Sender<State>,
@@ -32,8 +33,8 @@ pub(super) struct Connection {
 }
 
 enum Target {
-    Single(Client),
-    Cluster(ClusterClient),
+    Single(Box<Client>),
+    Cluster(Box<ClusterClient>),
 }
 
 #[derive(Clone)]
@@ -74,7 +75,13 @@ impl Connection {
             .map_err(|error| RedisError::Invalid(format!("expected a URL such as redis://127.0.0.1:6379, with any password percent-encoded: {error}")))?;
         let state: State =
             State { link: None, attempts: 0, down: None, next_attempt: Instant::now() };
-        Ok(Self { urls, target, state: watch::Sender::new(state), failures: Mutex::default() })
+        Ok(Self {
+            #[cfg(any(feature = "tower", feature = "actix"))]
+            urls,
+            target,
+            state: watch::Sender::new(state),
+            failures: Mutex::default(),
+        })
     }
 
     fn target(urls: &[String], is_cluster: bool) -> RedisResult<Target> {
@@ -87,16 +94,17 @@ impl Connection {
                 .min_retry_wait(5)
                 .max_retry_wait(20)
                 .build()
-                .map(Target::Cluster);
+                .map(|client: ClusterClient| Target::Cluster(client.into()));
         }
         let info: ConnectionInfo = urls[0].as_str().into_connection_info()?;
-        Client::open(info.set_tcp_settings(tcp)).map(Target::Single)
+        Client::open(info.set_tcp_settings(tcp)).map(|client: Client| Target::Single(client.into()))
     }
 
     pub(super) fn is_cluster(&self) -> bool {
         matches!(self.target, Target::Cluster(_))
     }
 
+    #[cfg(any(feature = "tower", feature = "actix"))]
     pub(super) fn has_same_target(&self, other: &Self) -> bool {
         self.urls == other.urls && self.is_cluster() == other.is_cluster()
     }

@@ -165,3 +165,10 @@ async fn the_gateway_limits_refunds_reloads_and_reports() {
     .await;
     assert_eq!(admitted(10, server.address, "/", &[]).await, 0);
 }
+
+#[cfg(all(feature = "keyed", feature = "sharded", feature = "tokio"))]
+#[test]
+fn soak_runs() {
+    let (success, text) = output("soak", &["--time", "500ms", "--threads", "4"]);
+    assert!(success && text.contains("kept every promise"), "{text}");
+}

@@ -34,7 +34,7 @@ impl Proxy {
 
     async fn relay(self: Arc<Self>, client: TcpStream) -> Option<()> {
         let server = TcpStream::connect(("127.0.0.1", self.port.load(SeqCst))).await.ok()?;
-        (client.set_nodelay(true).ok()?, server.set_nodelay(true).ok()?);
+        client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
         let ((from_client, mut to_client), (mut from_server, mut to_server)) =
             (client.into_split(), server.into_split());
         let mut from_client = BufReader::new(from_client);
