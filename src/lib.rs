@@ -9,6 +9,34 @@
 //!     Err(denied) => println!("retry in {:?}", denied.retry_after()),
 //! }
 //! ```
+//!
+//! | You want | Use | Feature |
+//! | --- | --- | --- |
+//! | One limit | [`RateLimiter`] | |
+//! | A limit for each user, address or key | `KeyedLimiter` | `keyed` |
+//! | One limit at packet rates on many cores | `ShardedLimiter` | `sharded` |
+//! | A cap on work in progress | [`ConcurrencyLimiter`] | |
+//! | Several limits, all or nothing | [`try_acquire_all`] | |
+//! | Bytes or items a second | [`ThrottledIo`], `ThrottledStream` | `tokio` for async |
+//! | One limit across servers | `RedisLimiter` | `redis` |
+//! | Limits on HTTP or gRPC requests | `http::Limits` | `tower`, `tonic` or `actix` |
+//!
+//! The `serde` feature adds quotas as text and config files, and `metrics` reports on the layers.
+//!
+//! # Consistency
+//!
+//! Each operation on a [`RateLimiter`] happens at one instant during its call, refill included.
+//!
+//! 1. **Never too many.** In any stretch T, on any number of threads, at most `burst + rate × T`
+//!    pass, plus what you gave back. A fixed window passes at most its burst in each window.
+//! 2. **Never too few.** A take is refused only if the tokens were not there at that instant.
+//! 3. **Exact.** Each answer is that of a bucket kept in exact rationals: never late, and early by
+//!    at most 2 ns plus a part in 10<sup>12</sup>.
+//! 4. **Honest waits.** A caller who waits [`Denied::retry_after`] and has no rival succeeds.
+//! 5. **Lock-free.** A take locks nothing, allocates nothing and cannot panic. A refusal writes
+//!    nothing to the bucket.
+//!
+//! Where another type or method differs from this, its docs say how.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
@@ -57,3 +85,11 @@ pub use status::{Denied, Status};
 pub use throttle::ThrottledIo;
 #[cfg(feature = "tokio")]
 pub use throttle::ThrottledStream;
+
+/// Runs the snippets in the manual as tests.
+#[cfg(all(doctest, feature = "redis", feature = "tower"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/servers.md")]
+#[doc = include_str!("../docs/redis.md")]
+mod manual {}
