@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 /// How long the counter is believed after a look at the system clock, in nanoseconds.
 pub(super) const SPAN: u64 = 1_000_000;
 
-/// A look that took longer than this was interrupted, and says too little about the counter.
-const QUICK_LOOK: u64 = 2_000;
+/// A look that took longer than this was held up, and would set the counter back by as much.
+const QUICK_LOOK: u64 = 400;
 
 /// The counter only fills in the millisecond after a time that the system clock really showed.
 /// Any reading outside it, early or late, goes back to the system clock.

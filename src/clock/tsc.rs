@@ -69,20 +69,30 @@ pub(super) mod tests {
     pub(in crate::clock) struct Scripted {
         anchor: Anchor,
         counter_and_system: Mutex<(u64, u64)>,
+        /// Readings that come before any other, last first.
+        stale: Mutex<Vec<u64>>,
     }
 
     impl Scripted {
         pub(in crate::clock) fn now(&self) -> u64 {
             let (counter, system) = *self.counter_and_system.lock().unwrap();
+            let counter = self.stale.lock().unwrap().pop().unwrap_or(counter);
             self.anchor.read(|| counter, || system)
         }
     }
 
+    fn limiter_and_script(quota: Quota) -> (RateLimiter, Arc<Scripted>) {
+        let script = Arc::new(Scripted {
+            anchor: Anchor::new(),
+            counter_and_system: Mutex::default(),
+            stale: Mutex::default(),
+        });
+        (RateLimiter::with_clock(quota, Clock(Source::Scripted(script.clone()))), script)
+    }
+
     /// A limiter, and a function that sets the counter and the system clock.
     fn scripted(quota: Quota) -> (RateLimiter, impl Fn(u64, u64)) {
-        let script =
-            Arc::new(Scripted { anchor: Anchor::new(), counter_and_system: Mutex::default() });
-        let limiter = RateLimiter::with_clock(quota, Clock(Source::Scripted(script.clone())));
+        let (limiter, script) = limiter_and_script(quota);
         (limiter, move |counter, system| {
             *script.counter_and_system.lock().unwrap() = (counter, system)
         })
@@ -128,6 +138,28 @@ pub(super) mod tests {
             set(counter * SECOND / 10, system * SECOND / 10);
             assert_eq!(limiter.try_acquire(1).is_ok(), admitted);
         }
+    }
+
+    #[test]
+    fn a_reading_older_than_the_word_is_taken_again_but_not_for_ever() {
+        for (stale_readings, admitted) in [(3, true), (4, false)] {
+            let (limiter, script) = limiter_and_script(Quota::per_second(1_000_000).burst(10));
+            *script.counter_and_system.lock().unwrap() = (500_000, 500_000);
+            assert!(limiter.try_acquire(10).is_ok());
+            *script.counter_and_system.lock().unwrap() = (520_000, 520_000);
+            *script.stale.lock().unwrap() = vec![100_000; stale_readings];
+            assert_eq!(limiter.try_acquire(10).is_ok(), admitted);
+        }
+    }
+
+    #[test]
+    fn on_a_core_that_is_behind_time_stands_at_the_words_timestamp() {
+        let (limiter, set) = scripted(Quota::per_second(1_000_000).burst(10));
+        set(500_000, 500_000);
+        assert!(limiter.try_acquire(10).is_ok());
+        set(100_000, 500_000);
+        // A tick is 16 µs here, and the take came 4 µs into one.
+        assert_eq!(limiter.status().reset_after().unwrap().as_nanos(), 14_000);
     }
 
     #[test]

@@ -96,7 +96,10 @@ impl Config {
     /// If it has an unknown field or a bad value.
     pub fn from_json(text: &str) -> Result<Self, ConfigError> {
         let describe = |error: serde_json::Error| ConfigError(without_secrets(&error.to_string()));
-        serde_json::from_str::<File>(text).map_err(describe)?.into_config().map_err(ConfigError)
+        serde_json::from_str::<File>(text.trim_start_matches('\u{feff}'))
+            .map_err(describe)?
+            .into_config()
+            .map_err(ConfigError)
     }
 }
 
@@ -193,7 +196,7 @@ impl File {
 impl FileLimit {
     fn into_limit(self) -> Result<Limit, String> {
         let Self { name, per, quota, header, plans, leased } = self;
-        let place: String = format!("limit {name:?}");
+        let (name, place): (&str, String) = (name.trim(), format!("limit {name:?}"));
         let per: &str = choose(
             &format!("{place}: per"),
             &per,

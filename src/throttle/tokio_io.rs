@@ -27,24 +27,22 @@ fn poll_pay(
 ) -> Poll<io::Result<usize>> {
     // The caller may come back with a smaller buffer than it started to wait for.
     turn.take_if(|(size, _)| *size > wanted);
-    loop {
-        let (size, wait) = match turn {
-            Some(turn) => turn,
-            None if wanted == 0 => return Poll::Ready(Ok(0)),
-            None => {
-                let size: usize = piece(limiter, wanted)?;
-                turn.insert((
-                    size,
-                    Waiter::new(Arc::clone(limiter), size as u64, None).into_future(),
-                ))
-            }
-        };
-        let (size, granted): (usize, bool) = (*size, ready!(Pin::new(wait).poll(context)).is_ok());
-        *turn = None;
-        if granted {
-            return Poll::Ready(Ok(size));
+    let (size, wait) = match turn {
+        Some(turn) => turn,
+        None if wanted == 0 => return Poll::Ready(Ok(0)),
+        None => {
+            let size: usize = piece(limiter, wanted)?;
+            turn.insert((size, Waiter::new(Arc::clone(limiter), size as u64, None).into_future()))
         }
+    };
+    let (size, granted): (usize, bool) = (*size, ready!(Pin::new(wait).poll(context)).is_ok());
+    *turn = None;
+    if granted {
+        return Poll::Ready(Ok(size));
     }
+    // The quota or a total shrank. Let those ahead in line run before sizing the piece again.
+    context.waker().wake_by_ref();
+    Poll::Pending
 }
 
 impl<T: AsyncRead + Unpin> AsyncRead for ThrottledIo<T> {

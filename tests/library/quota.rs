@@ -170,3 +170,10 @@ fn any_text_is_a_quota_or_an_error() {
     }
     assert!(accepted > 100);
 }
+
+#[cfg(feature = "serde")]
+#[test]
+fn serde_stores_a_quota_as_its_text() {
+    assert_eq!(serde_json::to_string(&Quota::total(5)).unwrap(), "\"5 total\"");
+    assert_eq!(serde_json::from_str::<Quota>("\"2 per Hour\"").unwrap(), Quota::per_hour(2));
+}

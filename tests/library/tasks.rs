@@ -261,3 +261,11 @@ fn a_deadline_holds_when_the_quota_slows_down() {
     clock.advance(ms(2_001));
     assert_eq!(second.answer(), Some(false));
 }
+
+#[test]
+fn a_total_sets_nothing_aside_for_a_waiter_that_it_cannot_serve() {
+    let limiter = manual("1/s burst 5").0.starting_with(3);
+    let _waiter = Task::queue(limiter.acquire(5));
+    limiter.set_quota(quota("5 total"));
+    assert_eq!(limiter.status().remaining(), 3);
+}

@@ -75,6 +75,17 @@ mod with_tokio {
     }
 
     #[test]
+    fn a_writer_yields_to_those_ahead_of_it_when_the_quota_becomes_a_total() {
+        let limiter = Arc::new(manual("10/s").0.starting_with(3));
+        let mut ahead = crate::tasks::Task::queue(limiter.acquire(10));
+        limiter.set_quota(quota("10 total"));
+        let mut writer = ThrottledIo::new(tokio::io::sink(), limiter.clone());
+        assert!(writer.write(&[0; 5]).now_or_never().is_none());
+        assert_eq!(ahead.answer(), Some(false));
+        assert_eq!(writer.write(&[0; 5]).now_or_never().unwrap().unwrap(), 3);
+    }
+
+    #[test]
     fn a_stalled_peer_holds_no_tokens() {
         let (limiter, (near, _far)) = (Arc::new(manual("100/s").0), duplex(10));
         let mut stalled = ThrottledIo::new(near, limiter.clone());

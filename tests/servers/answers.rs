@@ -137,21 +137,37 @@ async fn a_failed_request_is_refunded_to_every_limit() {
 }
 
 #[tokio::test]
-async fn a_late_refund_is_not_credited_to_a_later_window_or_for_a_token_that_refilled() {
-    for text in ["2/10s fixed window", "2/10s"] {
+async fn a_late_refund_gives_only_what_has_not_refilled_in_the_same_window_and_quota() {
+    // `/fail` takes four, and is refunded after the pause, a reload, and a take of one.
+    for (text, pause, reloaded, left) in [
+        ("4/10s fixed window", 11_000, "4/10s fixed window", 3),
+        ("5/10s fixed window", 9_000, "5/10s fixed window", 4),
+        ("2/10s burst 9 fixed window", 11_000, "2/10s burst 9 fixed window", 6),
+        ("4/10s", 11_000, "4/10s", 3),
+        ("1/s burst 9", 1_000, "1/s burst 9", 8),
+        ("9 total", 0, "8 total", 4),
+        ("9/h", 0, "9/day", 4),
+    ] {
         // `/look` costs too much ever to pass, and its refusal shows the tokens left.
-        let limit = Limit::per_address("address", quota(text))
-            .cost(|request| if request.path() == "/look" { 9 } else { 1 });
-        for server in servers(Config::new().limit(limit).refund_when(|status| status >= 500)) {
-            let closed = server.gate.write().await;
+        let config = |text| {
+            let limit = Limit::global("all", quota(text)).cost(|request| match request.path() {
+                "/look" => 99,
+                "/fail" => 4,
+                _ => 1,
+            });
+            Config::new().limit(limit).refund_when(|status| status >= 500)
+        };
+        for server in servers(config(text)) {
+            let look = async || header(&server.get("/look").await, "ratelimit");
+            let (full, closed) = (look().await, server.gate.write().await);
             let slow = tokio::spawn(get(server.address, "/fail", &[]));
-            eventually(async || header(&server.get("/look").await, "ratelimit").contains("r=1"))
-                .await;
-            server.advance(11_000);
+            eventually(async || look().await != full).await;
+            server.advance(pause);
+            server.limits.reload(config(reloaded)).unwrap();
             assert_eq!(server.get("/").await.status(), 200);
             drop(closed);
             assert_eq!(slow.await.unwrap().status(), 500);
-            assert_eq!(server.admits(&[]).await, 1);
+            assert_eq!(server.admits(&[]).await, left, "{text}");
         }
     }
 }

@@ -39,9 +39,11 @@ leased = true
 async fn toml_and_json_say_the_same() {
     let json = serde_json::to_string(&toml::from_str::<serde_json::Value>(TOML).unwrap()).unwrap();
     let as_windows_saves_it = format!("\u{feff}{}", TOML.replace('\n', "\r\n"));
-    for config in
-        [Config::from_toml(TOML), Config::from_toml(&as_windows_saves_it), Config::from_json(&json)]
-    {
+    for config in [
+        Config::from_toml(TOML),
+        Config::from_toml(&as_windows_saves_it),
+        Config::from_json(&format!("\u{feff}{json}")),
+    ] {
         let server = servers(config.unwrap()).next().unwrap();
         assert_eq!(header(&server.get("/fail").await, "x-ratelimit-remaining"), "2");
         assert_eq!(

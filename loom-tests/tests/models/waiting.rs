@@ -23,6 +23,20 @@ fn a_refund_wakes_a_waiter() {
     );
 }
 
+/// A waiter on a bucket in debt writes nothing, so only the fences tell the refund of it.
+#[test]
+fn a_refund_wakes_a_waiter_that_has_no_hold() {
+    let in_debt = || {
+        let rig = Rig::new(2, 0);
+        rig.limiter.charge(2);
+        rig
+    };
+    assert_eq!(
+        explore::<Rig>(in_debt, &[|s| wait(s, 1), |s| s.refund(3)], Rig::left),
+        exactly(&[[1, 0, 0]])
+    );
+}
+
 #[test]
 fn a_change_of_quota_turns_away_a_waiter_and_keeps_its_savings() {
     let found = explore::<Rig>(|| Rig::new(5, 1), &[|s| wait(s, 5), |s| s.set("2/s")], Rig::left);
