@@ -58,12 +58,12 @@ impl Leases {
     }
 
     /// The answer, if it needs no round trip.
-    #[inline]
+    #[inline(always)]
     pub(super) fn try_locally(&self, take: Take<'_>) -> Option<Result<Status, Denied>> {
         self.answer(locked(self.table.read()).leases.get(take.key)?, take)
     }
 
-    #[inline]
+    #[inline(always)]
     fn answer(&self, lease: &Lease, take: Take<'_>) -> Option<Result<Status, Denied>> {
         let spend = move |tokens: u64, _| {
             Some(tokens.checked_sub(take.n).map(|left: u64| (left, left)).ok_or(()))
