@@ -81,17 +81,22 @@ pub(crate) fn update<E>(
             let elapsed: u64 =
                 if first { stopwatch.checked_elapsed()? } else { stopwatch.elapsed() };
             let scale: Scale = scale_of(seen, first)?;
+            // The counter read is not fenced, so now and then it overtakes the load. The word then
+            // seems to come from the future, or if its burst is short, to be in debt.
+            let mut look_again = || {
+                looks += u32::from(!first);
+                looks <= LOOKS
+            };
             let level: Level = match word::unpack(seen, scale, elapsed) {
                 Some(level) => level,
-                // The counter read is not fenced, so now and then it overtakes the load.
-                None if first => return None,
-                None if looks < LOOKS => {
-                    looks += 1;
-                    return None;
-                }
+                None if look_again() => return None,
                 None => word::unpack_anyway(seen, scale, elapsed),
             };
-            Some(operation(level).map(|next: Level| (word::pack(&next), next)))
+            match operation(level) {
+                Ok(next) => Some(Ok((word::pack(&next), next))),
+                Err(_) if level.is_in_brief_debt() && look_again() => None,
+                Err(error) => Some(Err(error)),
+            }
         },
     )
 }

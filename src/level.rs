@@ -42,6 +42,12 @@ impl Level {
         self.owed.max(0) as u64
     }
 
+    /// Whether it is in debt, with a burst that refills in some tens of microseconds or less.
+    #[inline]
+    pub(crate) fn is_in_brief_debt(&self) -> bool {
+        self.missing() > self.scale.capacity && self.scale.capacity >> 16 < self.scale.whole
+    }
+
     #[inline]
     pub(crate) fn owing(self, units: u64) -> Self {
         Self { owed: units as i64, ..self }

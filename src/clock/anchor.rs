@@ -39,10 +39,17 @@ impl Anchor {
     #[cold]
     #[inline(never)]
     fn look(&self, before: u64, counter: impl Fn() -> u64, system: impl Fn() -> u64) -> u64 {
+        let offset: u64 = self.offset.load(Relaxed);
         let now: u64 = system();
         let after: u64 = counter();
-        if after.wrapping_sub(before) < QUICK_LOOK {
-            self.offset.store(now.wrapping_sub(after), Relaxed);
+        // A swap and not a store: a thread that is held up here must not put its aged offset in
+        // the place of a newer one, which would set the time back by the drift in between.
+        if after.wrapping_sub(before) < QUICK_LOOK
+            && self
+                .offset
+                .compare_exchange(offset, now.wrapping_sub(after), Relaxed, Relaxed)
+                .is_ok()
+        {
             self.time.store(now, Relaxed);
         }
         now

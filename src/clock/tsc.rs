@@ -142,12 +142,15 @@ pub(super) mod tests {
 
     #[test]
     fn a_reading_older_than_the_word_is_taken_again_but_not_for_ever() {
-        for (stale_readings, admitted) in [(3, true), (4, false)] {
+        // From an earlier tick, and from the tick of the word.
+        for (stale, stale_readings, admitted) in
+            [(100_000, 3, true), (100_000, 4, false), (499_000, 3, true), (499_000, 4, false)]
+        {
             let (limiter, script) = limiter_and_script(Quota::per_second(1_000_000).burst(10));
             *script.counter_and_system.lock().unwrap() = (500_000, 500_000);
             assert!(limiter.try_acquire(10).is_ok());
             *script.counter_and_system.lock().unwrap() = (520_000, 520_000);
-            *script.stale.lock().unwrap() = vec![100_000; stale_readings];
+            *script.stale.lock().unwrap() = vec![stale; stale_readings];
             assert_eq!(limiter.try_acquire(10).is_ok(), admitted);
         }
     }
