@@ -38,7 +38,7 @@ impl Scale {
             // The finest unit that fits, to keep a fraction that an earlier quota left.
             (0, (1 << CAPACITY_BITS) / burst.next_power_of_two())
         } else if window {
-            (count.min(burst).into(), 1)
+            (quota.refill().into(), 1)
         } else {
             // The coarsest unit that still tells one nanosecond from the next.
             let token: u64 = period.div_ceil(count).next_power_of_two();

@@ -129,12 +129,11 @@ fn write_state(out: &mut Vec<u8>, item: &Item<'_>) {
 
 /// A limit's item of `RateLimit-Policy`.
 pub(super) fn policy(name: &str, quota: Quota) -> Bytes {
-    let [count, period, burst]: [u128; 3] =
-        [quota.count, quota.period, quota.burst].map(u128::from);
-    if count == 0 || burst == 0 {
+    let [step, period, burst]: [u128; 3] =
+        [quota.refill(), quota.period, quota.burst].map(u128::from);
+    if step == 0 || burst == 0 {
         return format!("\"{name}\";q={}", quota.burst.min(MAX_INTEGER)).into();
     }
-    let step: u128 = if quota.window { count.min(burst) } else { count };
     let refill_time: u128 =
         if quota.window { burst.div_ceil(step) * period } else { (burst * period).div_ceil(step) };
     let window: u128 = refill_time.div_ceil(SECOND.into());

@@ -28,18 +28,6 @@ pub(super) enum Cause {
     Store,
 }
 
-impl Cause {
-    /// Stands in for a limit's name.
-    pub(super) fn label(&self) -> &'static str {
-        match self {
-            Self::Rate(_) | Self::Busy => "max_concurrent",
-            Self::NoAddress => "no_address",
-            #[cfg(feature = "redis")]
-            Self::Store => "redis",
-        }
-    }
-}
-
 pub(super) struct Reply {
     pub(super) status: u16,
     pub(super) fields: Vec<(Field, Bytes)>,

@@ -118,10 +118,8 @@ impl Rules {
                 }
             }
             if let Some(old) = old.rule(&rule.limit.name) {
-                old.listed
-                    .keys()
-                    .chain(rule.listed.keys())
-                    .for_each(|key: &Digest| rule.adopt(key, old));
+                let dropped = old.listed.keys().filter(|key| !rule.listed.contains_key(key));
+                dropped.chain(rule.listed.keys()).for_each(|key: &Digest| rule.adopt(key, old));
             }
         }
     }
@@ -146,12 +144,13 @@ impl Rule {
         }
         let mut listed: HashMap<Digest, usize, ahash::RandomState> = HashMap::default();
         let mut tiers: Vec<Tier> = vec![Tier::new(&limit, None, limit.quota, config, old)?];
+        let empty: Digest = digest(b"");
         for Plan { name, quota, keys } in &limit.plans {
             if tiers.iter().any(|tier: &Tier| tier.plan.as_ref() == Some(name)) {
                 return Err(format!("two plans are named {name:?}"));
             }
             for (place, key) in (1..).zip(keys) {
-                if *key == digest(b"")
+                if *key == empty
                     || listed
                         .insert(*key, tiers.len())
                         .is_some_and(|tier: usize| tier != tiers.len())

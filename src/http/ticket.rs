@@ -117,7 +117,10 @@ impl Ticket {
                 let claim: &Claim = &self.claims[refused.index];
                 (&self.rules.rules[claim.rule].limit.name, claim.tier(&self.rules).policy.clone())
             }
-            other => (other.label(), Bytes::new()),
+            Cause::Busy => ("max_concurrent", Bytes::new()),
+            Cause::NoAddress => ("no_address", Bytes::new()),
+            #[cfg(feature = "redis")]
+            Cause::Store => ("redis", Bytes::new()),
         };
         limits.count_refusal();
         #[cfg(feature = "metrics")]

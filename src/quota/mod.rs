@@ -136,6 +136,11 @@ impl Quota {
         Self::literal(self.count, self.period, self.burst, true)
     }
 
+    /// The tokens that one period brings. A window's come at once, so the burst caps them.
+    pub(crate) fn refill(self) -> u64 {
+        if self.window { self.count.min(self.burst) } else { self.count }
+    }
+
     #[track_caller]
     const fn literal(count: u64, period: u64, burst: u64, window: bool) -> Self {
         match Self::build(count, period as u128, burst, window) {

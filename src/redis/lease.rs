@@ -136,20 +136,17 @@ impl Leases {
     /// A lease never holds more than a batch, which is what bounds the fleet.
     fn add(&self, lease: &Lease, n: u64) -> u64 {
         let add = |tokens: u64, _| {
-            Some(Ok::<_, std::convert::Infallible>((
-                (tokens + n).min(self.batch),
-                (tokens + n).min(self.batch),
-            )))
+            let tokens: u64 = (tokens + n).min(self.batch);
+            Some(Ok::<_, std::convert::Infallible>((tokens, tokens)))
         };
         let Ok(tokens) = cas::replace(&lease.tokens, add);
         tokens
     }
 
     pub(super) fn put_back(&self, take: Take<'_>) {
-        locked(self.table.read())
-            .leases
-            .get(take.key)
-            .map(|lease: &Arc<Lease>| self.add(lease, take.n));
+        if let Some(lease) = locked(self.table.read()).leases.get(take.key) {
+            self.add(lease, take.n);
+        }
     }
 
     pub(super) fn forget_refusal(&self, key: &[u8]) {

@@ -46,8 +46,8 @@ pub(super) async fn run<D>(
             .for_each(|key: &String| _ = command.arg(key));
         command.arg(operation);
         for Part { limiter, n, extra, .. } in parts {
-            let Quota { count, period, burst, window } = limiter.quota;
-            let count: u64 = if window { count.min(burst) } else { count };
+            let Quota { period, burst, window, .. } = limiter.quota;
+            let count: u64 = limiter.quota.refill();
             command
                 .arg(&[count, period / 1_000, burst, window.into(), (*n).min(burst + 1)])
                 .arg(extra);
