@@ -1,7 +1,9 @@
 use crate::client::{self, eventually};
 use crate::example::{example, start};
+use crate::frameworks::{Framework, serve, transparent};
 use crate::redis_server::free_port;
 use crate::{PATIENT, Server, admitted, limiter};
+use atomic_limiter::http::{Config, Limits};
 use atomic_limiter::{Quota, RedisError, RedisLimiter, RedisStore};
 use std::path::Path;
 use std::process::Command;
@@ -62,6 +64,19 @@ crate::tests! {
             eventually(async || matches!(user.try_acquire(key, 1).await, Err(RedisError::Denied(_)))).await;
         }
         nodes[0].kill();
+    }
+
+    async fn a_config_file_can_name_a_cluster() {
+        let nodes = cluster().await;
+        let text = format!(
+            "redis_cluster = [{:?}]\nredis_timeout_ms = 20_000\nlimit = [{{ name = 'all', per = 'global', quota = '3 total' }}]",
+            nodes[1].url()
+        );
+        for passes in [2, 1] {
+            let limits = Limits::new(Config::from_toml(&text).unwrap()).unwrap();
+            let address = serve(Framework::Axum, [limits, transparent()], Default::default());
+            assert_eq!(client::admitted(2, address, "/", &[]).await, passes);
+        }
     }
 
     async fn a_password_works_and_shows_nowhere() {

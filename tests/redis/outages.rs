@@ -51,6 +51,15 @@ crate::tests! {
         assert!(store.last_failure().unwrap().contains("refused") && is_unavailable(store.ping().await));
     }
 
+    async fn an_outage_that_the_policy_hides_shows_in_the_metrics() {
+        let mut server = Server::start(&[]);
+        server.kill();
+        let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
+        let _on_this_thread = metrics::set_default_local_recorder(&recorder);
+        assert_eq!(admitted(&limiter(&server.store(), "3/h"), "key", 2).await, 2);
+        assert!(recorder.handle().render().contains("atomic_limiter_redis_failures_total 2\n"));
+    }
+
     async fn a_total_is_never_oversold_through_a_kill_under_load() {
         sell_through(async |server, store| {
             server.kill();
