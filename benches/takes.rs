@@ -15,13 +15,12 @@ fn takes(criterion: &mut Criterion) {
     {
         let mut group = criterion.benchmark_group(name);
         group.throughput(Throughput::Elements(1)).sampling_mode(SamplingMode::Flat);
-        let cases: Vec<Case> = cases();
+        let cases = cases();
         for threads in threads {
             for Case { name, run } in &cases {
-                let id: BenchmarkId = BenchmarkId::new(*name, format!("{threads} threads"));
-                group.bench_function(id, |bencher| {
-                    bencher.iter_custom(|calls: u64| run(threads, calls))
-                });
+                let id = BenchmarkId::new(*name, format!("{threads} threads"));
+                group
+                    .bench_function(id, |bencher| bencher.iter_custom(|calls| run(threads, calls)));
             }
         }
     }

@@ -5,7 +5,7 @@ use atomic_limiter::{Quota, http::Limits};
 
 fn main() -> std::io::Result<()> {
     // Made outside the closure, which runs once for each worker.
-    let limits: Limits = Limits::per_address(Quota::per_minute(5));
+    let limits = Limits::per_address(Quota::per_minute(5));
     let app = move || App::new().wrap(limits.clone()).route("/", web::get().to(async || "hello\n"));
 
     let server =

@@ -7,10 +7,10 @@ use tokio::net::TcpListener;
 
 #[tokio::main]
 async fn main() -> std::io::Result<()> {
-    let app: Router =
+    let app =
         Router::new().route("/", get("hello\n")).layer(Limits::per_address(Quota::per_minute(5)));
 
-    let listener: TcpListener =
+    let listener =
         TcpListener::bind(std::env::args().nth(1).unwrap_or("127.0.0.1:8080".into())).await?;
     println!("listening on http://{}/", listener.local_addr()?);
     axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await

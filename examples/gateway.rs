@@ -8,7 +8,7 @@ use atomic_limiter::http::{Config, Limits};
 use axum::http::StatusCode;
 use axum::routing::get;
 use clap::Parser;
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use metrics_exporter_prometheus::PrometheusBuilder;
 use std::error::Error;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -29,12 +29,12 @@ struct Flags {
 
 /// Reloads the file once it has changed and then stayed the same, so never half-way through a save.
 fn watch(path: &Path, limits: &Limits, mut loaded: Option<Vec<u8>>) {
-    let mut previous: Option<Vec<u8>> = loaded.clone();
+    let mut previous = loaded.clone();
     loop {
         std::thread::sleep(Duration::from_millis(200));
-        let current: Option<Vec<u8>> = std::fs::read(path).ok();
+        let current = std::fs::read(path).ok();
         if current == previous && current != loaded {
-            match Config::from_file(path).and_then(|config: Config| limits.reload(config)) {
+            match Config::from_file(path).and_then(|config| limits.reload(config)) {
                 Ok(()) => println!("reloaded {}", path.display()),
                 Err(error) => eprintln!("keeping the old limits: {error}"),
             }
@@ -45,9 +45,9 @@ fn watch(path: &Path, limits: &Limits, mut loaded: Option<Vec<u8>>) {
 }
 
 async fn serve(Flags { listen, config }: Flags) -> Result<(), Box<dyn Error>> {
-    let metrics: PrometheusHandle = PrometheusBuilder::new().install_recorder()?;
-    let loaded: Option<Vec<u8>> = std::fs::read(&config).ok();
-    let limits: Limits = Limits::new(Config::from_file(&config)?)?;
+    let metrics = PrometheusBuilder::new().install_recorder()?;
+    let loaded = std::fs::read(&config).ok();
+    let limits = Limits::new(Config::from_file(&config)?)?;
     let app = axum::Router::new()
         .route("/", get("hello\n"))
         .route("/fail", get((StatusCode::BAD_GATEWAY, "this one is refunded\n")))
@@ -55,7 +55,7 @@ async fn serve(Flags { listen, config }: Flags) -> Result<(), Box<dyn Error>> {
         .layer(limits.clone());
     std::thread::spawn(move || watch(&config, &limits, loaded));
 
-    let listener: TcpListener = TcpListener::bind(&listen)
+    let listener = TcpListener::bind(&listen)
         .await
         .map_err(|error| format!("cannot listen on {listen}: {error}"))?;
     println!("Try:\n  curl -i -H 'x-api-key: demo-pro-key' http://{}/", listener.local_addr()?);

@@ -21,7 +21,7 @@ impl Service {
 }
 
 fn main() {
-    let service: &Service = &Service {
+    let service = &Service {
         rate: RateLimiter::new(Quota::per_second(10)),
         in_progress: ConcurrencyLimiter::new(3),
     };

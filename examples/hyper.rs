@@ -12,9 +12,9 @@ async fn main() -> std::io::Result<()> {
     let hello = service_fn(|_request| async {
         Ok::<_, Infallible>(Response::new(String::from("hello\n")))
     });
-    let limits: Limits = Limits::per_address(Quota::per_minute(5));
+    let limits = Limits::per_address(Quota::per_minute(5));
 
-    let listener: TcpListener =
+    let listener =
         TcpListener::bind(std::env::args().nth(1).unwrap_or("127.0.0.1:8080".into())).await?;
     println!("listening on http://{}/", listener.local_addr()?);
     loop {

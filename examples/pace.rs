@@ -21,13 +21,13 @@ impl Client {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let client: Arc<Client> = Arc::new(Client {
+    let client = Arc::new(Client {
         quota: RateLimiter::new(Quota::per_second(5).burst(3)),
         started: Instant::now(),
     });
-    let mut tasks: JoinSet<()> = JoinSet::new();
+    let mut tasks = JoinSet::new();
     for page in 1..=12 {
-        let client: Arc<Client> = Arc::clone(&client);
+        let client = Arc::clone(&client);
         tasks.spawn(async move {
             if let Err(denied) = client.fetch(page).await {
                 println!("page {page} would miss its deadline: {denied}");

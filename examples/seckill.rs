@@ -32,10 +32,10 @@ struct Flags {
 }
 
 fn answer(take: Result<Status, Denied>) -> Response {
-    match take.map_err(|denied: Denied| denied.retry_after()) {
+    match take.map_err(|denied| denied.retry_after()) {
         Ok(status) => format!("sold, {} left\n", status.remaining()).into_response(),
         Err(Some(wait)) => {
-            let seconds: String = wait.as_nanos().div_ceil(1_000_000_000).to_string();
+            let seconds = wait.as_nanos().div_ceil(1_000_000_000).to_string();
             (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, seconds)], "too many requests\n")
                 .into_response()
         }
@@ -44,7 +44,7 @@ fn answer(take: Result<Status, Denied>) -> Response {
 }
 
 fn in_process(quota: Quota) -> MethodRouter {
-    let limiter: Arc<RateLimiter> = Arc::new(RateLimiter::new(quota));
+    let limiter = Arc::new(RateLimiter::new(quota));
     get(async move || answer(limiter.try_acquire(1)))
 }
 
@@ -52,8 +52,8 @@ fn in_process(quota: Quota) -> MethodRouter {
 async fn in_redis(url: &str, quota: Quota) -> Result<MethodRouter, Box<dyn Error>> {
     use atomic_limiter::{RedisError, RedisLimiter, RedisStore};
     // A sale that times out may have cost an item, so a crowd gets longer than the default.
-    let store: RedisStore = RedisStore::open(url)?.timeout(Duration::from_secs(1));
-    let limiter: Arc<RedisLimiter> = Arc::new(RedisLimiter::new(&store, "seckill", quota)?);
+    let store = RedisStore::open(url)?.timeout(Duration::from_secs(1));
+    let limiter = Arc::new(RedisLimiter::new(&store, "seckill", quota)?);
     store.ping().await?;
     println!("the stock is in the Redis key {}", limiter.redis_key("stock"));
     Ok(get(async move || match limiter.try_acquire("stock", 1).await {
@@ -70,10 +70,10 @@ async fn in_redis(_: &str, _: Quota) -> Result<MethodRouter, Box<dyn Error>> {
 }
 
 async fn serve(Flags { quota, listen, redis }: Flags) -> Result<(), Box<dyn Error>> {
-    let listener: TcpListener = TcpListener::bind(&listen)
+    let listener = TcpListener::bind(&listen)
         .await
         .map_err(|error| format!("cannot listen on {listen}: {error}"))?;
-    let sale: MethodRouter = match redis {
+    let sale = match redis {
         Some(url) => in_redis(&url, quota).await?,
         None => in_process(quota),
     };
@@ -85,7 +85,7 @@ async fn serve(Flags { quota, listen, redis }: Flags) -> Result<(), Box<dyn Erro
     // HEAD would otherwise be served by the GET handler, and use up an item.
     let app =
         axum::Router::new().route("/seckill", sale.head(async || StatusCode::METHOD_NOT_ALLOWED));
-    let stop: Arc<Notify> = Arc::default();
+    let stop = Arc::new(Notify::new());
     let server = tokio::spawn(
         axum::serve(listener, app)
             .with_graceful_shutdown(stop.clone().notified_owned())
@@ -100,12 +100,12 @@ async fn serve(Flags { quota, listen, redis }: Flags) -> Result<(), Box<dyn Erro
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let outcome: Result<(), String> = match Flags::try_parse() {
+    let outcome = match Flags::try_parse() {
         Ok(flags) => serve(flags).await.map_err(|error| format!("error: {error}")),
         Err(help) if !help.use_stderr() => help.exit(),
         Err(error) => Err(error.to_string().lines().take(1).collect()),
     };
     outcome
-        .inspect_err(|message: &String| eprintln!("{message}"))
+        .inspect_err(|message| eprintln!("{message}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -66,9 +66,8 @@ struct Rig {
 impl Rig {
     fn step(&self, rng: &mut fastrand::Rng) {
         let Self { steady, window, sharded, stock, joint, plenty, keys, permits } = self;
-        let (n, patience): (u64, Duration) =
-            (rng.u64(1..8), Duration::from_micros(rng.u64(..2_000)));
-        let passed = |is_ok: bool| if is_ok { n } else { 0 };
+        let (n, patience) = (rng.u64(1..8), Duration::from_micros(rng.u64(..2_000)));
+        let passed = |is_ok| if is_ok { n } else { 0 };
         match rng.u32(..10_000) {
             0 => steady.0.set_quota(Quota::per_second(RATE).burst(rng.u64(BURST / 2..=BURST))),
             1 => keys
@@ -100,8 +99,7 @@ impl Rig {
                 stock.add(1);
             }
             5_000..6_000 => {
-                let taken: u64 =
-                    passed(try_acquire_all([(&joint.0, n), (&keys.0.key(&0), n)]).is_ok());
+                let taken = passed(try_acquire_all([(&joint.0, n), (&keys.0.key(&0), n)]).is_ok());
                 joint.add(taken);
                 keys.add(taken);
             }
@@ -122,7 +120,7 @@ impl Rig {
 
     /// With every thread at rest.
     fn check(&self, elapsed: Duration) {
-        let by_rate: u64 = (elapsed.as_secs_f64() * RATE as f64) as u64;
+        let by_rate = (elapsed.as_secs_f64() * RATE as f64) as u64;
         // One more burst for debt, or for the window that has just opened.
         for (name, passed) in [
             ("steady", &self.steady.1),
@@ -130,7 +128,7 @@ impl Rig {
             ("sharded", &self.sharded.1),
             ("key", &self.keys.1),
         ] {
-            let passed: u64 = passed.load(SeqCst);
+            let passed = passed.load(SeqCst);
             assert!(passed <= 2 * BURST + by_rate, "{name}: {passed} passed in {elapsed:?}");
         }
         assert_eq!(
@@ -148,9 +146,9 @@ impl Rig {
 }
 
 fn main() -> std::io::Result<()> {
-    let (Flags { time, threads }, start): (Flags, Instant) = (Flags::parse(), Instant::now());
-    let quota: Quota = Quota::per_second(RATE).burst(BURST);
-    let rig: Rig = Rig {
+    let (Flags { time, threads }, start) = (Flags::parse(), Instant::now());
+    let quota = Quota::per_second(RATE).burst(BURST);
+    let rig = Rig {
         steady: Counted::new(RateLimiter::new(quota)),
         window: Counted::new(RateLimiter::new(
             Quota::new(BURST, ROUND / 10).expect("in range").fixed_window(),
@@ -163,14 +161,14 @@ fn main() -> std::io::Result<()> {
         permits: Counted::new(ConcurrencyLimiter::new(PERMITS)),
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-    let (mut steps, mut early_peak, mut peak): (u64, usize, usize) = (0, 0, 0);
+    let (mut steps, mut early_peak, mut peak) = (0, 0, 0);
     while start.elapsed() < time {
-        let end: Instant = (Instant::now() + ROUND).min(start + time);
+        let end = (Instant::now() + ROUND).min(start + time);
         let work = || {
             let (_timers, mut rng) = (runtime.enter(), fastrand::Rng::new());
             (0..)
                 .take_while(|_| Instant::now() < end)
-                .map(|_: u64| (0..100).map(|_| rig.step(&mut rng)).count() as u64)
+                .map(|_| (0..100).map(|_| rig.step(&mut rng)).count() as u64)
                 .sum::<u64>()
         };
         steps += std::thread::scope(|scope| {
@@ -191,7 +189,7 @@ fn main() -> std::io::Result<()> {
     };
     println!("{steps} operations on {threads} threads kept every promise");
     println!("peak heap: {early_peak} bytes in the first ten seconds, {peak} in all");
-    let shares: [f64; 4] = [&rig.steady.1, &rig.window.1, &rig.sharded.1, &rig.keys.1].map(share);
+    let shares = [&rig.steady.1, &rig.window.1, &rig.sharded.1, &rig.keys.1].map(share);
     println!(
         "the steady, window, sharded and keyed limits passed {shares:.2?} percent of their quota"
     );

@@ -37,7 +37,7 @@ struct Traffic {
 }
 
 fn traffic(text: &str) -> Result<Traffic, String> {
-    let mut traffic: Traffic = Traffic::default();
+    let mut traffic = Traffic::default();
     for phase in text.to_lowercase().split(',').map(str::trim) {
         add_phase(&mut traffic, phase).map_err(|cause| format!("in {phase:?}: {cause}"))?;
         if traffic.arrivals.len() > MAX_REQUESTS || traffic.length > MAX_LENGTH {
@@ -62,17 +62,16 @@ fn add_phase(
         let (rate, span) = phase
             .split_once(" for ")
             .ok_or("expected \"8/s for 3s\", \"15 at once\" or \"pause 2s\"")?;
-        let end: Duration = length.saturating_add(humantime::parse_duration(span.trim())?);
+        let end = length.saturating_add(humantime::parse_duration(span.trim())?);
         // A second limiter spaces the arrivals.
-        let clock: Clock = Clock::manual();
-        let source: RateLimiter =
-            RateLimiter::with_clock(rate.parse::<Quota>()?.try_burst(2)?, clock.clone())
-                .starting_with(1);
+        let clock = Clock::manual();
+        let source = RateLimiter::with_clock(rate.parse::<Quota>()?.try_burst(2)?, clock.clone())
+            .starting_with(1);
         while *length < end && arrivals.len() <= MAX_REQUESTS {
             match source.try_acquire(1).map_err(|denied| denied.retry_after()) {
                 Ok(_) => arrivals.push(*length),
                 Err(wait) => {
-                    let wait: Duration = wait.ok_or("traffic needs a rate above zero")?;
+                    let wait = wait.ok_or("traffic needs a rate above zero")?;
                     clock.advance(wait);
                     *length += wait;
                 }
@@ -93,22 +92,22 @@ struct Trace {
 }
 
 fn run(quota: Quota, traffic: &Traffic) -> Trace {
-    let clock: Clock = Clock::manual();
-    let limiter: RateLimiter = RateLimiter::with_clock(quota, clock.clone());
-    let (row, mut tokens): (f64, f64) =
+    let clock = Clock::manual();
+    let limiter = RateLimiter::with_clock(quota, clock.clone());
+    let (row, mut tokens) =
         (limiter.status().limit().max(1) as f64 / 30.0, limiter.status().remaining() as f64);
-    let length: Duration = traffic.length.max(Duration::from_millis(1));
-    let samples = (0..=SAMPLES).map(|sample: u32| (length * sample / SAMPLES, false));
+    let length = traffic.length.max(Duration::from_millis(1));
+    let samples = (0..=SAMPLES).map(|sample| (length * sample / SAMPLES, false));
     let mut events: Vec<(Duration, bool)> =
         samples.chain(traffic.arrivals.iter().map(|time| (*time, true))).collect();
     events.sort();
 
-    let (mut trace, mut now): (Trace, Duration) =
+    let (mut trace, mut now) =
         (Trace { level: vec![(0.0, tokens)], ..Trace::default() }, Duration::ZERO);
     for (time, is_request) in events {
         clock.advance(time - now);
         now = time;
-        let (x, refilled): (f64, f64) = (time.as_secs_f64(), limiter.status().remaining() as f64);
+        let (x, refilled) = (time.as_secs_f64(), limiter.status().remaining() as f64);
         if refilled > tokens {
             trace.refills.push((x, refilled));
             trace.level.extend([(x, tokens), (x, refilled)]);
@@ -120,7 +119,7 @@ fn run(quota: Quota, traffic: &Traffic) -> Trace {
             tokens -= 1.0;
         } else if is_request {
             // Refusals at one instant are stacked below the axis, as far as there is room.
-            let stacked: usize =
+            let stacked =
                 trace.refused.iter().rev().take(4).take_while(|(earlier, _)| *earlier == x).count();
             trace.refused.push((x, -row * (1 + stacked) as f64));
         }
@@ -131,8 +130,8 @@ fn run(quota: Quota, traffic: &Traffic) -> Trace {
 
 fn draw(Flags { quota, output, .. }: &Flags, trace: Trace) -> Result<(), Box<dyn Error>> {
     let (green, red, blue) = (RGBColor(0, 140, 90), RGBColor(210, 60, 30), RGBColor(40, 100, 200));
-    let (top, end): (f64, f64) = (trace.level[0].1.max(1.0), trace.level[trace.level.len() - 1].0);
-    let title: String =
+    let (top, end) = (trace.level[0].1.max(1.0), trace.level[trace.level.len() - 1].0);
+    let title =
         format!("{quota}: {} admitted, {} refused", trace.admitted.len(), trace.refused.len());
     let canvas = SVGBackend::new(output, (900, 400)).into_drawing_area();
     canvas.fill(&WHITE)?;
@@ -177,7 +176,7 @@ fn draw(Flags { quota, output, .. }: &Flags, trace: Trace) -> Result<(), Box<dyn
 }
 
 fn main() {
-    let flags: Flags = Flags::parse();
+    let flags = Flags::parse();
     if let Err(error) = draw(&flags, run(flags.quota, &flags.traffic)) {
         eprintln!("error: {error}");
         std::process::exit(1);

@@ -11,7 +11,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let server =
         Server::builder().layer(Limits::per_address(Quota::per_minute(5))).add_service(health);
 
-    let listener: TcpListener =
+    let listener =
         TcpListener::bind(std::env::args().nth(1).unwrap_or("127.0.0.1:8080".into())).await?;
     println!("listening on http://{}/", listener.local_addr()?);
     Ok(server.serve_with_incoming(TcpIncoming::from(listener)).await?)

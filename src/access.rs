@@ -18,13 +18,13 @@ pub(crate) trait Access: Sized {
     fn line<T>(&self, visit: impl FnOnce(&mut Line) -> T) -> T;
 
     fn look(&self) -> Level {
-        self.update(Err).unwrap_or_else(|level: Level| level)
+        self.update(Err).unwrap_or_else(|level| level)
     }
 
     /// Takes as many of `n` as there are, with up to a burst of debt if `overdraw` is set.
     fn take_up_to(&self, n: u64, overdraw: bool) -> u64 {
-        let mut taken: u64 = 0;
-        let _ = self.update(|level: Level| {
+        let mut taken = 0;
+        let _ = self.update(|level| {
             let next: Level;
             (next, taken) = level.take_up_to(n, if overdraw { level.scale.capacity } else { 0 });
             if taken == 0 { Err(()) } else { Ok(next) }
@@ -34,16 +34,14 @@ pub(crate) trait Access: Sized {
 
     /// Applies an operation that adds tokens, and tells the first in line.
     fn give(&self, operation: impl Fn(Level) -> Level) -> Level {
-        let Ok(level) = self.update(|level: Level| Ok::<_, Infallible>(operation(level)));
-        if let Some(head) =
-            self.waiting().any().then(|| self.line(|line: &mut Line| line.head())).flatten()
-        {
+        let Ok(level) = self.update(|level| Ok::<_, Infallible>(operation(level)));
+        if let Some(head) = self.waiting().any().then(|| self.line(|line| line.head())).flatten() {
             head.wake();
         }
         level
     }
 
     fn undo(&self, receipt: Receipt) -> Level {
-        self.give(|level: Level| level.undo(receipt))
+        self.give(|level| level.undo(receipt))
     }
 }

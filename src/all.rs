@@ -1,7 +1,7 @@
 //! Taking from several buckets, all or nothing.
 
 use crate::access::Access;
-use crate::level::{Level, Receipt};
+use crate::level::Receipt;
 use crate::{Denied, Status};
 use std::fmt;
 use std::time::Duration;
@@ -33,11 +33,9 @@ use std::time::Duration;
 pub fn try_acquire_all<const N: usize>(
     takes: [(&dyn Bucket, u64); N],
 ) -> Result<[Status; N], Refused> {
-    let mut taken: [Option<Taken>; N] = [None; N];
-    all_or_nothing(N, |index: usize, step: Step| {
-        takes[index].0.step(step, takes[index].1, &mut taken[index])
-    })?;
-    Ok(taken.map(|taken: Option<Taken>| taken.expect("every bucket was taken from").status))
+    let mut taken = [None; N];
+    all_or_nothing(N, |index, step| takes[index].0.step(step, takes[index].1, &mut taken[index]))?;
+    Ok(taken.map(|taken| taken.expect("every bucket was taken from").status))
 }
 
 /// A bucket that can join [`try_acquire_all`]: a [`RateLimiter`](crate::RateLimiter), one key of a
@@ -74,7 +72,7 @@ pub(crate) fn step(
     match (step, taken) {
         (Step::Look, _) => drop(bucket.look().take(n)?),
         (Step::Take, taken) => {
-            let level: Level = bucket.update(move |level: Level| level.take(n))?;
+            let level = bucket.update(move |level| level.take(n))?;
             *taken = Some(Taken { status: level.status(), receipt: level.receipt(n) });
         }
         (Step::Undo, Some(taken)) => taken.status = bucket.undo(taken.receipt).status(),
@@ -107,19 +105,18 @@ pub(crate) fn all_or_nothing(
     mut act: impl FnMut(usize, Step) -> Result<(), Denied>,
 ) -> Result<(), Refused> {
     // The first bucket needs no look before its take: nothing has been taken by then.
-    let first_refusal: Option<(usize, Denied)> = (1..count)
-        .find_map(|index: usize| Some((index, act(index, Step::Look).err()?)))
-        .or_else(|| {
+    let first_refusal =
+        (1..count).find_map(|index| Some((index, act(index, Step::Look).err()?))).or_else(|| {
             let (index, denied) =
-                (0..count).find_map(|index: usize| Some((index, act(index, Step::Take).err()?)))?;
+                (0..count).find_map(|index| Some((index, act(index, Step::Take).err()?)))?;
             for earlier in 0..index {
                 let _ = act(earlier, Step::Undo);
             }
             Some((index, denied))
         });
     let Some((index, denied)) = first_refusal else { return Ok(()) };
-    let mut longest: Refused = Refused { index, denied };
-    for index in (0..count).filter(|other: &usize| *other != index) {
+    let mut longest = Refused { index, denied };
+    for index in (0..count).filter(|other| *other != index) {
         if let Err(denied) = act(index, Step::Look) {
             longest = longest.or_longer(Refused { index, denied });
         }
@@ -153,7 +150,7 @@ impl Refused {
 
     /// Of equal waits, the earlier in the list.
     pub(crate) fn or_longer(self, other: Self) -> Self {
-        std::cmp::max_by_key(self, other, |refused: &Self| {
+        std::cmp::max_by_key(self, other, |refused| {
             (refused.denied.wait().unwrap_or(u64::MAX), std::cmp::Reverse(refused.index))
         })
     }

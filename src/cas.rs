@@ -52,7 +52,7 @@ fn try_once<T, E>(
     step: &mut impl FnMut(u64, bool) -> Option<Result<(u64, T), E>>,
     first: bool,
 ) -> Option<Result<T, E>> {
-    let seen: u64 = word.load(Acquire);
+    let seen = word.load(Acquire);
     match step(seen, first)? {
         Ok((next, outcome)) => {
             word.compare_exchange(seen, next, AcqRel, Acquire).is_ok().then_some(Ok(outcome))
@@ -71,23 +71,22 @@ pub(crate) fn update<E>(
     scale_of: impl Fn(u64, bool) -> Option<Scale>,
     mut operation: impl FnMut(Level) -> Result<Level, E>,
 ) -> Result<Level, E> {
-    let mut looks: u32 = 0;
+    let mut looks = 0;
     replace(
         word,
         #[inline(always)]
-        move |seen: u64, first: bool| {
+        move |seen, first| {
             // The word first, then the clock. In the other order a delayed thread would hold an
             // old time against a newer word, and refuse tokens that are there.
-            let elapsed: u64 =
-                if first { stopwatch.checked_elapsed()? } else { stopwatch.elapsed() };
-            let scale: Scale = scale_of(seen, first)?;
+            let elapsed = if first { stopwatch.checked_elapsed()? } else { stopwatch.elapsed() };
+            let scale = scale_of(seen, first)?;
             // The counter read is not fenced, so now and then it overtakes the load. The word then
             // seems to come from the future, or if its burst is short, to be in debt.
             let mut look_again = || {
                 looks += u32::from(!first);
                 looks <= LOOKS
             };
-            let level: Level = match word::unpack(seen, scale, elapsed) {
+            let level = match word::unpack(seen, scale, elapsed) {
                 Some(level) => level,
                 None if look_again() => return None,
                 None => word::unpack_anyway(seen, scale, elapsed),

@@ -31,7 +31,7 @@ const MAX_LIMIT: u64 = i64::MAX as u64;
 impl ConcurrencyLimiter {
     /// Allows `limit` tokens out at once. A limit above `i64::MAX` counts as that.
     pub fn new(limit: u64) -> Self {
-        let limit: u64 = limit.min(MAX_LIMIT);
+        let limit = limit.min(MAX_LIMIT);
         Self { free: CachePadded::new(AtomicU64::new(limit)), limit: Mutex::new(limit) }
     }
 
@@ -73,7 +73,7 @@ impl ConcurrencyLimiter {
 
     /// Changes the limit. Permits that are out stay valid, and count against the new limit.
     pub fn set_limit(&self, limit: u64) {
-        let limit: u64 = limit.min(MAX_LIMIT);
+        let limit = limit.min(MAX_LIMIT);
         let mut current = locked(self.limit.lock());
         self.free.fetch_add(limit.wrapping_sub(*current), Release);
         *current = limit;
@@ -81,7 +81,7 @@ impl ConcurrencyLimiter {
 
     #[inline]
     fn take(&self, n: u64) -> Result<(), Busy> {
-        cas::replace(&self.free, move |free: u64, _| match not_below_zero(free) {
+        cas::replace(&self.free, move |free, _| match not_below_zero(free) {
             remaining if remaining < n => Some(Err(Busy { remaining })),
             _ => Some(Ok((free - n, ()))),
         })

@@ -8,5 +8,5 @@ pub(crate) type Digest = u128;
 /// memory than a short one, and a client cannot find a key that lands on someone else's.
 pub(crate) fn digest(key: &[u8]) -> Digest {
     let hash: [u8; 32] = Sha256::digest(key).into();
-    Digest::from_be_bytes(std::array::from_fn(|index: usize| hash[index]))
+    Digest::from_be_bytes(std::array::from_fn(|index| hash[index]))
 }

@@ -33,7 +33,7 @@ pub(crate) struct Receipt {
 
 impl Level {
     pub(crate) fn full(scale: Scale, elapsed: u64) -> Self {
-        let (now, phase): (u64, u64) = scale.position(elapsed);
+        let (now, phase) = scale.position(elapsed);
         Self { scale, elapsed, now, phase, owed: 0, flag: 0 }
     }
 
@@ -61,9 +61,7 @@ impl Level {
     #[inline]
     pub(crate) fn take(self, n: u64) -> Result<Self, Denied> {
         // Checked, so that no `n` can wrap round and look small.
-        match n
-            .checked_mul(self.scale.token)
-            .and_then(|cost: u64| self.scale.capacity.checked_sub(cost))
+        match n.checked_mul(self.scale.token).and_then(|cost| self.scale.capacity.checked_sub(cost))
         {
             Some(spare) if self.missing() <= spare => {
                 Ok(self.owing(self.missing() + n * self.scale.token))
@@ -76,8 +74,8 @@ impl Level {
     #[inline]
     pub(crate) fn take_up_to(self, n: u64, debt: u64) -> (Self, u64) {
         let Scale { capacity, token, .. } = self.scale;
-        let room: u64 = (capacity + debt).saturating_sub(self.missing());
-        let taken: u64 = n.min(room >> token.trailing_zeros());
+        let room = (capacity + debt).saturating_sub(self.missing());
+        let taken = n.min(room >> token.trailing_zeros());
         (self.owing(self.missing() + taken * token), taken)
     }
 
@@ -89,19 +87,18 @@ impl Level {
     /// which holds whatever else is taken or given back before the undo.
     #[inline]
     pub(crate) fn receipt(&self, n: u64) -> Receipt {
-        let units: u64 = n * self.scale.token;
-        let end: u64 = self.now.wrapping_add(units);
+        let units = n * self.scale.token;
+        let end = self.now.wrapping_add(units);
         // A window's receipt runs out at its edge, even where one refill does not cover it.
-        let expiry: u64 = if self.scale.window == 0 { end } else { self.now.wrapping_add(1) };
+        let expiry = if self.scale.window == 0 { end } else { self.now.wrapping_add(1) };
         Receipt { origin: self.scale.origin, units, end, expiry }
     }
 
     /// Gives back the part of a take that has not refilled. A receipt from an earlier quota is
     /// void, since the change may have cut those tokens anyway.
     pub(crate) fn undo(self, receipt: Receipt) -> Self {
-        let valid: bool =
-            receipt.origin == self.scale.origin && self.units_until(receipt.expiry) > 0;
-        let units: u64 = if valid { receipt.units.min(self.units_until(receipt.end)) } else { 0 };
+        let valid = receipt.origin == self.scale.origin && self.units_until(receipt.expiry) > 0;
+        let units = if valid { receipt.units.min(self.units_until(receipt.end)) } else { 0 };
         self.owing(self.missing().saturating_sub(units))
     }
 
@@ -112,12 +109,12 @@ impl Level {
     /// The same tokens under another quota: rounded down to its unit, cut to its burst, and with
     /// at most its burst of debt. A full bucket stays full.
     pub(crate) fn rescale(self, scale: Scale) -> Self {
-        let full: Self = Self::full(scale, self.elapsed);
+        let full = Self::full(scale, self.elapsed);
         if self.owed <= 0 {
             return full;
         }
-        let left: i128 = i128::from(self.scale.capacity) - i128::from(self.owed);
-        let left: i128 = (left * i128::from(scale.token)).div_euclid(self.scale.token.into());
+        let left = i128::from(self.scale.capacity) - i128::from(self.owed);
+        let left = (left * i128::from(scale.token)).div_euclid(self.scale.token.into());
         let capacity: i128 = scale.capacity.into();
         full.owing((capacity - left.clamp(-capacity, capacity)) as u64)
     }

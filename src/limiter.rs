@@ -48,7 +48,7 @@ impl RateLimiter {
 
     /// A full bucket on the given clock.
     pub fn with_clock(quota: Quota, clock: Clock) -> Self {
-        let scale: Scale = Scale::new(quota, 0);
+        let scale = Scale::new(quota, 0);
         Self {
             word: CachePadded::new(AtomicU64::new(word::pack(&Level::full(scale, 0)))),
             slots: Slots::new(scale),
@@ -71,7 +71,7 @@ impl RateLimiter {
     /// ```
     #[must_use]
     pub fn starting_with(self, tokens: u64) -> Self {
-        self.give(|level: Level| level.owing(level.scale.capacity).refund(tokens));
+        self.give(|level| level.owing(level.scale.capacity).refund(tokens));
         self
     }
 
@@ -81,7 +81,7 @@ impl RateLimiter {
     /// If the tokens are not there. A take of zero is refused only while the bucket is in debt.
     #[inline(always)]
     pub fn try_acquire(&self, n: u64) -> Result<Status, Denied> {
-        self.update(move |level: Level| level.take(n)).map(|level: Level| level.status())
+        self.update(move |level| level.take(n)).map(|level| level.status())
     }
 
     /// Takes as many of `n` tokens as there are, and returns how many that was.
@@ -123,7 +123,7 @@ impl RateLimiter {
     /// assert_eq!(stock.status().remaining(), 10);
     /// ```
     pub fn refund(&self, n: u64) {
-        self.give(|level: Level| level.refund(n));
+        self.give(|level| level.refund(n));
     }
 
     /// Fills the bucket and forgives any debt.
@@ -161,10 +161,10 @@ impl RateLimiter {
             }
             control.quota = quota;
             control.generation += 1;
-            let scale: Scale = Scale::new(quota, control.generation);
-            let held: Option<Hold> = control.line.hold;
+            let scale = Scale::new(quota, control.generation);
+            let held = control.line.hold;
             self.slots.change(&self.word, scale, || {
-                let Ok(_) = self.update(|level: Level| {
+                let Ok(_) = self.update(|level| {
                     let next: Level;
                     (next, control.line.hold) = Hold::carry(held, level, scale);
                     Ok::<_, Infallible>(Level { flag: word::FLAG, ..next })
@@ -254,7 +254,7 @@ impl Access for RateLimiter {
             &self.word,
             &self.stopwatch,
             #[inline(always)]
-            move |seen: u64, first: bool| self.slots.read(&self.word, seen, first),
+            move |seen, first| self.slots.read(&self.word, seen, first),
             operation,
         )
     }

@@ -1,7 +1,7 @@
 //! The rule for a name that goes into headers and Redis keys as it is.
 
 pub(crate) fn check_name(name: &str) -> Result<(), String> {
-    let is_plain = |c: char| matches!(c, ' '..='~') && !"\"\\:{}".contains(c);
+    let is_plain = |c| matches!(c, ' '..='~') && !"\"\\:{}".contains(c);
     if (1..=64).contains(&name.len()) && name.chars().all(is_plain) {
         return Ok(());
     }

@@ -34,17 +34,17 @@ impl Scale {
     /// `generation` counts the changes of quota before this one.
     pub(crate) fn new(quota: Quota, generation: u64) -> Self {
         let Quota { count, period, burst, window } = quota;
-        let (rate, token): (u128, u64) = if count == 0 {
+        let (rate, token) = if count == 0 {
             // The finest unit that fits, to keep a fraction that an earlier quota left.
             (0, (1 << CAPACITY_BITS) / burst.next_power_of_two())
         } else if window {
             (quota.refill().into(), 1)
         } else {
             // The coarsest unit that still tells one nanosecond from the next.
-            let token: u64 = period.div_ceil(count).next_power_of_two();
+            let token = period.div_ceil(count).next_power_of_two();
             ((u128::from(count * token) << 64).div_ceil(period.into()), token)
         };
-        let tick: u64 = (burst * token).next_power_of_two();
+        let tick = (burst * token).next_power_of_two();
         Self {
             whole: (rate >> 64) as u64,
             rest: rate as u64,
@@ -68,12 +68,12 @@ impl Scale {
     #[inline]
     pub(crate) fn position(&self, elapsed: u64) -> (u64, u64) {
         if self.whole == 0 {
-            let windows: u64 = elapsed.checked_div(self.window).unwrap_or(0);
-            let position: u64 = windows.wrapping_mul(self.rest).wrapping_add(self.origin);
+            let windows = elapsed.checked_div(self.window).unwrap_or(0);
+            let position = windows.wrapping_mul(self.rest).wrapping_add(self.origin);
             return (position, elapsed.checked_rem(self.window).unwrap_or(0));
         }
-        let whole: u64 = elapsed.wrapping_mul(self.whole).wrapping_add(self.origin);
-        let rest: u128 = u128::from(elapsed) * u128::from(self.rest);
+        let whole = elapsed.wrapping_mul(self.whole).wrapping_add(self.origin);
+        let rest = u128::from(elapsed) * u128::from(self.rest);
         (whole.wrapping_add((rest >> 64) as u64), rest as u64)
     }
 
@@ -83,12 +83,12 @@ impl Scale {
 
     /// The nanoseconds until `units` more have refilled, or `None` if they never will.
     pub(crate) fn time_for(&self, units: u64, phase: u64) -> Option<u64> {
-        let time: u128 = if units == 0 {
+        let time = if units == 0 {
             0
         } else if !self.refills() {
             return None;
         } else if self.window == 0 {
-            let rate: u128 = (u128::from(self.whole) << 64) + u128::from(self.rest);
+            let rate = (u128::from(self.whole) << 64) + u128::from(self.rest);
             ((u128::from(units) << 64) - u128::from(phase)).div_ceil(rate)
         } else {
             u128::from(units.div_ceil(self.rest)) * u128::from(self.window) - u128::from(phase)

@@ -64,11 +64,11 @@ impl ShardedLimiter {
 
     /// A full limiter on the given clock.
     pub fn with_clock(quota: Quota, clock: Clock) -> Self {
-        let divisible: bool = quota.count > 0 && !quota.window && quota.burst >= MIN_BURST;
-        let spare: u64 = if divisible { quota.burst / 10 } else { 0 };
-        let max_leases: u64 = (spare / MIN_LEASE).min(MAX_LEASES);
-        let lease_size: u64 = spare.checked_div(max_leases).unwrap_or(0).min(MAX_LEASE);
-        let scale: Scale = Scale::new(quota.burst(quota.burst - max_leases * lease_size), 0);
+        let divisible = quota.count > 0 && !quota.window && quota.burst >= MIN_BURST;
+        let spare = if divisible { quota.burst / 10 } else { 0 };
+        let max_leases = (spare / MIN_LEASE).min(MAX_LEASES);
+        let lease_size = spare.checked_div(max_leases).unwrap_or(0).min(MAX_LEASE);
+        let scale = Scale::new(quota.burst(quota.burst - max_leases * lease_size), 0);
         Self {
             leases: ThreadLocal::new(),
             lease_size,
@@ -87,7 +87,7 @@ impl ShardedLimiter {
     /// centre, and its retry time holds for this thread.
     #[inline(always)]
     pub fn try_acquire(&self, n: u64) -> Result<(), Denied> {
-        let lease: &Lease = self.leases.get().unwrap_or_else(|| self.first_lease());
+        let lease = self.leases.get().unwrap_or_else(|| self.first_lease());
         match lease.tokens.load(Relaxed).checked_sub(n) {
             Some(left) => lease.tokens.store(left, Relaxed),
             None => self.renew(lease, n)?,
@@ -99,7 +99,7 @@ impl ShardedLimiter {
     #[cold]
     fn first_lease(&self) -> &CachePadded<Lease> {
         self.leases.get_or(|| {
-            let size: u64 = if self.threads_seen.fetch_add(1, Relaxed) < self.max_leases {
+            let size = if self.threads_seen.fetch_add(1, Relaxed) < self.max_leases {
                 self.lease_size
             } else {
                 0
@@ -111,13 +111,13 @@ impl ShardedLimiter {
     /// Takes what the lease lacks of `n` from the centre, and as much of a new lease as is there.
     #[inline(always)]
     fn renew(&self, lease: &Lease, n: u64) -> Result<(), Denied> {
-        let lacking: u64 = n - lease.tokens.load(Relaxed);
+        let lacking = n - lease.tokens.load(Relaxed);
         cas::update(
             &self.centre,
             &self.stopwatch,
             move |_, _| Some(self.scale),
-            move |level: Level| {
-                let (next, leased): (Level, u64) = level.take(lacking)?.take_up_to(lease.size, 0);
+            move |level| {
+                let (next, leased) = level.take(lacking)?.take_up_to(lease.size, 0);
                 lease.tokens.store(leased, Relaxed);
                 Ok(next)
             },

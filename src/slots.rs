@@ -24,7 +24,7 @@ impl Slots {
     /// The scale of `seen`, a value just read from `word`, or `None` to try again.
     #[inline(always)]
     pub(crate) fn read(&self, word: &AtomicU64, seen: u64, first_try: bool) -> Option<Scale> {
-        let [token, origin, capacity, whole, rest, window, mask]: [u64; 7] = match seen & FLAG {
+        let [token, origin, capacity, whole, rest, window, mask] = match seen & FLAG {
             0 => load_all(&self.usual),
             _ if first_try => return None,
             _ => load_all(&self.spare),

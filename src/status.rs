@@ -108,7 +108,7 @@ impl Denied {
 
     pub(crate) fn wait(&self) -> Option<u64> {
         let Status { scale, phase, missing } = self.status;
-        let spare: u64 = scale.burst().checked_sub(self.wanted)?;
+        let spare = scale.burst().checked_sub(self.wanted)?;
         scale.time_for(missing.saturating_sub(spare * scale.token), phase)
     }
 }
@@ -125,7 +125,7 @@ impl fmt::Debug for Denied {
 
 impl fmt::Display for Denied {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (wanted, limit, left): (u64, u64, u64) = (self.wanted, self.limit(), self.remaining());
+        let (wanted, limit, left) = (self.wanted, self.limit(), self.remaining());
         match self.retry_after() {
             Some(wait) => write!(f, "rate limited: retry in {wait:?}"),
             None if wanted > limit => {

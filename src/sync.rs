@@ -52,9 +52,9 @@ mod model {
     /// Two fields show every kind of torn read. All seven are too many to explore.
     pub(crate) fn load_all(fields: &[AtomicU64; 7]) -> [u64; 7] {
         let load = |index: usize| fields[index].load(Relaxed);
-        let [first, second]: [u64; 2] = [load(0), load(1)];
+        let [first, second] = [load(0), load(1)];
         loom::stop_exploring();
-        let values: [u64; 7] = [first, second, load(2), load(3), load(4), load(5), load(6)];
+        let values = [first, second, load(2), load(3), load(4), load(5), load(6)];
         loom::explore();
         values
     }
@@ -81,7 +81,7 @@ mod model {
 
         pub(crate) fn get_or(&self, create: impl FnOnce() -> T) -> &T {
             self.get().unwrap_or_else(|| {
-                let value: T = create();
+                let value = create();
                 let free = self.0.iter().find(|slot| slot.get().is_none());
                 let free = free.expect("loom runs at most five threads");
                 &free.get_or_init(|| (current().id(), value)).1

@@ -23,22 +23,22 @@ pub(crate) const FLAG: u64 = 1;
 #[inline]
 pub(crate) fn pack(level: &Level) -> u64 {
     let Level { scale, now, owed, flag, .. } = *level;
-    let into_tick: u64 = now & (scale.mask >> 3);
+    let into_tick = now & (scale.mask >> 3);
     ((now << 3) & !scale.mask) + ((into_tick + owed as u64) << 1) + flag
 }
 
 /// The level of `word` after `elapsed` nanoseconds, or `None` if its timestamp seems to be later.
 #[inline(always)]
 pub(crate) fn unpack(word: u64, scale: Scale, elapsed: u64) -> Option<Level> {
-    let (level, age_times_8): (Level, u64) = read(word, scale, elapsed);
+    let (level, age_times_8) = read(word, scale, elapsed);
     (age_times_8 as i64 >= 0).then_some(level)
 }
 
 /// [`unpack`] for any timestamp. For a word that really is ahead of the clock, time stands at its
 /// timestamp, which a write must never move back: skewed cores would mint tokens at each hop.
 pub(crate) fn unpack_anyway(word: u64, scale: Scale, elapsed: u64) -> Level {
-    let (level, age_times_8): (Level, u64) = read(word, scale, elapsed);
-    let ahead: u64 = age_times_8.wrapping_neg() >> 3;
+    let (level, age_times_8) = read(word, scale, elapsed);
+    let ahead = age_times_8.wrapping_neg() >> 3;
     if ahead > (scale.mask >> 3) + MAX_SKEW {
         return level;
     }
@@ -47,8 +47,8 @@ pub(crate) fn unpack_anyway(word: u64, scale: Scale, elapsed: u64) -> Level {
 
 #[inline(always)]
 fn read(word: u64, scale: Scale, elapsed: u64) -> (Level, u64) {
-    let (now, phase): (u64, u64) = scale.position(elapsed);
-    let age_times_8: u64 = (now << 3).wrapping_sub(word & !scale.mask);
-    let owed: i64 = ((word & scale.mask) >> 1) as i64 - (age_times_8 >> 3) as i64;
+    let (now, phase) = scale.position(elapsed);
+    let age_times_8 = (now << 3).wrapping_sub(word & !scale.mask);
+    let owed = ((word & scale.mask) >> 1) as i64 - (age_times_8 >> 3) as i64;
     (Level { scale, elapsed, now, phase, owed, flag: word & FLAG }, age_times_8)
 }

@@ -45,18 +45,17 @@ pub(super) fn groups() -> Vec<Group> {
 }
 
 fn contenders(count: u64, period: Duration, expect: Expect) -> Vec<Case> {
-    let ours: RateLimiter = RateLimiter::new(Quota::new(count, period).unwrap());
+    let ours = RateLimiter::new(Quota::new(count, period).unwrap());
     let governor = governor::RateLimiter::direct(governor_quota(count, period, count));
-    let mutex: MutexBucket<SystemTime> = MutexBucket::new(count, period, count, SystemTime);
-    let mutex_tsc: MutexBucket<quanta::Clock> =
-        MutexBucket::new(count, period, count, quanta::Clock::new());
+    let mutex = MutexBucket::new(count, period, count, SystemTime);
+    let mutex_tsc = MutexBucket::new(count, period, count, quanta::Clock::new());
     let ratelimit = ratelimit::Ratelimiter::builder(count)
         .period(period)
         .max_tokens(count)
         .initial_available(count)
         .build()
         .unwrap();
-    let clock: quanta::Clock = quanta::Clock::new();
+    let clock = quanta::Clock::new();
     // This empties the buckets of one token.
     assert!(
         ours.try_acquire(1).is_ok() && governor.check().is_ok() && ratelimit.try_wait().is_ok()

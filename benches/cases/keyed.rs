@@ -7,8 +7,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 pub(super) fn groups() -> Vec<Group> {
-    let group =
-        |name: &'static str, cases: fn() -> Vec<Case>| Group { name, threads: vec![1, 2], cases };
+    let group = |name, cases| Group { name, threads: vec![1, 2], cases };
     vec![
         group("1 key", || numbers(1, 10)),
         group("10,000 keys", || numbers(10_000, 10)),
@@ -25,7 +24,7 @@ fn pick(mixed: u64, keys: u64) -> u64 {
 
 /// Each key starts 100,000 tokens down. At 10 a second it owes for the whole run, and so stays held.
 fn numbers(keys: u64, rate: u64) -> Vec<Case> {
-    let ours: KeyedLimiter<u64> = KeyedLimiter::new(Quota::per_second(rate).burst(PLENTY));
+    let ours = KeyedLimiter::new(Quota::per_second(rate).burst(PLENTY));
     let governor = governor::RateLimiter::keyed(governor_quota(rate, SECOND, PLENTY));
     for key in 0..keys {
         ours.try_acquire(&key, 100_000).unwrap();
@@ -45,11 +44,11 @@ fn numbers(keys: u64, rate: u64) -> Vec<Case> {
 /// governor cannot look up a `&str`, so it is handed a ready `&String`.
 fn strings() -> Vec<Case> {
     let names: Arc<[String]> =
-        (0..10_000).map(|user: u32| format!("user-{user:08}@example.com")).collect();
-    let same_names: Arc<[String]> = names.clone();
-    let ours: KeyedLimiter<String> = KeyedLimiter::new(Quota::per_second(10).burst(PLENTY));
+        (0..10_000).map(|user| format!("user-{user:08}@example.com")).collect();
+    let same_names = names.clone();
+    let ours = KeyedLimiter::new(Quota::per_second(10).burst(PLENTY));
     let governor = governor::RateLimiter::keyed(governor_quota(10, SECOND, PLENTY));
-    names.iter().for_each(|name: &String| {
+    names.iter().for_each(|name| {
         assert!(ours.try_acquire(name, 100_000).is_ok() && governor.check_key(name).is_ok())
     });
     vec![

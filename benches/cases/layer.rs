@@ -28,10 +28,9 @@ pub(super) fn groups() -> Vec<Group> {
 }
 
 fn contenders(headers: Headers) -> Vec<Case> {
-    let bare = service_fn(|_: Request<Body>| {
-        std::future::ready(Ok::<_, Infallible>(Response::new(Body::empty())))
-    });
-    let ours: Limits = Limits::new(
+    let bare =
+        service_fn(|_| std::future::ready(Ok::<_, Infallible>(Response::new(Body::empty()))));
+    let ours = Limits::new(
         Config::new()
             .limit(Limit::per_address("address", Quota::per_second(PLENTY).burst(BURST)))
             .headers(headers),
@@ -60,11 +59,9 @@ where
     S: Service<Request<Body>, Response = Response<B>> + Clone + Sync + 'static,
 {
     case(name, Expect::Admits, move |_| {
-        let mut request: Request<Body> = Request::new(Body::empty());
+        let mut request = Request::new(Body::empty());
         request.extensions_mut().insert(ConnectInfo(SocketAddr::from(([192, 0, 2, 1], 1000))));
         let response = std::hint::black_box(service.clone().call(request).now_or_never());
-        response.is_some_and(|response| {
-            response.is_ok_and(|response: Response<B>| response.status() == 200)
-        })
+        response.is_some_and(|response| response.is_ok_and(|response| response.status() == 200))
     })
 }

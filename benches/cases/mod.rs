@@ -54,8 +54,8 @@ pub fn cores() -> u64 {
 /// 1, 2, 4 and so on, up to four times the cores.
 fn thread_counts() -> Vec<u64> {
     (0..)
-        .map(|power: u32| 1 << power)
-        .take_while(|threads: &u64| *threads < 4 * cores())
+        .map(|power| 1 << power)
+        .take_while(|threads| *threads < 4 * cores())
         .chain([4 * cores()])
         .collect()
 }
@@ -63,14 +63,13 @@ fn thread_counts() -> Vec<u64> {
 /// `take` gets a well-mixed number, and says whether it was admitted.
 fn case(name: &'static str, expect: Expect, take: impl Fn(u64) -> bool + Sync + 'static) -> Case {
     let run = move |threads: u64, calls: u64| {
-        let (each, ready): (u64, Barrier) =
-            (calls.div_ceil(threads), Barrier::new(threads as usize));
+        let (each, ready) = (calls.div_ceil(threads), Barrier::new(threads as usize));
         let work = || {
-            let seed: u64 = fastrand::u64(..);
+            let seed = fastrand::u64(..);
             ready.wait();
             (Instant::now(), repeat(&take, seed, each), Instant::now())
         };
-        let spans: Vec<(Instant, u64, Instant)> = std::thread::scope(|scope| {
+        let spans: Vec<_> = std::thread::scope(|scope| {
             let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
             workers.into_iter().map(|worker| worker.join().unwrap()).collect()
         });
@@ -84,7 +83,7 @@ fn case(name: &'static str, expect: Expect, take: impl Fn(u64) -> bool + Sync + 
                 assert!(admitted < sharded::SATURATED_BURST + calls / 2, "{name} must be saturated")
             }
         }
-        let wall: Duration = spans.iter().map(|span| span.2).max().unwrap()
+        let wall = spans.iter().map(|span| span.2).max().unwrap()
             - spans.iter().map(|span| span.0).min().unwrap();
         wall.mul_f64(calls as f64 / (each * threads) as f64)
     };
@@ -93,7 +92,7 @@ fn case(name: &'static str, expect: Expect, take: impl Fn(u64) -> bool + Sync + 
 
 #[inline(never)]
 fn repeat(take: &impl Fn(u64) -> bool, mut mixed: u64, calls: u64) -> u64 {
-    let mut admitted: u64 = 0;
+    let mut admitted = 0;
     for _ in 0..calls {
         mixed = mixed.wrapping_add(0x9E37_79B9_7F4A_7C15);
         admitted += u64::from(std::hint::black_box(take)(mixed));

@@ -23,8 +23,8 @@ pub(super) fn groups() -> Vec<Group> {
 }
 
 fn contenders(rate: u64, burst: u64, expect: Expect) -> Vec<Case> {
-    let sharded: ShardedLimiter = ShardedLimiter::new(Quota::per_second(rate).burst(burst));
-    let direct: RateLimiter = RateLimiter::new(Quota::per_second(rate).burst(burst));
+    let sharded = ShardedLimiter::new(Quota::per_second(rate).burst(burst));
+    let direct = RateLimiter::new(Quota::per_second(rate).burst(burst));
     let governor = governor::RateLimiter::direct(governor_quota(rate.min(PLENTY), SECOND, burst));
     vec![
         case("ShardedLimiter", expect, move |_| sharded.try_acquire(1).is_ok()),

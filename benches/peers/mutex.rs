@@ -37,7 +37,7 @@ pub struct MutexBucket<T: Time> {
 
 impl<T: Time> MutexBucket<T> {
     pub fn new(count: u64, period: Duration, burst: u64, time: T) -> Self {
-        let (period, burst): (u128, u128) = (period.as_nanos(), burst.into());
+        let (period, burst) = (period.as_nanos(), burst.into());
         Self {
             count: count.into(),
             period,
@@ -51,11 +51,11 @@ impl<T: Time> MutexBucket<T> {
     #[inline]
     pub fn try_acquire(&self, n: u64) -> Result<(), u128> {
         let mut state = self.state.lock().unwrap();
-        let now: T::Instant = self.time.now();
-        let refill: u128 = u128::from(self.time.nanos_between(state.1, now)) * self.count;
-        let (level, cost): (u128, u128) =
+        let now = self.time.now();
+        let refill = u128::from(self.time.nanos_between(state.1, now)) * self.count;
+        let (level, cost) =
             ((state.0 + refill).min(self.burst * self.period), u128::from(n) * self.period);
-        let left: u128 = level.checked_sub(cost).ok_or_else(|| cost - level)?;
+        let left = level.checked_sub(cost).ok_or_else(|| cost - level)?;
         *state = (left, now);
         Ok(())
     }

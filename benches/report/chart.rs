@@ -9,10 +9,10 @@ pub struct Bar {
 }
 
 pub fn draw(bars: &[Bar]) -> Result<(), Box<dyn std::error::Error>> {
-    let path: String = format!("{}/takes.svg", crate::DOCS);
+    let path = format!("{}/takes.svg", crate::DOCS);
     let canvas = SVGBackend::new(&path, (900, 220)).into_drawing_area();
     canvas.fill(&WHITE)?;
-    let longest: f64 = bars.iter().map(|bar: &Bar| bar.millions).fold(0.0, f64::max);
+    let longest = bars.iter().map(|bar| bar.millions).fold(0.0, f64::max);
     let font: TextStyle<'_> = ("sans-serif", 17).into();
     for (panel, (threads, title)) in
         canvas.split_evenly((1, 2)).iter().zip([(1, "1 thread"), (2, "2 threads on one bucket")])
@@ -22,11 +22,9 @@ pub fn draw(bars: &[Bar]) -> Result<(), Box<dyn std::error::Error>> {
             &("sans-serif", 20).into(),
             (14, 14),
         )?;
-        for (row, bar) in (0..).zip(bars.iter().filter(|bar: &&Bar| bar.threads == threads)) {
-            let (top, end): (i32, i32) =
-                (48 + 33 * row, 150 + (250.0 * bar.millions / longest) as i32);
-            let colour: RGBColor =
-                if row == 0 { RGBColor(40, 100, 200) } else { RGBColor(170, 175, 185) };
+        for (row, bar) in (0..).zip(bars.iter().filter(|bar| bar.threads == threads)) {
+            let (top, end) = (48 + 33 * row, 150 + (250.0 * bar.millions / longest) as i32);
+            let colour = if row == 0 { RGBColor(40, 100, 200) } else { RGBColor(170, 175, 185) };
             panel.draw_text(bar.name, &font, (14, top + 6))?;
             panel.draw(&Rectangle::new([(150, top), (end, top + 24)], colour.filled()))?;
             panel.draw_text(&format!("{:.0}", bar.millions), &font, (end + 6, top + 6))?;

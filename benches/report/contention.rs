@@ -12,32 +12,30 @@ const SAMPLE: usize = 16;
 
 /// p50 and p99.9 in ns, the worst in ms, and the least and most that a thread got of an even share.
 fn measure(threads: u64, take: &(dyn Fn() -> bool + Sync)) -> [f64; 5] {
-    let (clock, ready): (quanta::Clock, Barrier) =
-        (quanta::Clock::new(), Barrier::new(threads as usize));
+    let (clock, ready) = (quanta::Clock::new(), Barrier::new(threads as usize));
     let work = || {
-        let (mut kept, mut worst, mut calls): (Vec<u64>, u64, usize) =
-            (Vec::with_capacity(1 << 22), 0, 0);
+        let (mut kept, mut worst, mut calls) = (Vec::with_capacity(1 << 22), 0, 0);
         ready.wait();
-        let start: u64 = clock.raw();
-        let mut before: u64 = start;
+        let start = clock.raw();
+        let mut before = start;
         while clock.delta(start, before) < SECOND {
             assert!(take());
-            let after: u64 = clock.raw();
-            let nanos: u64 = clock.delta_as_nanos(before, after);
+            let after = clock.raw();
+            let nanos = clock.delta_as_nanos(before, after);
             kept.extend(calls.is_multiple_of(SAMPLE).then_some(nanos));
             (worst, calls, before) = (worst.max(nanos), calls + 1, after);
         }
         (kept, worst, calls as f64)
     };
-    let results: Vec<(Vec<u64>, u64, f64)> = std::thread::scope(|scope| {
+    let results = std::thread::scope(|scope| {
         let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
         workers.into_iter().map(|worker| worker.join().unwrap()).collect()
     });
     let mut kept: Vec<u64> = results.iter().flat_map(|result| &result.0).copied().collect();
     kept.sort_unstable();
-    let even: f64 = results.iter().map(|result| result.2).sum::<f64>() / threads as f64;
+    let even = results.iter().map(|result| result.2).sum::<f64>() / threads as f64;
     let shares = results.iter().map(|result| 100.0 * result.2 / even);
-    let worst: f64 = results.iter().map(|result| result.1).max().unwrap() as f64 / 1e6;
+    let worst = results.iter().map(|result| result.1).max().unwrap() as f64 / 1e6;
     [
         kept[kept.len() / 2] as f64,
         kept[kept.len() * 999 / 1000] as f64,
@@ -48,15 +46,15 @@ fn measure(threads: u64, take: &(dyn Fn() -> bool + Sync)) -> [f64; 5] {
 }
 
 pub fn table() -> String {
-    let ours: RateLimiter = RateLimiter::new(Quota::per_second(PLENTY));
+    let ours = RateLimiter::new(Quota::per_second(PLENTY));
     let governor = governor::RateLimiter::direct(governor_quota(PLENTY, SECOND, PLENTY));
-    let mutex: MutexBucket<SystemTime> = MutexBucket::new(PLENTY, SECOND, PLENTY, SystemTime);
-    let contenders: [(&str, &(dyn Fn() -> bool + Sync)); 3] = [
+    let mutex = MutexBucket::new(PLENTY, SECOND, PLENTY, SystemTime);
+    let contenders = [
         ("atomic-limiter", &|| ours.try_acquire(1).is_ok()),
         ("governor", &|| governor.check().is_ok()),
         ("mutex", &|| mutex.try_acquire(1).is_ok()),
     ];
-    let mut table: Table = Table::new(&[
+    let mut table = Table::new(&[
         "",
         "Threads",
         "p50, ns",
@@ -65,10 +63,9 @@ pub fn table() -> String {
         "A thread's share of an even split",
     ]);
     for threads in [cores(), 4 * cores()] {
-        let rounds: [[[f64; 5]; 3]; 5] =
-            std::array::from_fn(|_| contenders.map(|(_, take)| measure(threads, take)));
+        let rounds = std::array::from_fn(|_| contenders.map(|(_, take)| measure(threads, take)));
         for (index, (name, _)) in contenders.iter().enumerate() {
-            let [p50, p999, worst, least, most]: [f64; 5] =
+            let [p50, p999, worst, least, most] =
                 std::array::from_fn(|figure| median(&rounds.map(|round| round[index][figure])));
             table.row(&[
                 name.to_string(),

@@ -10,24 +10,24 @@ const KEYS: u64 = 5_000_000;
 
 /// The process's resident memory, in bytes. Linux only.
 fn resident() -> f64 {
-    let status: String = std::fs::read_to_string("/proc/self/smaps_rollup").unwrap();
-    let line: &str = status.lines().find_map(|line: &str| line.strip_prefix("Anonymous:")).unwrap();
+    let status = std::fs::read_to_string("/proc/self/smaps_rollup").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("Anonymous:")).unwrap();
     1024.0 * line.trim_end_matches("kB").trim().parse::<f64>().unwrap()
 }
 
 /// In a process of its own, so that neither limiter inherits the other's freed memory.
 pub fn child(limiter: &str) {
-    let before: f64 = resident();
-    let take: Box<dyn Fn(u64) -> bool> = if limiter == "governor" {
+    let before = resident();
+    let take = if limiter == "governor" {
         let governor = governor::RateLimiter::keyed(governor_quota(1, 3600 * SECOND, 1));
-        Box::new(move |key: u64| governor.check_key(&key).is_ok())
+        Box::new(move |key| governor.check_key(&key).is_ok())
     } else {
-        let ours: KeyedLimiter<u64> = KeyedLimiter::new(Quota::per_hour(1));
-        Box::new(move |key: u64| ours.try_acquire(&key, 1).is_ok())
+        let ours = KeyedLimiter::new(Quota::per_hour(1));
+        Box::new(move |key| ours.try_acquire(&key, 1).is_ok())
     };
-    let (mut slowest, mut bytes): (Duration, Vec<f64>) = (Duration::ZERO, Vec::new());
+    let (mut slowest, mut bytes) = (Duration::ZERO, Vec::new());
     for key in 1..=KEYS {
-        let start: Instant = Instant::now();
+        let start = Instant::now();
         assert!(take(key));
         slowest = slowest.max(start.elapsed());
         if key >= 100_000 && key.is_multiple_of(25_000) {
@@ -38,8 +38,8 @@ pub fn child(limiter: &str) {
 }
 
 pub fn table() -> String {
-    let run = |limiter: &str| -> Vec<f64> {
-        let output: Vec<u8> = Command::new(std::env::current_exe().unwrap())
+    let run = |limiter| -> Vec<f64> {
+        let output = Command::new(std::env::current_exe().unwrap())
             .args(["--grow", limiter])
             .output()
             .unwrap()
@@ -47,17 +47,16 @@ pub fn table() -> String {
         String::from_utf8(output)
             .unwrap()
             .split_whitespace()
-            .map(|figure: &str| figure.parse().unwrap())
+            .map(|figure| figure.parse().unwrap())
             .collect()
     };
-    let limiters: [&str; 2] = ["atomic-limiter", "governor"];
-    let rounds: [[Vec<f64>; 2]; 5] = std::array::from_fn(|_| limiters.map(run));
-    let mut table: Table =
-        Table::new(&["", "Slowest call, ms: median (range)", "Resident bytes a key"]);
+    let limiters = ["atomic-limiter", "governor"];
+    let rounds = std::array::from_fn(|_| limiters.map(run));
+    let mut table = Table::new(&["", "Slowest call, ms: median (range)", "Resident bytes a key"]);
     for (index, name) in limiters.into_iter().enumerate() {
-        let [slowest, least, most]: [[f64; 5]; 3] =
+        let [slowest, least, most] =
             std::array::from_fn(|figure| rounds.each_ref().map(|round| round[index][figure]));
-        let slowest: String = format!(
+        let slowest = format!(
             "{:.1} ({:.1} to {:.1})",
             median(&slowest),
             quantile(&slowest, 0.0),

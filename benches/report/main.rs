@@ -19,13 +19,12 @@ mod waiting;
 const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs");
 
 fn machine() -> String {
-    let cpu: String = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let cpu: &str = cpu
+    let cpu = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let cpu = cpu
         .lines()
         .find_map(|line| line.strip_prefix("model name")?.split_once(": "))
         .map_or(std::env::consts::ARCH, |(_, name)| name);
-    let rustc: Vec<u8> =
-        std::process::Command::new("rustc").arg("--version").output().unwrap().stdout;
+    let rustc = std::process::Command::new("rustc").arg("--version").output().unwrap().stdout;
     format!(
         "Measured on {} cores of {cpu}, {}, with {}.\n",
         cases::cores(),
@@ -37,29 +36,26 @@ fn machine() -> String {
 /// Replaces what stands between `<!-- name -->` and `<!-- /name -->`.
 fn write(name: &str, text: &str) {
     println!("{text}");
-    let path: String = format!("{DOCS}/performance.md");
-    let page: String = std::fs::read_to_string(&path).unwrap();
-    let (open, close): (String, String) =
-        (format!("<!-- {name} -->\n"), format!("<!-- /{name} -->"));
-    let (before, after): (&str, &str) =
-        (page.split_once(&open).unwrap().0, page.split_once(&close).unwrap().1);
+    let path = format!("{DOCS}/performance.md");
+    let page = std::fs::read_to_string(&path).unwrap();
+    let (open, close) = (format!("<!-- {name} -->\n"), format!("<!-- /{name} -->"));
+    let (before, after) = (page.split_once(&open).unwrap().0, page.split_once(&close).unwrap().1);
     std::fs::write(path, format!("{before}{open}{text}{close}{after}")).unwrap();
 }
 
 fn main() {
-    let words: Vec<String> =
-        std::env::args().skip(1).filter(|word: &String| word != "--bench").collect();
+    let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     match &words.iter().map(String::as_str).collect::<Vec<&str>>()[..] {
         ["--replica", url, start] => return redis::replica(url, start),
         ["--grow", limiter] => return growth::child(limiter),
         _ => {}
     }
-    let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word: &String| word == name);
+    let is_wanted = |name| words.is_empty() || words.iter().any(|word| word == name);
     write("machine", &machine());
     for (name, groups) in cases::sections().into_iter().filter(|(name, _)| is_wanted(name)) {
         write(name, &takes::table(groups));
     }
-    let others: [(&str, fn() -> String); 5] = [
+    let others = [
         ("contention", contention::table),
         ("growth", growth::table),
         ("waiting", waiting::table),

@@ -29,7 +29,7 @@ fn limiter(url: &str, name: &str, quota: Quota) -> RedisLimiter {
 
 /// Nanoseconds a call, with this many in flight.
 async fn time(calls: u32, in_flight: u32, call: impl AsyncFn()) -> f64 {
-    let start: Instant = Instant::now();
+    let start = Instant::now();
     let one_after_another = async || {
         for _ in 0..calls / in_flight {
             call().await;
@@ -41,17 +41,16 @@ async fn time(calls: u32, in_flight: u32, call: impl AsyncFn()) -> f64 {
 
 /// One of the four processes. Alone it offers four times the rate, and prints what passed.
 pub fn replica(url: &str, start: &str) {
-    let start: SystemTime = UNIX_EPOCH + Duration::from_micros(start.parse().unwrap());
-    let limiter: RedisLimiter = limiter(url, "fleet", Quota::per_second(FLEET_RATE)).leased();
-    let admitted: u64 = runtime().block_on(async {
+    let start = UNIX_EPOCH + Duration::from_micros(start.parse().unwrap());
+    let limiter = limiter(url, "fleet", Quota::per_second(FLEET_RATE)).leased();
+    let admitted = runtime().block_on(async {
         limiter.status("key").await.unwrap();
         tokio::time::sleep(start.duration_since(SystemTime::now()).unwrap()).await;
-        let (mut admitted, mut ticks): (u64, tokio::time::Interval) =
-            (0, tokio::time::interval(Duration::from_millis(1)));
+        let (mut admitted, mut ticks) = (0, tokio::time::interval(Duration::from_millis(1)));
         loop {
             ticks.tick().await;
             for _ in 0..4 * FLEET_RATE / 1_000 {
-                let answer: Result<_, RedisError> = limiter.try_acquire("key", 1).await;
+                let answer = limiter.try_acquire("key", 1).await;
                 if SystemTime::now() > start + FLEET_SECONDS * SECOND {
                     return admitted;
                 }
@@ -64,7 +63,7 @@ pub fn replica(url: &str, start: &str) {
 }
 
 fn fleet(url: &str) -> f64 {
-    let start: String =
+    let start =
         (SystemTime::now() + SECOND).duration_since(UNIX_EPOCH).unwrap().as_micros().to_string();
     let spawn = |()| {
         Command::new(std::env::current_exe().unwrap())
@@ -73,7 +72,7 @@ fn fleet(url: &str) -> f64 {
             .spawn()
             .unwrap()
     };
-    let count = |child: Child| {
+    let count = |child| {
         String::from_utf8(child.wait_with_output().unwrap().stdout)
             .unwrap()
             .trim()
@@ -85,9 +84,8 @@ fn fleet(url: &str) -> f64 {
 }
 
 pub fn table() -> String {
-    let (server, runtime): (redis_server::Server, Runtime) =
-        (redis_server::Server::start(&[]), runtime());
-    let url: String = server.url();
+    let (server, runtime) = (redis_server::Server::start(&[]), runtime());
+    let url = server.url();
     let info = url
         .as_str()
         .into_connection_info()
@@ -96,17 +94,17 @@ pub fn table() -> String {
     let plain = runtime
         .block_on(redis::Client::open(info).unwrap().get_multiplexed_async_connection())
         .unwrap();
-    let exact: RedisLimiter = limiter(&url, "exact", Quota::per_second(100).burst(PLENTY));
-    let leased: RedisLimiter = limiter(&url, "leased", Quota::per_second(PLENTY / 10)).leased();
+    let exact = limiter(&url, "exact", Quota::per_second(100).burst(PLENTY));
+    let leased = limiter(&url, "leased", Quota::per_second(PLENTY / 10)).leased();
 
     // The least that any bucket on the server's clock must do, with no arithmetic at all.
-    let bare: redis::Script = redis::Script::new(
+    let bare = redis::Script::new(
         "redis.call('TIME') redis.call('GET', KEYS[1]) redis.call('SET', KEYS[1], '1', 'PX', '9000')",
     );
 
-    let mut table: Table = Table::new(&["ns a call", "`INCR`", "Bare script", "Exact", "Leased"]);
+    let mut table = Table::new(&["ns a call", "`INCR`", "Bare script", "Exact", "Leased"]);
     for in_flight in [1, 50] {
-        let samples: Vec<Vec<f64>> = interleave(15, 4, |contender: usize| {
+        let samples = interleave(15, 4, |contender| {
             runtime.block_on(async {
                 match contender {
                     0 => {

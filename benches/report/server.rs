@@ -10,22 +10,22 @@ use std::process::Command;
 use tower_governor::{GovernorLayer, governor::GovernorConfigBuilder};
 
 fn apps() -> Vec<(&'static str, Router)> {
-    let (quota, app): (Quota, Router) =
+    let (quota, app) =
         (Quota::per_second(PLENTY), Router::new().route("/", axum::routing::get("hello\n")));
-    let address: Config = Config::new().limit(Limit::per_address("address", quota));
-    let client: Limit = Limit::per_api_key("client", "x-api-key", quota).plan(
+    let address = Config::new().limit(Limit::per_address("address", quota));
+    let client = Limit::per_api_key("client", "x-api-key", quota).plan(
         "pro",
         quota,
         ["key-of-a-paying-client"],
     );
-    let gateway: Config = address
+    let gateway = address
         .clone()
         .limit(client)
         .limit(Limit::global("global", quota))
-        .refund_when(|status: u16| status >= 500);
+        .refund_when(|status| status >= 500);
     let mut peer = GovernorConfigBuilder::default();
     peer.per_nanosecond(1).burst_size(PLENTY as u32);
-    let limited = |config: Config| app.clone().layer(Limits::new(config).unwrap());
+    let limited = |config| app.clone().layer(Limits::new(config).unwrap());
     vec![
         ("bare", app.clone()),
         ("a layer that does nothing", app.clone().layer(tower::layer::util::Identity::new())),
@@ -44,18 +44,18 @@ fn apps() -> Vec<(&'static str, Router)> {
 }
 
 fn requests_a_second(server: SocketAddr) -> f64 {
-    let flags: [&str; 5] = ["-t1", "-c64", "-d1s", "-H", "x-api-key: key-of-a-paying-client"];
-    let output: Vec<u8> = Command::new("wrk")
+    let flags = ["-t1", "-c64", "-d1s", "-H", "x-api-key: key-of-a-paying-client"];
+    let output = Command::new("wrk")
         .args(flags)
         .arg(format!("http://{server}/"))
         .output()
         .expect("install wrk")
         .stdout;
-    let output: String = String::from_utf8(output).unwrap();
+    let output = String::from_utf8(output).unwrap();
     assert!(!output.contains("Non-2xx") && !output.contains("Socket errors"), "{output}");
     output
         .lines()
-        .find_map(|line: &str| line.strip_prefix("Requests/sec:"))
+        .find_map(|line| line.strip_prefix("Requests/sec:"))
         .unwrap()
         .trim()
         .parse()
@@ -66,9 +66,9 @@ pub fn table() -> String {
     // One thread serves and one loads.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    let serve = |(name, app): (&'static str, Router)| {
+    let serve = |(name, app)| {
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let address: SocketAddr = listener.local_addr().unwrap();
+        let address = listener.local_addr().unwrap();
         runtime.spawn(
             axum::serve(
                 listener,
@@ -79,9 +79,8 @@ pub fn table() -> String {
         (name, address)
     };
     let servers: Vec<(&str, SocketAddr)> = apps().into_iter().map(serve).collect();
-    let samples: Vec<Vec<f64>> =
-        interleave(15, servers.len(), |index: usize| requests_a_second(servers[index].1));
-    let mut table: Table = Table::new(&["", "Requests a second", "Of the bare server"]);
+    let samples = interleave(15, servers.len(), |index| requests_a_second(servers[index].1));
+    let mut table = Table::new(&["", "Requests a second", "Of the bare server"]);
     for ((name, _), own) in servers.iter().zip(&samples) {
         table.row(&[
             name.to_string(),

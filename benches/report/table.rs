@@ -13,7 +13,7 @@ impl Table {
 }
 
 pub fn quantile(samples: &[f64], share: f64) -> f64 {
-    let mut sorted: Vec<f64> = samples.to_vec();
+    let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
     sorted[((sorted.len() - 1) as f64 * share).round() as usize]
 }
@@ -24,7 +24,7 @@ pub fn median(samples: &[f64]) -> f64 {
 
 /// The median, and half the interquartile range as a share of it.
 pub fn spread(samples: &[f64], decimals: usize) -> String {
-    let half_range: f64 = (quantile(samples, 0.75) - quantile(samples, 0.25)) / 2.0;
+    let half_range = (quantile(samples, 0.75) - quantile(samples, 0.25)) / 2.0;
     format!("{:.decimals$} ±{:.0}%", median(samples), 100.0 * half_range / median(samples))
 }
 
@@ -39,7 +39,7 @@ pub fn interleave(
     contenders: usize,
     mut measure: impl FnMut(usize) -> f64,
 ) -> Vec<Vec<f64>> {
-    let mut samples: Vec<Vec<f64>> = vec![Vec::new(); contenders];
+    let mut samples = vec![Vec::new(); contenders];
     for contender in
         (0..rounds).flat_map(|round| (0..contenders).map(move |turn| (round + turn) % contenders))
     {

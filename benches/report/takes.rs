@@ -8,27 +8,23 @@ const ROUNDS: usize = 21;
 const NANOS_A_ROUND: f64 = 40e6;
 
 pub fn table(groups: Vec<Group>) -> String {
-    let mut table: Option<Table> = None;
-    let mut bars: Vec<Bar> = Vec::new();
+    let mut table = None;
+    let mut bars = Vec::new();
     for Group { name, threads, cases } in groups {
-        let cases: Vec<Case> = cases();
+        let cases = cases();
         let heads: Vec<&str> = ["ns a call", "Threads"]
             .into_iter()
-            .chain(cases.iter().map(|case: &Case| case.name))
+            .chain(cases.iter().map(|case| case.name))
             .collect();
         for threads in threads {
-            let nanos = |case: &Case, calls: u64| {
-                (case.run)(threads, calls).as_nanos() as f64 / calls as f64
-            };
-            let calls: Vec<u64> = cases
+            let nanos = |case, calls| (case.run)(threads, calls).as_nanos() as f64 / calls as f64;
+            let calls: Vec<u64> =
+                cases.iter().map(|case| (NANOS_A_ROUND / nanos(case, 500_000)) as u64).collect();
+            let samples =
+                interleave(ROUNDS, cases.len(), |index| nanos(&cases[index], calls[index]));
+            let peers = samples[1..]
                 .iter()
-                .map(|case: &Case| (NANOS_A_ROUND / nanos(case, 500_000)) as u64)
-                .collect();
-            let samples: Vec<Vec<f64>> =
-                interleave(ROUNDS, cases.len(), |index: usize| nanos(&cases[index], calls[index]));
-            let peers = samples[1..].iter().map(|peer: &Vec<f64>| {
-                format!("{} (**{:.2}x**)", spread(peer, 1), ratio(peer, &samples[0]))
-            });
+                .map(|peer| format!("{} (**{:.2}x**)", spread(peer, 1), ratio(peer, &samples[0])));
             let cells: Vec<String> = [name.into(), threads.to_string(), spread(&samples[0], 1)]
                 .into_iter()
                 .chain(peers)

@@ -15,10 +15,9 @@ async fn measure<L, F>(burst: u64, limiter: L, wait: impl Fn(Arc<L>) -> F) -> [f
 where
     F: Future<Output = ()> + Send + 'static,
 {
-    let (limiter, ended): (Arc<L>, Arc<Mutex<Vec<u64>>>) = (Arc::new(limiter), Arc::default());
-    let (start, cpu): (Instant, cpu_time::ProcessTime) =
-        (Instant::now(), cpu_time::ProcessTime::now());
-    let spawn = |task: u64| {
+    let (limiter, ended) = (Arc::new(limiter), Arc::default());
+    let (start, cpu) = (Instant::now(), cpu_time::ProcessTime::now());
+    let spawn = |task| {
         let (turn, ended) = (wait(limiter.clone()), ended.clone());
         async move {
             turn.await;
@@ -26,9 +25,8 @@ where
         }
     };
     (0..TASKS).map(spawn).collect::<JoinSet<()>>().join_all().await;
-    let over: f64 = start.elapsed().as_secs_f64() / ((TASKS - burst) as f64 / RATE as f64);
-    let jumps: usize =
-        ended.lock().unwrap().windows(2).filter(|pair: &&[u64]| pair[0] > pair[1]).count();
+    let over = start.elapsed().as_secs_f64() / ((TASKS - burst) as f64 / RATE as f64);
+    let jumps = ended.lock().unwrap().windows(2).filter(|pair| pair[0] > pair[1]).count();
     [over, cpu.elapsed().as_secs_f64() * 1e3, jumps as f64]
 }
 
@@ -45,31 +43,21 @@ async fn round(burst: u64) -> [[f64; 3]; 3] {
             .build()
     };
     [
-        measure(burst, ours(), async |limiter: Arc<RateLimiter>| {
-            assert!(limiter.acquire(1).await.is_ok())
-        })
-        .await,
-        measure(burst, governor(), async |limiter: Arc<governor::DefaultDirectRateLimiter>| {
-            limiter.until_ready().await
-        })
-        .await,
-        measure(burst, leaky(), async |limiter: Arc<leaky_bucket::RateLimiter>| {
-            limiter.acquire_one().await
-        })
-        .await,
+        measure(burst, ours(), async |limiter| assert!(limiter.acquire(1).await.is_ok())).await,
+        measure(burst, governor(), async |limiter| limiter.until_ready().await).await,
+        measure(burst, leaky(), async |limiter| limiter.acquire_one().await).await,
     ]
 }
 
 pub fn table() -> String {
     // On one thread tasks start in the order of their spawning, so the order of arrival is known.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    let mut table: Table =
-        Table::new(&["", "Burst", "Time over the ideal", "CPU, ms", "Out of order"]);
+    let mut table = Table::new(&["", "Burst", "Time over the ideal", "CPU, ms", "Out of order"]);
     for burst in [1, 10] {
-        let rounds: [[[f64; 3]; 3]; 3] = std::array::from_fn(|_| runtime.block_on(round(burst)));
+        let rounds = std::array::from_fn(|_| runtime.block_on(round(burst)));
         for (index, name) in ["atomic-limiter", "governor", "leaky-bucket"].into_iter().enumerate()
         {
-            let [over, cpu, jumps]: [f64; 3] =
+            let [over, cpu, jumps] =
                 std::array::from_fn(|figure| median(&rounds.map(|round| round[index][figure])));
             table.row(&[
                 name.into(),

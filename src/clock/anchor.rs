@@ -27,8 +27,8 @@ impl Anchor {
     /// The time, given both clocks in nanoseconds.
     #[inline(always)]
     pub(super) fn read(&self, counter: impl Fn() -> u64, system: impl Fn() -> u64) -> u64 {
-        let count: u64 = counter();
-        let now: u64 = count.wrapping_add(self.offset.load(Relaxed));
+        let count = counter();
+        let now = count.wrapping_add(self.offset.load(Relaxed));
         if now.wrapping_sub(self.time.load(Relaxed)) < SPAN {
             now
         } else {
@@ -39,9 +39,9 @@ impl Anchor {
     #[cold]
     #[inline(never)]
     fn look(&self, before: u64, counter: impl Fn() -> u64, system: impl Fn() -> u64) -> u64 {
-        let offset: u64 = self.offset.load(Relaxed);
-        let now: u64 = system();
-        let after: u64 = counter();
+        let offset = self.offset.load(Relaxed);
+        let now = system();
+        let after = counter();
         // A swap and not a store: a thread that is held up here must not put its aged offset in
         // the place of a newer one, which would set the time back by the drift in between.
         if after.wrapping_sub(before) < QUICK_LOOK

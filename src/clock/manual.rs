@@ -20,7 +20,7 @@ impl Manual {
     }
 
     pub(super) fn advance(&self, by: u64) {
-        let woken: Vec<Waker> = {
+        let woken = {
             let mut sleepers = locked(self.sleepers.lock());
             self.now.store(self.now().saturating_add(by), Release);
             std::mem::take(&mut *sleepers)
@@ -34,7 +34,7 @@ impl Manual {
         if self.now() >= time {
             drop(sleepers);
             waker.wake_by_ref();
-        } else if !sleepers.iter().any(|sleeper: &Waker| sleeper.will_wake(waker)) {
+        } else if !sleepers.iter().any(|sleeper| sleeper.will_wake(waker)) {
             sleepers.push(waker.clone());
         }
     }

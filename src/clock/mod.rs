@@ -44,7 +44,7 @@ enum Source {
 
 impl Default for Clock {
     fn default() -> Self {
-        Tsc::get().map_or_else(Self::system, |tsc: &'static Tsc| Self(Source::Tsc(tsc)))
+        Tsc::get().map_or_else(Self::system, |tsc| Self(Source::Tsc(tsc)))
     }
 }
 

@@ -27,8 +27,8 @@ impl Tsc {
     }
 
     fn calibrate() -> Option<Self> {
-        let counter: quanta::Clock = (!rejected_by_kernel()).then(quanta::Clock::new)?;
-        let scale: u64 = counter.delta_as_nanos(0, 1 << 48).checked_mul(1 << (16 - SPEED_UP))?;
+        let counter = (!rejected_by_kernel()).then(quanta::Clock::new)?;
+        let scale = counter.delta_as_nanos(0, 1 << 48).checked_mul(1 << (16 - SPEED_UP))?;
         // Slow by more than the calibration's error, so that each look at the system clock moves
         // the time forward (by about 250 ns) and not back.
         Some(Self {
@@ -53,7 +53,7 @@ impl Tsc {
 fn rejected_by_kernel() -> bool {
     const SOURCES: &str = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
     cfg!(all(target_os = "linux", target_arch = "x86_64"))
-        && std::fs::read_to_string(SOURCES).is_ok_and(|sources: String| !sources.contains("tsc"))
+        && std::fs::read_to_string(SOURCES).is_ok_and(|sources| !sources.contains("tsc"))
 }
 
 /// A faulty counter cannot be had through the public API, so these tests script one.

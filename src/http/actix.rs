@@ -4,7 +4,6 @@ use super::Limits;
 use super::body::Holding;
 use super::headers::{Field, parse_number};
 use super::request::Head;
-use super::ticket::Ticket;
 use actix_web::body::{BodySize, MessageBody};
 use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
 use actix_web::http::StatusCode;
@@ -52,9 +51,9 @@ where
     forward_ready!(inner);
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        let (inner, limits): (Rc<S>, Limits) = (Rc::clone(&self.inner), self.limits.clone());
+        let (inner, limits) = (Rc::clone(&self.inner), self.limits.clone());
         Box::pin(async move {
-            let mut ticket: Ticket = limits.decide(
+            let mut ticket = limits.decide(
                 Head::Actix(request.request()),
                 request.peer_addr().as_ref().map(SocketAddr::ip),
             );
@@ -63,8 +62,7 @@ where
                 ticket = ticket.decide_remotely(limits).await;
             }
             if let Some(reply) = ticket.refusal(Head::Actix(request.request())) {
-                let status: StatusCode =
-                    StatusCode::from_u16(reply.status).expect("our own status");
+                let status = StatusCode::from_u16(reply.status).expect("our own status");
                 let mut response = HttpResponse::with_body(status, reply.body.boxed());
                 reply
                     .fields
@@ -72,18 +70,17 @@ where
                     .for_each(|(field, value)| put(response.headers_mut(), field, value));
                 return Ok(request.into_response(response));
             }
-            let outcome: Result<ServiceResponse<B>, Error> = inner.call(request).await;
-            let mut response = outcome.inspect_err(|error: &Error| {
+            let outcome = inner.call(request).await;
+            let mut response = outcome.inspect_err(|error| {
                 ticket.settle(error.as_response_error().status_code().as_u16(), || None)
             })?;
             let read =
                 |field: Field| response.headers().get(field.name()).map(HeaderValue::as_bytes);
             ticket.settle(response.status().as_u16(), || read(Field::GrpcStatus));
-            let inner_remaining: Option<u64> = read(Field::Remaining).and_then(parse_number);
-            ticket.headers(inner_remaining, |field: Field, value: Bytes| {
-                put(response.headers_mut(), field, value)
-            });
-            Ok(response.map_body(|_, body: B| match ticket.permit.take() {
+            let inner_remaining = read(Field::Remaining).and_then(parse_number);
+            ticket
+                .headers(inner_remaining, |field, value| put(response.headers_mut(), field, value));
+            Ok(response.map_body(|_, body| match ticket.permit.take() {
                 Some(permit) => Holding::new(body, permit).boxed(),
                 None => body.boxed(),
             }))
@@ -92,7 +89,7 @@ where
 }
 
 fn put(headers: &mut HeaderMap, field: Field, value: Bytes) {
-    let name: HeaderName = HeaderName::from_static(field.name());
+    let name = HeaderName::from_static(field.name());
     match HeaderValue::from_maybe_shared(value).expect("our values are printable ASCII") {
         value if value.is_empty() => drop(headers.remove(name)),
         value if field.is_list() => headers.append(name, value),
@@ -111,6 +108,6 @@ impl<B: MessageBody> MessageBody for Holding<B> {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Bytes, B::Error>>> {
-        self.poll_with(|body: Pin<&mut B>| body.poll_next(context))
+        self.poll_with(|body| body.poll_next(context))
     }
 }

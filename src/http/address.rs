@@ -13,11 +13,10 @@ pub(super) fn client<'a>(
     trusted: &[IpNet],
     last_to_first: impl Iterator<Item = &'a [u8]>,
 ) -> IpAddr {
-    let mut entries = last_to_first.flat_map(|line: &[u8]| line.rsplit(|byte: &u8| *byte == b','));
-    let mut client: IpAddr = canonical(peer);
-    while trusted.iter().any(|network: &IpNet| network.contains(&client)) {
-        let Some(forwarded) =
-            entries.find(|entry: &&[u8]| !entry.trim_ascii().is_empty()).and_then(parse)
+    let mut entries = last_to_first.flat_map(|line| line.rsplit(|byte| *byte == b','));
+    let mut client = canonical(peer);
+    while trusted.iter().any(|network| network.contains(&client)) {
+        let Some(forwarded) = entries.find(|entry| !entry.trim_ascii().is_empty()).and_then(parse)
         else {
             break;
         };
@@ -27,8 +26,8 @@ pub(super) fn client<'a>(
 }
 
 fn parse(entry: &[u8]) -> Option<IpAddr> {
-    let text: &str = str::from_utf8(entry.trim_ascii()).ok()?;
-    let with_port: Option<IpAddr> = text.parse().ok().map(|socket: SocketAddr| socket.ip());
+    let text = str::from_utf8(entry.trim_ascii()).ok()?;
+    let with_port = text.parse().ok().map(|socket: SocketAddr| socket.ip());
     with_port.or_else(|| text.trim_matches(['[', ']']).parse().ok())
 }
 

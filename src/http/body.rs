@@ -25,7 +25,7 @@ impl<B> Holding<B> {
         poll: impl FnOnce(Pin<&mut B>) -> Poll<Option<T>>,
     ) -> Poll<Option<T>> {
         let this = self.project();
-        let next: Option<T> = ready!(poll(this.body));
+        let next = ready!(poll(this.body));
         this.permit.take_if(|_| next.is_none());
         Poll::Ready(next)
     }

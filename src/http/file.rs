@@ -52,17 +52,13 @@ impl Config {
     /// # Errors
     /// If it cannot be read, or has an unknown field or a bad value.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        let path: &Path = path.as_ref();
-        let is_json: bool =
+        let path = path.as_ref();
+        let is_json =
             path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
         std::fs::read_to_string(path)
-            .map_err(|error: std::io::Error| ConfigError(error.to_string()))
-            .and_then(
-                |text: String| {
-                    if is_json { Self::from_json(&text) } else { Self::from_toml(&text) }
-                },
-            )
-            .map_err(|error: ConfigError| ConfigError(format!("{}: {error}", path.display())))
+            .map_err(|error| ConfigError(error.to_string()))
+            .and_then(|text| if is_json { Self::from_json(&text) } else { Self::from_toml(&text) })
+            .map_err(|error| ConfigError(format!("{}: {error}", path.display())))
     }
 
     /// Reads TOML. `docs/servers.md` lists the fields.
@@ -82,9 +78,8 @@ impl Config {
     pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
         // The parser's own message quotes the line, which may hold a password or an API key.
         let describe = |error: toml::de::Error| {
-            let offset: usize = error.span().map_or(0, |span| span.start);
-            let line: usize =
-                1 + text.bytes().take(offset).filter(|byte: &u8| *byte == b'\n').count();
+            let offset = error.span().map_or(0, |span| span.start);
+            let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
             ConfigError(format!("line {line}: {}", without_secrets(error.message())))
         };
         toml::from_str::<File>(text).map_err(describe)?.into_config().map_err(ConfigError)
@@ -107,7 +102,7 @@ impl Config {
 fn without_secrets(message: &str) -> String {
     match message
         .strip_prefix("invalid type: string")
-        .and_then(|rest: &str| rest.rsplit_once(", expected"))
+        .and_then(|rest| rest.rsplit_once(", expected"))
     {
         Some((_, expected)) => format!("invalid type: string, expected{expected}"),
         None => message.into(),
@@ -116,7 +111,7 @@ fn without_secrets(message: &str) -> String {
 
 impl File {
     fn into_config(self) -> Result<Config, String> {
-        let mut config: Config =
+        let mut config =
             self.store(Config::new())?.trust_proxies(self.trusted_proxies).shadow(self.shadow);
         config.limits =
             self.limit.into_iter().map(FileLimit::into_limit).collect::<Result<_, String>>()?;
@@ -134,37 +129,32 @@ impl File {
                 ],
             )?;
         }
-        if let Some(path) = self.exempt_paths.iter().find(|path: &&String| !path.starts_with('/')) {
+        if let Some(path) = self.exempt_paths.iter().find(|path| !path.starts_with('/')) {
             return Err(format!("exempt_paths: {path:?} must start with \"/\""));
         }
         if !self.exempt_paths.is_empty() {
-            config = config.exempt(move |request| {
-                self.exempt_paths.iter().any(|path: &String| path == request.path())
-            });
+            config = config
+                .exempt(move |request| self.exempt_paths.iter().any(|path| path == request.path()));
         }
-        let refund: Vec<RangeInclusive<u16>> = self
-            .refund
-            .iter()
-            .map(|text: &String| statuses(text))
-            .collect::<Result<_, String>>()?;
+        let refund: Vec<RangeInclusive<u16>> =
+            self.refund.iter().map(|text| statuses(text)).collect::<Result<_, String>>()?;
         if !refund.is_empty() {
             config = config
-                .refund_when(move |status: u16| refund.iter().any(|range| range.contains(&status)));
+                .refund_when(move |status| refund.iter().any(|range| range.contains(&status)));
         }
         Ok(config)
     }
 
     #[cfg(feature = "redis")]
     fn store(&self, config: Config) -> Result<Config, String> {
-        use crate::{Outage, RedisError, RedisStore};
-        let opened: Result<RedisStore, RedisError> = match (&self.redis, &self.redis_cluster) {
+        use crate::{Outage, RedisStore};
+        let opened = match (&self.redis, &self.redis_cluster) {
             (None, None) => return Ok(config),
             (Some(url), None) => RedisStore::open(url),
             (None, Some(urls)) => RedisStore::cluster(urls),
             (Some(_), Some(_)) => return Err("set redis or redis_cluster, not both".into()),
         };
-        let mut store: RedisStore =
-            opened.map_err(|error: RedisError| format!("redis: {error}"))?;
+        let mut store = opened.map_err(|error| format!("redis: {error}"))?;
         if let Some(prefix) = &self.redis_prefix {
             store = store.prefix(prefix);
         }
@@ -183,7 +173,7 @@ impl File {
 
     #[cfg(not(feature = "redis"))]
     fn store(&self, config: Config) -> Result<Config, String> {
-        let tuned: bool = self.redis_prefix.is_some()
+        let tuned = self.redis_prefix.is_some()
             || self.redis_timeout_ms.is_some()
             || self.redis_outage.is_some();
         if self.redis.is_some() || self.redis_cluster.is_some() || tuned {
@@ -196,13 +186,13 @@ impl File {
 impl FileLimit {
     fn into_limit(self) -> Result<Limit, String> {
         let Self { name, per, quota, header, plans, leased } = self;
-        let (name, place): (&str, String) = (name.trim(), format!("limit {name:?}"));
-        let per: &str = choose(
+        let (name, place) = (name.trim(), format!("limit {name:?}"));
+        let per = choose(
             &format!("{place}: per"),
             &per,
-            ["address", "api-key", "global"].map(|per: &str| (per, per)),
+            ["address", "api-key", "global"].map(|per| (per, per)),
         )?;
-        let limit: Limit = match (per, header) {
+        let limit = match (per, header) {
             ("api-key", header) => {
                 Limit::per_api_key(name, header.unwrap_or("x-api-key".into()), quota)
             }
@@ -219,16 +209,16 @@ impl FileLimit {
 
 /// One of a few words, in any letter case and with `-`, `_` or a space between its parts.
 fn choose<T>(field: &str, text: &str, choices: [(&str, T); 3]) -> Result<T, String> {
-    let word: String = text.trim().to_lowercase().replace(['_', ' '], "-");
-    let [a, b, c]: [&str; 3] = choices.each_ref().map(|(name, _)| *name);
-    let found: Option<(&str, T)> = choices.into_iter().find(|(name, _)| *name == word);
+    let word = text.trim().to_lowercase().replace(['_', ' '], "-");
+    let [a, b, c] = choices.each_ref().map(|(name, _)| *name);
+    let found = choices.into_iter().find(|(name, _)| *name == word);
     found
         .map(|(_, value)| value)
         .ok_or_else(|| format!("{field}: found {text:?}; expected {a:?}, {b:?} or {c:?}"))
 }
 
 fn statuses(text: &str) -> Result<RangeInclusive<u16>, String> {
-    let word: String = text.trim().to_lowercase();
+    let word = text.trim().to_lowercase();
     match (word.parse::<u16>(), word.strip_suffix("xx").map(str::parse::<u16>)) {
         (Ok(status @ 100..=599), _) => Ok(status..=status),
         (_, Some(Ok(class @ 1..=5))) => Ok(class * 100..=class * 100 + 99),

@@ -82,9 +82,9 @@ impl Headers {
         match self {
             Self::Ietf => write_lists(items, put),
             Self::XRateLimit => {
-                let tightest: Option<Item<'_>> = items.min_by_key(|item: &Item<'_>| item.remaining);
+                let tightest = items.min_by_key(|item| item.remaining);
                 if let Some(item) = tightest
-                    .filter(|item| inner_remaining.is_none_or(|inner: u64| item.remaining < inner))
+                    .filter(|item| inner_remaining.is_none_or(|inner| item.remaining < inner))
                 {
                     put(Field::Limit, number(item.limit));
                     put(Field::Remaining, number(item.remaining));
@@ -99,8 +99,8 @@ impl Headers {
 
 fn write_lists<'a>(mut items: impl Iterator<Item = Item<'a>>, mut put: impl FnMut(Field, Bytes)) {
     let Some(first) = items.next() else { return };
-    let mut states: Vec<u8> = Vec::with_capacity(128);
-    let mut policies: Vec<u8> = Vec::new();
+    let mut states = Vec::with_capacity(128);
+    let mut policies = Vec::new();
     write_state(&mut states, &first);
     for item in items {
         if policies.is_empty() {
@@ -117,7 +117,7 @@ fn write_lists<'a>(mut items: impl Iterator<Item = Item<'a>>, mut put: impl FnMu
 }
 
 fn write_state(out: &mut Vec<u8>, item: &Item<'_>) {
-    let mut digits: itoa::Buffer = itoa::Buffer::new();
+    let mut digits = itoa::Buffer::new();
     for part in ["\"", item.name, "\";r=", digits.format(item.remaining.min(MAX_INTEGER))] {
         out.extend_from_slice(part.as_bytes());
     }
@@ -129,15 +129,14 @@ fn write_state(out: &mut Vec<u8>, item: &Item<'_>) {
 
 /// A limit's item of `RateLimit-Policy`.
 pub(super) fn policy(name: &str, quota: Quota) -> Bytes {
-    let [step, period, burst]: [u128; 3] =
-        [quota.refill(), quota.period, quota.burst].map(u128::from);
+    let [step, period, burst] = [quota.refill(), quota.period, quota.burst].map(u128::from);
     if step == 0 || burst == 0 {
         return format!("\"{name}\";q={}", quota.burst.min(MAX_INTEGER)).into();
     }
-    let refill_time: u128 =
+    let refill_time =
         if quota.window { burst.div_ceil(step) * period } else { (burst * period).div_ceil(step) };
-    let window: u128 = refill_time.div_ceil(SECOND.into());
-    let tokens: u128 = (window * u128::from(SECOND) * step / period).min(MAX_INTEGER.into());
+    let window = refill_time.div_ceil(SECOND.into());
+    let tokens = (window * u128::from(SECOND) * step / period).min(MAX_INTEGER.into());
     format!("\"{name}\";q={tokens};w={window}").into()
 }
 
@@ -149,8 +148,8 @@ pub(super) fn seconds(duration: Duration) -> u64 {
 /// Most numbers in these headers are small, and those need no allocation.
 pub(super) fn number(value: u64) -> Bytes {
     static SMALL: LazyLock<Vec<String>> =
-        LazyLock::new(|| (0..=1_000).map(|n: u64| n.to_string()).collect());
-    match usize::try_from(value).ok().and_then(|index: usize| SMALL.get(index)) {
+        LazyLock::new(|| (0..=1_000).map(|n| n.to_string()).collect());
+    match usize::try_from(value).ok().and_then(|index| SMALL.get(index)) {
         Some(text) => Bytes::from_static(text.as_bytes()),
         None => Bytes::copy_from_slice(itoa::Buffer::new().format(value).as_bytes()),
     }

@@ -101,8 +101,7 @@ impl Limit {
         quota: Quota,
         keys: impl IntoIterator<Item = &'a str>,
     ) -> Self {
-        let keys: Vec<Digest> =
-            keys.into_iter().map(|key: &str| digest(key.trim().as_bytes())).collect();
+        let keys: Vec<Digest> = keys.into_iter().map(|key| digest(key.trim().as_bytes())).collect();
         self.plans.push(Plan { name: name.into(), quota, keys });
         self
     }
@@ -122,8 +121,7 @@ impl Limit {
         mut self,
         plan: impl Fn(&Request<'_>, &str) -> Option<P> + Send + Sync + 'static,
     ) -> Self {
-        self.plan_of =
-            Some(Arc::new(move |request: &Request<'_>, key: &str| plan(request, key).map(P::into)));
+        self.plan_of = Some(Arc::new(move |request, key| plan(request, key).map(P::into)));
         self
     }
 

@@ -38,8 +38,7 @@ impl Limits {
     /// # Errors
     /// If it has no limit, or a name, plan or network in it is wrong.
     pub fn new(config: Config) -> Result<Self, ConfigError> {
-        let rules: ArcSwap<Rules> =
-            ArcSwap::from_pointee(Rules::new(config, None).map_err(ConfigError)?);
+        let rules = ArcSwap::from_pointee(Rules::new(config, None).map_err(ConfigError)?);
         Ok(Self(Arc::new(Shared {
             rules,
             reloading: Mutex::new(()),
@@ -57,8 +56,8 @@ impl Limits {
     /// As [`new`](Self::new). The old limits then go on unchanged.
     pub fn reload(&self, config: Config) -> Result<(), ConfigError> {
         let _one_at_a_time = locked(self.0.reloading.lock());
-        let old: Arc<Rules> = self.0.rules.load_full();
-        let new: Rules = Rules::new(config, Some(&old)).map_err(ConfigError)?;
+        let old = self.0.rules.load_full();
+        let new = Rules::new(config, Some(&old)).map_err(ConfigError)?;
         new.take_over(&old);
         self.0.rules.store(Arc::new(new));
         Ok(())

@@ -1,7 +1,7 @@
 //! The response to a request that does not pass.
 
+use super::Request;
 use super::headers::{Field, Item, number, seconds};
-use super::{Config, Request};
 use crate::Refused;
 use bytes::Bytes;
 use std::time::Duration;
@@ -51,33 +51,29 @@ impl Refusal {
     }
 
     pub(super) fn reply(&self, request: &Request<'_>) -> Reply {
-        let config: &Config = &request.rules.config;
-        let wait: Option<Duration> = self.retry_after();
-        let (status, grpc_status, message): (u16, u64, &'static str) = match self.cause {
+        let config = &request.rules.config;
+        let wait = self.retry_after();
+        let (status, grpc_status, message) = match self.cause {
             Cause::Rate(_) | Cause::Busy => (429, 8, "too many requests"),
             Cause::NoAddress => (500, 13, NO_ADDRESS),
             #[cfg(feature = "redis")]
             Cause::Store => (503, 14, "the rate limiter's store is unavailable"),
         };
-        let mut fields: Vec<(Field, Bytes)> = Vec::with_capacity(8);
+        let mut fields = Vec::with_capacity(8);
         if let Cause::Rate(Refused { denied, .. }) = &self.cause {
-            let item: Item<'_> = Item {
+            let item = Item {
                 name: &self.limit,
                 policy: &self.policy,
                 limit: denied.limit(),
                 remaining: denied.remaining(),
                 reset: wait,
             };
-            config.headers.write([item].into_iter(), None, |field: Field, value: Bytes| {
-                fields.push((field, value))
-            });
+            config
+                .headers
+                .write([item].into_iter(), None, |field, value| fields.push((field, value)));
         }
-        if request
-            .header("content-type")
-            .is_some_and(|kind: &str| kind.starts_with("application/grpc"))
-        {
-            let pushback: Option<u64> =
-                wait.map(|wait: Duration| wait.as_nanos().div_ceil(1_000_000) as u64);
+        if request.header("content-type").is_some_and(|kind| kind.starts_with("application/grpc")) {
+            let pushback = wait.map(|wait| wait.as_nanos().div_ceil(1_000_000) as u64);
             fields.extend([
                 (Field::ContentType, "application/grpc".into()),
                 (Field::GrpcStatus, number(grpc_status)),
@@ -91,7 +87,7 @@ impl Refusal {
             _ => ("text/plain; charset=utf-8", format!("{message}\n")),
         };
         fields.push((Field::ContentType, content_type.into()));
-        fields.extend(wait.map(|wait: Duration| (Field::RetryAfter, number(seconds(wait).max(1)))));
+        fields.extend(wait.map(|wait| (Field::RetryAfter, number(seconds(wait).max(1)))));
         Reply { status, fields, body: body.into() }
     }
 }

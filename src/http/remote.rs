@@ -11,7 +11,7 @@ use std::sync::Arc;
 /// A reload with the same Redis settings goes on with the connection that it has.
 pub(super) fn keep_connection(config: &mut Config, old: Option<&Rules>) {
     if let (Some(new), Some(old)) =
-        (&mut config.redis, old.and_then(|old: &Rules| old.config.redis.as_ref()))
+        (&mut config.redis, old.and_then(|old| old.config.redis.as_ref()))
     {
         new.reuse_connection(old);
     }
@@ -25,8 +25,8 @@ pub(super) fn buckets(
     max_keys: usize,
     old: Option<&Buckets>,
 ) -> Result<Buckets, String> {
-    let mut limiter: RedisLimiter = RedisLimiter::new(store, &limit.name, quota)
-        .map_err(|error: RedisError| error.to_string())?;
+    let mut limiter =
+        RedisLimiter::new(store, &limit.name, quota).map_err(|error| error.to_string())?;
     if limit.leased {
         limiter = limiter.leased();
     }
@@ -51,15 +51,14 @@ impl Ticket {
     }
 
     pub(super) async fn decide_remotely(mut self, limits: Limits) -> Self {
-        let keys: Vec<[u8; 16]> =
-            self.claims.iter().map(|claim: &Claim| claim.key.to_be_bytes()).collect();
+        let keys: Vec<[u8; 16]> = self.claims.iter().map(|claim| claim.key.to_be_bytes()).collect();
         let takes: Vec<Take<'_>> = self
             .claims
             .iter()
             .zip(&keys)
             .map(|(claim, key)| Take { limiter: limiter(claim, &self.rules), key, n: claim.cost })
             .collect();
-        let outcome: Result<(), Cause> = match take_all(&takes).await {
+        let outcome = match take_all(&takes).await {
             Ok(grants) => {
                 self.claims
                     .iter_mut()

@@ -43,7 +43,7 @@ impl<'a> Request<'a> {
 
     /// A header's first value, if there is one and it is UTF-8. The client chooses it freely.
     pub fn header(&self, name: &str) -> Option<&'a str> {
-        let value: &[u8] = match self.head {
+        let value = match self.head {
             #[cfg(feature = "tower")]
             Head::Tower(_, _, headers, _) => headers.get(name)?.as_bytes(),
             #[cfg(feature = "actix")]
@@ -69,7 +69,7 @@ impl<'a> Request<'a> {
         if proxies.is_empty() {
             return Some(address::canonical(peer));
         }
-        let name: &str = &config.forwarded_header;
+        let name = &config.forwarded_header;
         Some(match self.head {
             #[cfg(feature = "tower")]
             Head::Tower(_, _, headers, _) => address::client(

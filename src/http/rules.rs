@@ -5,7 +5,7 @@ use super::{Config, Limit, Request, address, headers};
 use crate::all::{Sealed, Step, Taken};
 use crate::digest::{Digest, digest};
 use crate::name::check_name;
-use crate::{ConcurrencyLimiter, Denied, KeyedLimiter, Quota, RateLimiter, Status};
+use crate::{ConcurrencyLimiter, Denied, KeyedLimiter, Quota, RateLimiter};
 use bytes::Bytes;
 use ipnet::IpNet;
 use std::borrow::Cow;
@@ -53,7 +53,7 @@ impl Rules {
             return Err("there is no limit; add one, or set shadow to stop refusing".into());
         }
         check_header_name(&config.forwarded_header)
-            .map_err(|cause: String| format!("forwarded_header: {cause}"))?;
+            .map_err(|cause| format!("forwarded_header: {cause}"))?;
         if config.forwarded_header.eq_ignore_ascii_case("forwarded") {
             return Err(
                 "forwarded_header: it must list plain addresses, which \"Forwarded\" does not"
@@ -63,35 +63,34 @@ impl Rules {
         if config
             .refusal_body
             .as_ref()
-            .is_some_and(|(kind, _)| !kind.bytes().all(|byte: u8| matches!(byte, b' '..=b'~')))
+            .is_some_and(|(kind, _)| !kind.bytes().all(|byte| matches!(byte, b' '..=b'~')))
         {
             return Err("refusal_body: the content type must be printable ASCII".into());
         }
         #[cfg(feature = "redis")]
         super::remote::keep_connection(&mut config, old);
-        let mut rules: Vec<Rule> = Vec::new();
+        let mut rules = Vec::new();
         for limit in std::mem::take(&mut config.limits) {
-            let name: String = limit.name.clone();
+            let name = limit.name.clone();
             if rules.iter().any(|rule: &Rule| rule.limit.name == name) {
                 return Err(format!("two limits are named {name:?}"));
             }
-            let old: Option<&Rule> = old.and_then(|old: &Self| old.rule(&name));
+            let old = old.and_then(|old| old.rule(&name));
             rules.push(
                 Rule::new(limit, &config, old)
-                    .map_err(|cause: String| format!("limit {name:?}: {cause}"))?,
+                    .map_err(|cause| format!("limit {name:?}: {cause}"))?,
             );
         }
-        let old_permits: Option<Arc<ConcurrencyLimiter>> =
-            old.and_then(|old: &Self| old.permits.clone());
+        let old_permits = old.and_then(|old| old.permits.clone());
         Ok(Self {
             proxies: config
                 .trusted_proxies
                 .iter()
-                .map(|text: &String| network(text))
+                .map(|text| network(text))
                 .collect::<Result<_, String>>()?,
-            permits: config.max_concurrent.map(|limit: u64| {
-                old_permits.unwrap_or_else(|| ConcurrencyLimiter::new(limit).into())
-            }),
+            permits: config
+                .max_concurrent
+                .map(|limit| old_permits.unwrap_or_else(|| ConcurrencyLimiter::new(limit).into())),
             rules,
             config,
         })
@@ -119,13 +118,13 @@ impl Rules {
             }
             if let Some(old) = old.rule(&rule.limit.name) {
                 let dropped = old.listed.keys().filter(|key| !rule.listed.contains_key(key));
-                dropped.chain(rule.listed.keys()).for_each(|key: &Digest| rule.adopt(key, old));
+                dropped.chain(rule.listed.keys()).for_each(|key| rule.adopt(key, old));
             }
         }
     }
 
     fn rule(&self, name: &str) -> Option<&Rule> {
-        self.rules.iter().find(|rule: &&Rule| rule.limit.name == name)
+        self.rules.iter().find(|rule| rule.limit.name == name)
     }
 }
 
@@ -143,17 +142,15 @@ impl Rule {
             _ => {}
         }
         let mut listed: HashMap<Digest, usize, ahash::RandomState> = HashMap::default();
-        let mut tiers: Vec<Tier> = vec![Tier::new(&limit, None, limit.quota, config, old)?];
-        let empty: Digest = digest(b"");
+        let mut tiers = vec![Tier::new(&limit, None, limit.quota, config, old)?];
+        let empty = digest(b"");
         for Plan { name, quota, keys } in &limit.plans {
-            if tiers.iter().any(|tier: &Tier| tier.plan.as_ref() == Some(name)) {
+            if tiers.iter().any(|tier| tier.plan.as_ref() == Some(name)) {
                 return Err(format!("two plans are named {name:?}"));
             }
             for (place, key) in (1..).zip(keys) {
                 if *key == empty
-                    || listed
-                        .insert(*key, tiers.len())
-                        .is_some_and(|tier: usize| tier != tiers.len())
+                    || listed.insert(*key, tiers.len()).is_some_and(|tier| tier != tiers.len())
                 {
                     return Err(format!(
                         "key {place} of plan {name:?} is empty, or is in another plan too"
@@ -175,17 +172,17 @@ impl Rule {
     /// the server gave none.
     #[inline]
     pub(super) fn classify(&self, request: &Request<'_>) -> Option<(usize, Digest)> {
-        let claimed: Option<Cow<'_, str>> = match &self.limit.by {
+        let claimed = match &self.limit.by {
             By::Global => return Some((0, 0)),
             By::Address => None,
             By::ApiKey(header) => request.header(header).map(without_bearer).map(Cow::from),
             By::Custom(key) => key(request).map(Cow::from),
         };
-        let known: Option<(usize, Digest)> = claimed.and_then(|text: Cow<'_, str>| {
-            let key: Digest = digest(text.as_bytes());
-            let tier: Option<usize> = self.listed.get(&key).copied().or_else(|| {
-                let plan: Cow<'_, str> = self.limit.plan_of.as_ref()?(request, &text)?;
-                self.tiers.iter().position(|tier: &Tier| tier.plan.as_deref() == Some(&plan))
+        let known = claimed.and_then(|text| {
+            let key = digest(text.as_bytes());
+            let tier = self.listed.get(&key).copied().or_else(|| {
+                let plan = self.limit.plan_of.as_ref()?(request, &text)?;
+                self.tiers.iter().position(|tier| tier.plan.as_deref() == Some(&plan))
             });
             Some((tier.or(matches!(self.limit.by, By::Custom(_)).then_some(0))?, key))
         });
@@ -193,12 +190,12 @@ impl Rule {
     }
 
     fn adopt(&self, key: &Digest, old: &Self) {
-        let [from, to]: [&Tier; 2] =
-            [old, self].map(|rule: &Self| &rule.tiers[rule.listed.get(key).copied().unwrap_or(0)]);
+        let [from, to] =
+            [old, self].map(|rule| &rule.tiers[rule.listed.get(key).copied().unwrap_or(0)]);
         if let (true, Buckets::Keyed(from), Buckets::Keyed(to)) =
             (from.plan != to.plan, &from.buckets, &to.buckets)
         {
-            let had: Status = from.status(key);
+            let had = from.status(key);
             to.reset(key);
             if had.remaining() < had.limit() {
                 to.acquire_up_to(key, to.quota().burst.saturating_sub(had.remaining()));
@@ -215,10 +212,8 @@ impl Tier {
         config: &Config,
         old: Option<&Rule>,
     ) -> Result<Self, String> {
-        let old: Option<&Self> =
-            old.and_then(|old: &Rule| old.tiers.iter().find(|tier: &&Self| tier.plan == plan));
-        let buckets: Buckets =
-            Buckets::new(limit, quota, config, old.map(|old: &Self| &old.buckets))?;
+        let old = old.and_then(|old| old.tiers.iter().find(|tier| tier.plan == plan));
+        let buckets = Buckets::new(limit, quota, config, old.map(|old| &old.buckets))?;
         Ok(Self { plan, quota, policy: headers::policy(&limit.name, quota), buckets })
     }
 }
@@ -272,7 +267,7 @@ fn without_bearer(value: &str) -> &str {
 
 fn check_header_name(name: &str) -> Result<(), String> {
     if !name.is_empty()
-        && name.bytes().all(|byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
     {
         return Ok(());
     }
@@ -280,8 +275,7 @@ fn check_header_name(name: &str) -> Result<(), String> {
 }
 
 fn network(text: &str) -> Result<IpNet, String> {
-    let single: Result<IpNet, _> =
-        text.trim().parse::<IpAddr>().map(|single: IpAddr| address::canonical(single).into());
+    let single = text.trim().parse::<IpAddr>().map(|single| address::canonical(single).into());
     single.or_else(|_| text.trim().parse()).map_err(|_| {
         format!("trusted_proxies: {text:?} is not an address or a network, such as \"10.0.0.0/8\"")
     })

@@ -3,7 +3,7 @@
 use super::headers::{self, Field};
 use super::refusal::{Cause, Refusal, Reply};
 use super::request::Head;
-use super::rules::{Rule, Rules, Tier};
+use super::rules::{Rules, Tier};
 use super::{Limits, Request};
 use crate::all::{Step, Taken, all_or_nothing};
 use crate::digest::Digest;
@@ -40,7 +40,7 @@ impl Claim {
         if let Some(grant) = &self.grant {
             return Some(grant.status);
         }
-        self.taken.as_ref().map(|taken: &Taken| taken.status)
+        self.taken.as_ref().map(|taken| taken.status)
     }
 }
 
@@ -52,29 +52,28 @@ impl Ticket {
         head: Head<'_>,
         peer: Option<IpAddr>,
     ) -> Self {
-        let mut ticket: Self = Self { rules, claims: Vec::new(), permit: None, refusal: None };
-        let outcome: Result<(), Cause> = ticket.claim(head, peer);
+        let mut ticket = Self { rules, claims: Vec::new(), permit: None, refusal: None };
+        let outcome = ticket.claim(head, peer);
         #[cfg(feature = "redis")]
         if outcome.is_ok() && ticket.is_remote() {
             return ticket;
         }
-        let outcome: Result<(), Cause> = outcome.and_then(|()| ticket.take());
+        let outcome = outcome.and_then(|()| ticket.take());
         ticket.conclude(limits, outcome);
         ticket
     }
 
     fn claim(&mut self, head: Head<'_>, peer: Option<IpAddr>) -> Result<(), Cause> {
-        let rules: &Rules = &self.rules;
-        let request: Request<'_> = Request { head, peer, rules };
+        let rules = &self.rules;
+        let request = Request { head, peer, rules };
         if rules.config.exempt.iter().any(|exempt| exempt(&request)) {
             return Ok(());
         }
         self.claims = Vec::with_capacity(rules.rules.len());
         for (index, rule) in rules.rules.iter().enumerate() {
-            let cost: u64 = rule.limit.cost.as_ref().map_or(1, |cost| cost(&request));
+            let cost = rule.limit.cost.as_ref().map_or(1, |cost| cost(&request));
             if cost > 0 {
-                let (tier, key): (usize, Digest) =
-                    rule.classify(&request).ok_or(Cause::NoAddress)?;
+                let (tier, key) = rule.classify(&request).ok_or(Cause::NoAddress)?;
                 self.claims.push(Claim {
                     rule: index,
                     tier,
@@ -97,8 +96,8 @@ impl Ticket {
     }
 
     fn take(&mut self) -> Result<(), Cause> {
-        all_or_nothing(self.claims.len(), |index: usize, step: Step| {
-            let claim: &mut Claim = &mut self.claims[index];
+        all_or_nothing(self.claims.len(), |index, step| {
+            let claim = &mut self.claims[index];
             claim.tier(&self.rules).buckets.step(&claim.key, step, claim.cost, &mut claim.taken)
         })
         .map_err(Cause::Rate)
@@ -107,15 +106,18 @@ impl Ticket {
     pub(super) fn conclude(&mut self, limits: &Limits, outcome: Result<(), Cause>) {
         let Err(cause) = outcome else {
             #[cfg(feature = "metrics")]
-            self.claims.iter().for_each(|claim: &Claim| {
+            self.claims.iter().for_each(|claim| {
                 super::meters::admitted(&self.rules, &self.rules.rules[claim.rule])
             });
             return;
         };
-        let (limit, policy): (&str, Bytes) = match &cause {
+        let (limit, policy) = match &cause {
             Cause::Rate(refused) => {
-                let claim: &Claim = &self.claims[refused.index];
-                (&self.rules.rules[claim.rule].limit.name, claim.tier(&self.rules).policy.clone())
+                let claim = &self.claims[refused.index];
+                (
+                    self.rules.rules[claim.rule].limit.name.as_str(),
+                    claim.tier(&self.rules).policy.clone(),
+                )
             }
             Cause::Busy => ("max_concurrent", Bytes::new()),
             Cause::NoAddress => ("no_address", Bytes::new()),
@@ -145,7 +147,7 @@ impl Ticket {
         grpc_status: impl FnOnce() -> Option<&'a [u8]>,
     ) {
         let Some(refund) = &self.rules.config.refund else { return };
-        let grpc_fault: bool = matches!(grpc_status(), Some(b"2" | b"4" | b"13" | b"14" | b"15"));
+        let grpc_fault = matches!(grpc_status(), Some(b"2" | b"4" | b"13" | b"14" | b"15"));
         if !refund(if grpc_fault { 500 } else { status }) {
             return;
         }
@@ -166,8 +168,8 @@ impl Ticket {
     /// The headers for an admitted request. `inner_remaining` is what the response has in
     /// `X-RateLimit-Remaining` already.
     pub(super) fn headers(&self, inner_remaining: Option<u64>, put: impl FnMut(Field, Bytes)) {
-        let items = self.claims.iter().filter_map(|claim: &Claim| {
-            let (rule, status): (&Rule, Status) = (&self.rules.rules[claim.rule], claim.status()?);
+        let items = self.claims.iter().filter_map(|claim| {
+            let (rule, status) = (&self.rules.rules[claim.rule], claim.status()?);
             Some(headers::Item {
                 name: &rule.limit.name,
                 policy: &rule.tiers[claim.tier].policy,

@@ -58,15 +58,14 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let ticket: Ticket =
+        let ticket =
             self.limits.decide(head(&request), self.peer.or_else(|| peer(request.extensions())));
         #[cfg(feature = "redis")]
         if ticket.is_remote() {
             // The service that was polled ready goes with the request, and a clone stays behind.
-            let clone: S = self.inner.clone();
-            let parked: Box<(S, Request<In>)> =
-                Box::new((std::mem::replace(&mut self.inner, clone), request));
-            let ticket: Deciding = Box::pin(ticket.decide_remotely(self.limits.clone()));
+            let clone = self.inner.clone();
+            let parked = Box::new((std::mem::replace(&mut self.inner, clone), request));
+            let ticket = Box::pin(ticket.decide_remotely(self.limits.clone()));
             return ResponseFuture { state: State::Deciding { ticket, parked: Some(parked) } };
         }
         ResponseFuture { state: State::after(ticket, &mut self.inner, request) }
@@ -79,11 +78,11 @@ fn head<B>(request: &Request<B>) -> Head<'_> {
 
 #[inline]
 fn peer(extensions: &Extensions) -> Option<IpAddr> {
-    let socket: Option<SocketAddr> = extensions.get().map(|ConnectInfo(socket)| *socket);
+    let socket = extensions.get().map(|ConnectInfo(socket)| *socket);
     #[cfg(feature = "tonic")]
-    let socket: Option<SocketAddr> = socket
+    let socket = socket
         .or_else(|| extensions.get::<tonic::transport::server::TcpConnectInfo>()?.remote_addr());
-    socket.or_else(|| extensions.get().copied()).map(|socket: SocketAddr| socket.ip())
+    socket.or_else(|| extensions.get().copied()).map(|socket| socket.ip())
 }
 
 type Deciding = Pin<Box<dyn Future<Output = Ticket> + Send>>;
@@ -134,9 +133,8 @@ where
                     return Poll::Ready(Ok(refuse(reply.take().expect("polled after it ended"))));
                 }
                 Projected::Deciding { ticket, parked } => {
-                    let ticket: Ticket = ready!(ticket.as_mut().poll(context));
-                    let (mut service, request): (S, Request<In>) =
-                        *parked.take().expect("a decision is made once");
+                    let ticket = ready!(ticket.as_mut().poll(context));
+                    let (mut service, request) = *parked.take().expect("a decision is made once");
                     state.set(State::after(ticket, &mut service, request));
                 }
             }
@@ -149,30 +147,29 @@ fn finish<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static, E>(
     outcome: Result<Response<B>, E>,
     ticket: &mut Ticket,
 ) -> Result<Response<AnyBody>, E> {
-    let mut response: Response<B> = outcome.inspect_err(|_| ticket.settle(500, || None))?;
+    let mut response = outcome.inspect_err(|_| ticket.settle(500, || None))?;
     annotate(response.status(), response.headers_mut(), ticket);
     // A body that is axum's already is not boxed again.
-    Ok(response.map(|body: B| match ticket.permit.take() {
+    Ok(response.map(|body| match ticket.permit.take() {
         Some(permit) => AnyBody::new(Holding::new(body, permit)),
         None => AnyBody::new(body),
     }))
 }
 
 fn annotate(status: StatusCode, headers: &mut HeaderMap, ticket: &mut Ticket) {
-    let read = |field: Field| headers.get(name(field)).map(HeaderValue::as_bytes);
+    let read = |field| headers.get(name(field)).map(HeaderValue::as_bytes);
     ticket.settle(status.as_u16(), || read(Field::GrpcStatus));
-    let merges: bool = ticket.rules.config.headers == Headers::XRateLimit;
-    let inner_remaining: Option<u64> =
-        merges.then(|| read(Field::Remaining).and_then(parse_number)).flatten();
+    let merges = ticket.rules.config.headers == Headers::XRateLimit;
+    let inner_remaining = merges.then(|| read(Field::Remaining).and_then(parse_number)).flatten();
     ticket.headers(
         inner_remaining,
         #[inline(always)]
-        |field: Field, value: Bytes| put(headers, field, value),
+        |field, value| put(headers, field, value),
     );
 }
 
 fn refuse(reply: Reply) -> Response<AnyBody> {
-    let mut response: Response<AnyBody> = Response::new(reply.body.into());
+    let mut response = Response::new(reply.body.into());
     *response.status_mut() = StatusCode::from_u16(reply.status).expect("our own status");
     reply.fields.into_iter().for_each(|(field, value)| put(response.headers_mut(), field, value));
     response
@@ -199,8 +196,7 @@ fn put(headers: &mut HeaderMap, field: Field, value: Bytes) {
         headers.remove(name(field));
         return;
     }
-    let value: HeaderValue =
-        HeaderValue::from_maybe_shared(value).expect("our values are printable ASCII");
+    let value = HeaderValue::from_maybe_shared(value).expect("our values are printable ASCII");
     if field.is_list() {
         let _ = headers.try_append(name(field), value);
     } else {
@@ -216,7 +212,7 @@ impl<B: Body<Data = Bytes>> Body for Holding<B> {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        self.poll_with(|body: Pin<&mut B>| body.poll_frame(context))
+        self.poll_with(|body| body.poll_frame(context))
     }
 
     fn is_end_stream(&self) -> bool {

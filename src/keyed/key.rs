@@ -52,12 +52,12 @@ where
         if let Some((word, scale)) = table.find(self.hash, self.key) {
             return cas::update(word, stopwatch, move |_, _| Some(*scale), operation);
         }
-        let before: Level = table.newcomer(self.hash, stopwatch.elapsed());
-        let after: Level = operation(before)?;
+        let before = table.newcomer(self.hash, stopwatch.elapsed());
+        let after = operation(before)?;
         if self.only_if_held || after.owed == before.owed {
             return Ok(after);
         }
-        let room: Result<(), ()> = cas::replace(&counts.held, |held: u64, _| {
+        let room = cas::replace(&counts.held, |held, _| {
             Some(if held < counts.max.load(Relaxed) { Ok((held + 1, ())) } else { Err(()) })
         });
         if room.is_ok() {
@@ -92,20 +92,20 @@ where
         let table = locked(self.shard().table.read());
         let Some((word, scale)) = table.find(self.hash, self.key) else {
             drop(table);
-            let mut elapsed: u64 = 0;
-            let outcome: Result<Level, E> = self.update_newcomer(|level: Level| {
+            let mut elapsed = 0;
+            let outcome = self.update_newcomer(|level| {
                 elapsed = level.elapsed;
                 operation(level)
             });
             self.limiter.sweep_if_due(elapsed);
             return outcome;
         };
-        let mut elapsed: u64 = 0;
-        let outcome: Result<Level, E> = cas::update(
+        let mut elapsed = 0;
+        let outcome = cas::update(
             word,
             self.stopwatch(),
             move |_, _| Some(*scale),
-            |level: Level| {
+            |level| {
                 elapsed = level.elapsed;
                 operation(level)
             },
@@ -120,8 +120,8 @@ where
         if let Some(line) = lines.get_mut(self.key) {
             return visit(line);
         }
-        let mut line: Line = Line::default();
-        let outcome: T = visit(&mut line);
+        let mut line = Line::default();
+        let outcome = visit(&mut line);
         if !line.is_idle(0) {
             lines.insert(self.key.to_owned(), line);
         }

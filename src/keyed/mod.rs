@@ -88,9 +88,9 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
 
     /// Gives every key a full bucket of `quota`, on the given clock.
     pub fn with_clock(quota: Quota, clock: Clock) -> Self {
-        let scale: Scale = Scale::new(quota, 0);
-        let shard = |_: usize| {
-            let table: RwLock<Table<K>> = RwLock::new(Table::new(scale));
+        let scale = Scale::new(quota, 0);
+        let shard = |_| {
+            let table = RwLock::new(Table::new(scale));
             CachePadded::new(Shard {
                 table,
                 lines: Mutex::new(HashMap::new()),
@@ -161,7 +161,7 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        self.key(key).update(move |level: Level| level.take(n)).map(|level: Level| level.status())
+        self.key(key).update(move |level| level.take(n)).map(|level| level.status())
     }
 
     /// [`RateLimiter::acquire_up_to`](crate::RateLimiter::acquire_up_to) for one key.
@@ -198,7 +198,7 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        self.key(key).only_if_held().give(|level: Level| level.refund(n));
+        self.key(key).only_if_held().give(|level| level.refund(n));
     }
 
     /// Fills the key's bucket and forgives any debt. Like a refund, it is for keys that are held.
@@ -279,20 +279,20 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
     /// [`RateLimiter::set_quota`](crate::RateLimiter::set_quota). This visits every key held, one
     /// shard at a time.
     pub fn set_quota(&self, quota: Quota) {
-        let mut woken: Vec<Waker> = Vec::new();
+        let mut woken = Vec::new();
         let mut control = locked(self.control.lock());
         if control.0 == quota {
             return;
         }
         *control = (quota, control.1 + 1);
-        let scale: Scale = Scale::new(quota, control.1);
+        let scale = Scale::new(quota, control.1);
         for shard in self.shards.iter() {
             let mut lines = locked(shard.lines.lock());
             let mut table = locked(shard.table.write());
-            table.rescale(scale, self.stopwatch.elapsed(), |key: &K, level: Level| {
+            table.rescale(scale, self.stopwatch.elapsed(), |key, level| {
                 carry(lines.get_mut(key), level, scale)
             });
-            woken.extend(lines.values().flat_map(|line: &Line| line.stirred_by(quota)));
+            woken.extend(lines.values().flat_map(|line| line.stirred_by(quota)));
         }
         drop(control);
         woken.into_iter().for_each(Waker::wake);
@@ -314,8 +314,8 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        let hash: u64 = self.hasher.hash_one(key);
-        let shard: &Shard<K> = self.shard(hash);
+        let hash = self.hasher.hash_one(key);
+        let shard = self.shard(hash);
         let woken: Vec<Waker> = {
             let mut control = locked(self.control.lock());
             let mut lines = locked(shard.lines.lock());
@@ -324,10 +324,9 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
                 return;
             }
             control.1 += 1;
-            let scale: Scale =
-                quota.map_or(table.scale, |quota: Quota| Scale::new(quota, control.1));
-            let elapsed: u64 = self.stopwatch.elapsed();
-            let level: Level = table.remove(hash, key, elapsed).unwrap_or_else(|| {
+            let scale = quota.map_or(table.scale, |quota| Scale::new(quota, control.1));
+            let elapsed = self.stopwatch.elapsed();
+            let level = table.remove(hash, key, elapsed).unwrap_or_else(|| {
                 self.counts.held.fetch_add(1, Relaxed);
                 table.newcomer(hash, elapsed)
             });
@@ -341,7 +340,7 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
             lines
                 .get(key)
                 .into_iter()
-                .flat_map(|line: &Line| line.stirred_by(quota.unwrap_or(control.0)))
+                .flat_map(|line| line.stirred_by(quota.unwrap_or(control.0)))
                 .collect()
         };
         woken.into_iter().for_each(Waker::wake);

@@ -1,9 +1,8 @@
 //! When idle keys are dropped: one shard at a time, by whichever call finds a sweep due.
 
-use super::{KeyedLimiter, SHARDS, Shard};
+use super::{KeyedLimiter, SHARDS};
 use crate::quota::SECOND;
 use crate::sync::{AtomicU64, locked};
-use crate::wait::Line;
 use std::hash::Hash;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -27,7 +26,7 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
     /// The caller must hold no table's lock.
     #[inline(always)]
     pub(super) fn sweep_if_due(&self, elapsed: u64) {
-        let due: u64 = self.schedule.due.load(Relaxed);
+        let due = self.schedule.due.load(Relaxed);
         if elapsed >= due {
             self.sweep(due, elapsed);
         }
@@ -36,21 +35,20 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
     #[cold]
     fn sweep(&self, due: u64, elapsed: u64) {
         // After a lull, the next calls catch up by a shard each, for one round at most.
-        let next: u64 = due.max(elapsed.saturating_sub(ROUND - TURN)).saturating_add(TURN);
+        let next = due.max(elapsed.saturating_sub(ROUND - TURN)).saturating_add(TURN);
         if self.schedule.due.compare_exchange(due, next, Relaxed, Relaxed).is_err() {
             return;
         }
-        let shard: &Shard<K> =
-            &self.shards[self.schedule.next_shard.fetch_add(1, Relaxed) as usize % SHARDS];
-        let grace: u64 =
+        let shard = &self.shards[self.schedule.next_shard.fetch_add(1, Relaxed) as usize % SHARDS];
+        let grace =
             if self.counts.held.load(Relaxed) < self.counts.max.load(Relaxed) { ROUND } else { 0 };
-        let dropped: usize =
+        let dropped =
             locked(shard.table.write()).sweep(elapsed.saturating_sub(grace), &self.hasher);
         self.counts.held.fetch_sub(dropped as u64, Relaxed);
         // The caller may be a waiter that holds this very lock.
         if let Ok(mut lines) = shard.lines.try_lock() {
-            lines.retain(|_, line: &mut Line| !line.is_idle(elapsed));
-            let room: usize = lines.len() * 2;
+            lines.retain(|_, line| !line.is_idle(elapsed));
+            let room = lines.len() * 2;
             lines.shrink_to(room);
         }
     }

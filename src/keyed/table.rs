@@ -40,8 +40,7 @@ impl<K: Hash + Eq> Table<K> {
         // In a large table a lookup misses the cache twice in a row: on the control bytes, then on
         // the entry. Touching the entry's likely place first lets the two misses overlap.
         if self.words.len() > SMALL {
-            let home: Option<&(K, AtomicU64)> =
-                self.words.get_bucket(hash as usize & (self.words.num_buckets() - 1));
+            let home = self.words.get_bucket(hash as usize & (self.words.num_buckets() - 1));
             std::hint::black_box(home.map(|(_, word)| word.load(Relaxed)));
         }
         match self.words.find(hash, |entry| entry.0.borrow() == key) {
@@ -66,7 +65,7 @@ impl<K: Hash + Eq> Table<K> {
         let Some(shared) = self.overflow.get(overflow_index(hash)) else {
             return Level::full(self.scale, elapsed);
         };
-        let level: Level = word::unpack_anyway(*shared, self.scale, elapsed);
+        let level = word::unpack_anyway(*shared, self.scale, elapsed);
         level.owing(level.missing())
     }
 
@@ -85,7 +84,7 @@ impl<K: Hash + Eq> Table<K> {
         own: Option<Quota>,
         hasher: &RandomState,
     ) {
-        let word: AtomicU64 = AtomicU64::new(word::pack(level));
+        let word = AtomicU64::new(word::pack(level));
         if let Some(quota) = own {
             self.own.insert_unique(hash, (key, word, level.scale, quota), |entry| {
                 hasher.hash_one(&entry.0)
@@ -143,10 +142,10 @@ impl<K: Hash + Eq> Table<K> {
         if self.words.len() < self.words.capacity() || self.words.len() < SMALL {
             return 0;
         }
-        let dropped: usize = self.drop_full(elapsed);
+        let dropped = self.drop_full(elapsed);
         // A new table has no tombstones and is no larger than need be. The spare eighth keeps the
         // cost of sweeping constant for each new key.
-        let room: usize = self.words.len() + self.words.len() / 8;
+        let room = self.words.len() + self.words.len() / 8;
         for entry in std::mem::replace(&mut self.words, HashTable::with_capacity(room)) {
             self.words
                 .insert_unique(hasher.hash_one(&entry.0), entry, |entry| hasher.hash_one(&entry.0));
@@ -156,17 +155,17 @@ impl<K: Hash + Eq> Table<K> {
 
     /// Drops what had refilled by `elapsed` and returns spare memory. Returns the keys dropped.
     pub(super) fn sweep(&mut self, elapsed: u64, hasher: &RandomState) -> usize {
-        let dropped: usize = self.drop_full(elapsed);
+        let dropped = self.drop_full(elapsed);
         self.words.shrink_to(self.words.len() * 2, |entry| hasher.hash_one(&entry.0));
         self.own.shrink_to(self.own.len() * 2, |entry| hasher.hash_one(&entry.0));
-        if self.overflow.iter().all(|word: &u64| is_full(*word, self.scale, elapsed)) {
+        if self.overflow.iter().all(|word| is_full(*word, self.scale, elapsed)) {
             self.overflow = Box::default();
         }
         dropped
     }
 
     fn drop_full(&mut self, elapsed: u64) -> usize {
-        let (before, scale): (usize, Scale) = (self.words.len(), self.scale);
+        let (before, scale) = (self.words.len(), self.scale);
         self.words.retain(|(_, word)| !is_full(word.load(Relaxed), scale, elapsed));
         before - self.words.len()
     }
@@ -179,5 +178,5 @@ fn overflow_index(hash: u64) -> usize {
 
 #[inline]
 fn is_full(word: u64, scale: Scale, elapsed: u64) -> bool {
-    word::unpack(word, scale, elapsed).is_some_and(|level: Level| level.owed <= 0)
+    word::unpack(word, scale, elapsed).is_some_and(|level| level.owed <= 0)
 }

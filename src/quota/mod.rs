@@ -150,8 +150,8 @@ impl Quota {
     }
 
     fn checked(count: u64, period: u128, burst: u64, window: bool) -> Result<Self, QuotaError> {
-        Self::build(count, period, burst, window).map_err(|rule: &str| {
-            let period: text::Period = text::Period(period);
+        Self::build(count, period, burst, window).map_err(|rule| {
+            let period = text::Period(period);
             QuotaError::new(format!("{count}/{period} burst {burst} is out of range: {rule}"))
         })
     }

@@ -27,20 +27,19 @@ impl FromStr for Quota {
 
     fn from_str(text: &str) -> Result<Self, QuotaError> {
         if text.len() > MAX_TEXT_BYTES {
-            let length: usize = text.len();
+            let length = text.len();
             return Err(QuotaError::new(format!(
                 "a quota is at most {MAX_TEXT_BYTES} bytes, not {length}"
             )));
         }
-        let lower: String = text.to_lowercase();
-        parse(Words(&lower)).map_err(|cause: QuotaError| {
-            QuotaError::new(format!("invalid quota {text:?}: {cause}"))
-        })
+        let lower = text.to_lowercase();
+        parse(Words(&lower))
+            .map_err(|cause| QuotaError::new(format!("invalid quota {text:?}: {cause}")))
     }
 }
 
 fn parse(mut words: Words<'_>) -> Result<Quota, QuotaError> {
-    let count: u64 = words.number("the count, as in \"10/s\" or \"100 total\"")?;
+    let count = words.number("the count, as in \"10/s\" or \"100 total\"")?;
     words.skip(NOUNS);
     if words.skip(&["total"]) {
         return match words.peek() {
@@ -48,9 +47,9 @@ fn parse(mut words: Words<'_>) -> Result<Quota, QuotaError> {
             _ => Err(words.expected("nothing after \"total\"")),
         };
     }
-    let period: u128 = period(&mut words)?;
-    let mut burst: Option<u64> = None;
-    let mut window: bool = false;
+    let period = period(&mut words)?;
+    let mut burst = None;
+    let mut window = false;
     while !words.peek().is_empty() {
         if burst.is_none() && words.skip(&["burst"]) {
             burst = Some(words.number("the burst")?);
@@ -77,8 +76,8 @@ fn period(words: &mut Words<'_>) -> Result<u128, QuotaError> {
     if !words.skip(&["/", "per", "every", "a", "an"]) {
         return Err(words.expected("\"/\", \"per\" or \"total\" after the count"));
     }
-    let has_length: bool = words.peek().starts_with(|c: char| c.is_ascii_digit());
-    let length: u64 = if has_length { words.number("the period")? } else { 1 };
+    let has_length = words.peek().starts_with(|c: char| c.is_ascii_digit());
+    let length = if has_length { words.number("the period")? } else { 1 };
     match UNITS.iter().find(|(_, names)| words.skip(names)) {
         Some((unit, _)) => Ok(u128::from(length) * u128::from(*unit)),
         None => Err(words.expected("a unit: ns, us, ms, s, min, h, day or week")),
@@ -98,14 +97,14 @@ impl<'a> Words<'a> {
             '0'..='9' => c.is_ascii_digit() || "_.,".contains(c),
             _ => first.is_alphabetic() && c.is_alphabetic(),
         };
-        let end: usize = self.0.find(|c: char| !continues(c)).unwrap_or(self.0.len());
+        let end = self.0.find(|c| !continues(c)).unwrap_or(self.0.len());
         self.0[..end.max(first.len_utf8())].trim_end_matches(',')
     }
 
     /// Moves past the next word if it is one of `choices`.
     fn skip(&mut self, choices: &[&str]) -> bool {
-        let word: &str = self.peek();
-        let found: bool = choices.contains(&word);
+        let word = self.peek();
+        let found = choices.contains(&word);
         if found {
             self.0 = &self.0[word.len()..];
         }
@@ -113,8 +112,8 @@ impl<'a> Words<'a> {
     }
 
     fn number(&mut self, role: &str) -> Result<u64, QuotaError> {
-        let word: &str = self.peek();
-        let number: u64 = word.replace('_', "").parse().map_err(|_| {
+        let word = self.peek();
+        let number = word.replace('_', "").parse().map_err(|_| {
             self.expected(&format!(
                 "a whole number such as 20 or 1_000, of at most 18 digits, for {role}"
             ))

@@ -9,10 +9,7 @@ use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
 use redis::io::tcp::TcpSettings;
-use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionInfo, FromRedisValue, IntoConnectionInfo,
-    RedisResult,
-};
+use redis::{AsyncConnectionConfig, Client, Cmd, FromRedisValue, IntoConnectionInfo, RedisResult};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -63,18 +60,17 @@ impl Link {
 
 impl Connection {
     pub(super) fn new(urls: Vec<String>, is_cluster: bool) -> Result<Self, RedisError> {
-        if urls.iter().any(|url: &String| {
-            url.split(':').next().is_some_and(|scheme: &str| {
-                ["rediss", "valkeys"].contains(&&*scheme.to_lowercase())
-            })
+        if urls.iter().any(|url| {
+            url.split(':')
+                .next()
+                .is_some_and(|scheme| ["rediss", "valkeys"].contains(&&*scheme.to_lowercase()))
         }) {
             // Without a process default, rustls panics in a build that has two providers.
             let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         }
-        let target: Target = Self::target(&urls, is_cluster)
+        let target = Self::target(&urls, is_cluster)
             .map_err(|error| RedisError::Invalid(format!("expected a URL such as redis://127.0.0.1:6379, with any password percent-encoded: {error}")))?;
-        let state: State =
-            State { link: None, attempts: 0, down: None, next_attempt: Instant::now() };
+        let state = State { link: None, attempts: 0, down: None, next_attempt: Instant::now() };
         Ok(Self {
             #[cfg(any(feature = "tower", feature = "actix"))]
             urls,
@@ -85,7 +81,7 @@ impl Connection {
     }
 
     fn target(urls: &[String], is_cluster: bool) -> RedisResult<Target> {
-        let tcp: TcpSettings = TcpSettings::default().set_nodelay(true);
+        let tcp = TcpSettings::default().set_nodelay(true);
         if is_cluster {
             let builder = ClusterClient::builder(urls.iter().map(String::as_str)).tcp_settings(tcp);
             return builder
@@ -94,10 +90,10 @@ impl Connection {
                 .min_retry_wait(5)
                 .max_retry_wait(20)
                 .build()
-                .map(|client: ClusterClient| Target::Cluster(client.into()));
+                .map(|client| Target::Cluster(client.into()));
         }
-        let info: ConnectionInfo = urls[0].as_str().into_connection_info()?;
-        Client::open(info.set_tcp_settings(tcp)).map(|client: Client| Target::Single(client.into()))
+        let info = urls[0].as_str().into_connection_info()?;
+        Client::open(info.set_tcp_settings(tcp)).map(|client| Target::Single(client.into()))
     }
 
     pub(super) fn is_cluster(&self) -> bool {
@@ -114,9 +110,10 @@ impl Connection {
     }
 
     pub(super) async fn ping(self: &Arc<Self>) -> Result<(), String> {
-        self.call(CONNECT_TIMEOUT * 2, |mut link: Link| async move {
-            link.query(&redis::cmd("PING")).await
-        })
+        self.call(
+            CONNECT_TIMEOUT * 2,
+            |mut link| async move { link.query(&redis::cmd("PING")).await },
+        )
         .await
     }
 
@@ -130,28 +127,28 @@ impl Connection {
     where
         F: Future<Output = RedisResult<T>>,
     {
-        let mut used: Option<u64> = None;
+        let mut used = None;
         let tries = async {
             loop {
-                let (link, number): (Link, u64) = self.link().await?;
-                let is_last: bool = used.replace(number).is_some();
-                let error: redis::RedisError = match request(link).await {
+                let (link, number) = self.link().await?;
+                let is_last = used.replace(number).is_some();
+                let error = match request(link).await {
                     Ok(reply) => return Ok(reply),
                     Err(error) => error,
                 };
-                let try_again: bool = !is_last && error.is_connection_dropped();
+                let try_again = !is_last && error.is_connection_dropped();
                 self.give_up_on(Some(number), (!try_again).then(|| error.to_string()));
                 if !try_again {
                     return Err(error.to_string());
                 }
             }
         };
-        let outcome: Result<T, String> = timeout(deadline, tries).await.unwrap_or_else(|_| {
-            let cause: String = format!("no answer within {deadline:?}");
+        let outcome = timeout(deadline, tries).await.unwrap_or_else(|_| {
+            let cause = format!("no answer within {deadline:?}");
             self.give_up_on(used, Some(cause.clone()));
             Err(cause)
         });
-        outcome.inspect_err(|cause: &String| self.count_failure(cause))
+        outcome.inspect_err(|cause| self.count_failure(cause))
     }
 
     pub(super) fn count_failure(&self, cause: &str) {
@@ -167,8 +164,8 @@ impl Connection {
         if let Some(link) = current(&self.state.borrow()) {
             return Ok(link);
         }
-        let own_attempt: Option<u64> = self.connect_if_due();
-        let mut changes: watch::Receiver<State> = self.state.subscribe();
+        let own_attempt = self.connect_if_due();
+        let mut changes = self.state.subscribe();
         let is_settled = |state: &State| {
             state.link.is_some() || (state.down.is_some() && own_attempt != Some(state.attempts))
         };
@@ -179,7 +176,7 @@ impl Connection {
     /// Drops a failed link. A cluster's stays in use until there is a new one, since its other
     /// nodes may be well.
     fn give_up_on(self: &Arc<Self>, number: Option<u64>, down: Option<String>) {
-        self.state.send_modify(|state: &mut State| {
+        self.state.send_modify(|state| {
             if state.link.is_some() && (number != Some(state.attempts) || self.is_cluster()) {
                 return;
             }
@@ -195,8 +192,8 @@ impl Connection {
 
     /// Returns how many attempts had ended before the one that this starts.
     fn connect_if_due(self: &Arc<Self>) -> Option<u64> {
-        let mut started: Option<u64> = None;
-        self.state.send_if_modified(|state: &mut State| {
+        let mut started = None;
+        self.state.send_if_modified(|state| {
             if Instant::now() >= state.next_attempt {
                 // If the task dies with its runtime, another call starts one after this.
                 state.next_attempt = Instant::now() + CONNECT_TIMEOUT + PAUSE;
@@ -209,12 +206,12 @@ impl Connection {
 
     async fn connect(self: Arc<Self>) {
         let attempt = async {
-            let config: AsyncConnectionConfig = AsyncConnectionConfig::new()
+            let config = AsyncConnectionConfig::new()
                 .set_connection_timeout(None)
                 .set_response_timeout(None);
             match &self.target {
                 Target::Single(client) => {
-                    let mut link: Link = Link::Single(
+                    let mut link = Link::Single(
                         client.get_multiplexed_async_connection_with_config(&config).await?,
                     );
                     link.query::<()>(&redis::cmd("PING")).await.map(|()| link)
@@ -222,11 +219,11 @@ impl Connection {
                 Target::Cluster(client) => client.get_async_connection().await.map(Link::Cluster),
             }
         };
-        let outcome: Result<Link, String> = match timeout(CONNECT_TIMEOUT, attempt).await {
-            Ok(outcome) => outcome.map_err(|error: redis::RedisError| error.to_string()),
+        let outcome = match timeout(CONNECT_TIMEOUT, attempt).await {
+            Ok(outcome) => outcome.map_err(|error| error.to_string()),
             Err(_) => Err(format!("no connection within {CONNECT_TIMEOUT:?}")),
         };
-        self.state.send_modify(|state: &mut State| {
+        self.state.send_modify(|state| {
             state.attempts += 1;
             state.next_attempt = Instant::now() + PAUSE;
             state.down = outcome.as_ref().err().cloned();

@@ -1,7 +1,7 @@
 //! Tokens taken from Redis ahead of need, and spent from a local word.
 
 use super::RedisError;
-use super::script::{self, Answer, Part};
+use super::script::{self, Answer};
 use super::take::Take;
 use crate::clock::Stopwatch;
 use crate::quota::SECOND;
@@ -48,7 +48,7 @@ struct Lease {
 impl Leases {
     /// `None` for a quota that must stay exact.
     pub(super) fn new(quota: Quota) -> Option<Self> {
-        let batch: u64 = (u128::from(quota.count) * BATCH_TIME / u128::from(quota.period))
+        let batch = (u128::from(quota.count) * BATCH_TIME / u128::from(quota.period))
             .min((quota.burst / 10).into()) as u64;
         (batch >= 2 && !quota.window).then(|| Self {
             batch,
@@ -66,7 +66,7 @@ impl Leases {
     #[inline(always)]
     fn answer(&self, lease: &Lease, take: Take<'_>) -> Option<Result<Status, Denied>> {
         let spend = move |tokens: u64, _| {
-            Some(tokens.checked_sub(take.n).map(|left: u64| (left, left)).ok_or(()))
+            Some(tokens.checked_sub(take.n).map(|left| (left, left)).ok_or(()))
         };
         match cas::replace(&lease.tokens, spend) {
             Ok(left) => Some(Ok(estimate(take.limiter.scale, lease, left))),
@@ -80,16 +80,16 @@ impl Leases {
         lease: &Lease,
         Take { limiter, n, .. }: Take<'_>,
     ) -> Option<Denied> {
-        let scale: Scale = limiter.scale;
+        let scale = limiter.scale;
         let Some(spare) = scale.burst().checked_sub(n.max(self.batch / 2)) else {
             return Some(estimate(scale, lease, 0).deny(n));
         };
-        let worth_asking_at: u64 = lease
+        let worth_asking_at = lease
             .redis_full_at
             .load(Relaxed)
             .saturating_sub(scale.time_for(spare * scale.token, 0)?);
-        let wait: u64 = worth_asking_at.checked_sub(self.stopwatch.elapsed())?;
-        let missing: u64 = scale.capacity - n * scale.token + scale.position(wait).0 + 1;
+        let wait = worth_asking_at.checked_sub(self.stopwatch.elapsed())?;
+        let missing = scale.capacity - n * scale.token + scale.position(wait).0 + 1;
         Some(Status { scale, phase: 0, missing }.deny(n))
     }
 
@@ -98,7 +98,7 @@ impl Leases {
         if let Some(answer) = self.try_locally(take) {
             return Some(answer.map_err(RedisError::Denied));
         }
-        let lease: Arc<Lease> = self.lease(take.key)?;
+        let lease = self.lease(take.key)?;
         Some(self.renew(&lease, take).await)
     }
 
@@ -107,18 +107,18 @@ impl Leases {
         let Ok(_one_in_flight) =
             tokio::time::timeout(limiter.store.timeout, lease.renewal.lock()).await
         else {
-            let cause: String = format!("no renewal within {:?}", limiter.store.timeout);
+            let cause = format!("no renewal within {:?}", limiter.store.timeout);
             limiter.store.connection.count_failure(&cause);
             return Err(RedisError::Unavailable(cause));
         };
         if let Some(answer) = self.answer(lease, take) {
             return answer.map_err(RedisError::Denied);
         }
-        let part: Part<'_> =
+        let part =
             limiter.part(key, n, self.batch.saturating_sub(lease.tokens.load(Relaxed)) as i64);
         let Answer { passed, buckets, .. } =
             script::run(&limiter.store, "take", &[part], None).await?;
-        let ((status, leased), now): ((Status, u64), u64) = (buckets[0], self.stopwatch.elapsed());
+        let ((status, leased), now) = (buckets[0], self.stopwatch.elapsed());
         lease.left_in_redis.store(status.remaining(), Relaxed);
         lease.redis_full_at.store(
             now.saturating_add(status.scale.time_for(status.missing, status.phase).unwrap_or(0)),
@@ -136,7 +136,7 @@ impl Leases {
     /// A lease never holds more than a batch, which is what bounds the fleet.
     fn add(&self, lease: &Lease, n: u64) -> u64 {
         let add = |tokens: u64, _| {
-            let tokens: u64 = (tokens + n).min(self.batch);
+            let tokens = (tokens + n).min(self.batch);
             Some(Ok::<_, std::convert::Infallible>((tokens, tokens)))
         };
         let Ok(tokens) = cas::replace(&lease.tokens, add);
@@ -156,11 +156,11 @@ impl Leases {
     }
 
     fn lease(&self, key: &[u8]) -> Option<Arc<Lease>> {
-        let now: u64 = self.stopwatch.elapsed();
+        let now = self.stopwatch.elapsed();
         let sweep_is_due = |table: &Table| now > table.swept_at + IDLE;
         {
             let table = locked(self.table.read());
-            let no_room: bool = table.leases.len() >= MAX_LEASES && !sweep_is_due(&table);
+            let no_room = table.leases.len() >= MAX_LEASES && !sweep_is_due(&table);
             if no_room || key.len() > MAX_KEY_BYTES || table.leases.contains_key(key) {
                 return table.leases.get(key).cloned();
             }
@@ -168,7 +168,7 @@ impl Leases {
         let mut table = locked(self.table.write());
         if sweep_is_due(&table) {
             table.swept_at = now;
-            table.leases.retain(|_, lease: &mut Arc<Lease>| {
+            table.leases.retain(|_, lease| {
                 Arc::strong_count(lease) > 1 || now < lease.renewed_at.load(Relaxed) + IDLE
             });
         }
@@ -179,6 +179,6 @@ impl Leases {
 
 #[inline]
 fn estimate(scale: Scale, lease: &Lease, tokens: u64) -> Status {
-    let left: u64 = tokens + lease.left_in_redis.load(Relaxed);
+    let left = tokens + lease.left_in_redis.load(Relaxed);
     Status { scale, phase: 0, missing: scale.capacity.saturating_sub(left * scale.token) }
 }

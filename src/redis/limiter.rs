@@ -1,8 +1,8 @@
 //! The limiter whose buckets are in Redis.
 
 use super::lease::Leases;
-use super::script::{self, Answer, MAX_TOKENS, Part};
-use super::take::{Grant, Take, take_all};
+use super::script::{self, MAX_TOKENS, Part};
+use super::take::{Take, take_all};
 use super::{Outage, RedisError, RedisStore};
 use crate::digest::{Digest, digest};
 use crate::level::Level;
@@ -58,7 +58,7 @@ impl RedisLimiter {
             return Err(RedisError::Invalid("the Redis timeout must be more than zero".into()));
         }
         if quota.count.max(quota.burst) > MAX_TOKENS || !quota.period.is_multiple_of(1_000) {
-            let rule: &str = "a count and a burst of at most 1_000_000_000_000_000, and a period in whole microseconds";
+            let rule = "a count and a burst of at most 1_000_000_000_000_000, and a period in whole microseconds";
             return Err(RedisError::Invalid(format!(
                 "{quota} is out of range for Redis, which needs {rule}"
             )));
@@ -95,17 +95,13 @@ impl RedisLimiter {
     /// If the tokens are not there, the key holds a foreign value, or Redis is away and the
     /// [`Outage`] policy does not answer.
     pub async fn try_acquire(&self, key: impl AsRef<[u8]>, n: u64) -> Result<Status, RedisError> {
-        let take: Take<'_> = Take { limiter: self, key: key.as_ref(), n };
-        if let Some(answer) =
-            self.leases.as_ref().and_then(|leases: &Leases| leases.try_locally(take))
-        {
+        let take = Take { limiter: self, key: key.as_ref(), n };
+        if let Some(answer) = self.leases.as_ref().and_then(|leases| leases.try_locally(take)) {
             return answer.map_err(RedisError::Denied);
         }
         // Boxed, so that a take from a lease does not pay for the size of this future.
-        let grants: Result<Vec<Grant>, RedisError<Refused>> = Box::pin(take_all(&[take])).await;
-        grants
-            .map(|grants: Vec<Grant>| grants[0].status)
-            .map_err(|error| error.map(|refused: Refused| refused.denied))
+        let grants = Box::pin(take_all(&[take])).await;
+        grants.map(|grants| grants[0].status).map_err(|error| error.map(|refused| refused.denied))
     }
 
     /// Takes from every bucket, or from none. Each is a limiter, a key and a number of tokens.
@@ -119,10 +115,10 @@ impl RedisLimiter {
     pub async fn try_acquire_all<const N: usize>(
         takes: [(&Self, &str, u64); N],
     ) -> Result<[Status; N], RedisError<Refused>> {
-        let grants: Vec<Grant> =
+        let grants =
             take_all(&takes.map(|(limiter, key, n)| Take { limiter, key: key.as_bytes(), n }))
                 .await?;
-        Ok(std::array::from_fn(|index: usize| grants[index].status))
+        Ok(std::array::from_fn(|index| grants[index].status))
     }
 
     /// Looks at the key's bucket in Redis. Leased tokens count as taken.
@@ -130,14 +126,14 @@ impl RedisLimiter {
     /// # Errors
     /// If the key holds a foreign value, or Redis is away and the [`Outage`] policy does not answer.
     pub async fn status(&self, key: impl AsRef<[u8]>) -> Result<Status, RedisError> {
-        let key: &[u8] = key.as_ref();
+        let key = key.as_ref();
         match (script::run(&self.store, "look", &[self.part(key, 0, 0)], None).await, self.outage())
         {
             (Err(RedisError::Unavailable(_)), Outage::Local) => {
                 Ok(self.fallback.status(&digest(key)))
             }
             (Err(RedisError::Unavailable(_)), Outage::Allow) => Ok(self.full().status()),
-            (outcome, _) => outcome.map(|answer: Answer| answer.buckets[0].0),
+            (outcome, _) => outcome.map(|answer| answer.buckets[0].0),
         }
     }
 
@@ -182,11 +178,11 @@ impl RedisLimiter {
         n: u64,
         taken_at: i64,
     ) -> Result<(), RedisError> {
-        let part: Part<'_> = self.part(key, n, taken_at);
-        let marker: String =
+        let part = self.part(key, n, taken_at);
+        let marker =
             format!("{}:refund:{:016x}", part.key, ahash::RandomState::new().hash_one(key));
         script::run(&self.store, "refund", &[part], Some(marker)).await?;
-        self.leases.iter().for_each(|leases: &Leases| leases.forget_refusal(key));
+        self.leases.iter().for_each(|leases| leases.forget_refusal(key));
         Ok(())
     }
 

@@ -2,7 +2,6 @@
 
 use super::connection::Link;
 use super::{RedisError, RedisLimiter, RedisStore};
-use crate::scale::Scale;
 use crate::{Quota, Status};
 use redis::{Cmd, ErrorKind, ServerErrorKind};
 use std::sync::LazyLock;
@@ -37,17 +36,13 @@ pub(super) async fn run<D>(
 ) -> Result<Answer, RedisError<D>> {
     static HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().into());
     let command = |verb: &str, script: &str| {
-        let mut command: Cmd = Cmd::with_capacity(5 + 7 * parts.len(), 64 + 128 * parts.len());
+        let mut command = Cmd::with_capacity(5 + 7 * parts.len(), 64 + 128 * parts.len());
         command.arg(verb).arg(script).arg(parts.len() + marker.iter().len());
-        parts
-            .iter()
-            .map(|part: &Part<'_>| &part.key)
-            .chain(&marker)
-            .for_each(|key: &String| _ = command.arg(key));
+        parts.iter().map(|part| &part.key).chain(&marker).for_each(|key| _ = command.arg(key));
         command.arg(operation);
         for Part { limiter, n, extra, .. } in parts {
             let Quota { period, burst, window, .. } = limiter.quota;
-            let count: u64 = limiter.quota.refill();
+            let count = limiter.quota.refill();
             command
                 .arg(&[count, period / 1_000, burst, window.into(), (*n).min(burst + 1)])
                 .arg(extra);
@@ -88,14 +83,14 @@ pub(super) async fn run<D>(
 
 /// `left` tokens and `numerator` over the period of another, in the units of the in-process bucket.
 fn status(limiter: &RedisLimiter, left: u64, numerator: u64, now: u64) -> Status {
-    let scale: Scale = limiter.scale;
+    let scale = limiter.scale;
     let period: u128 = (limiter.quota.period / 1_000).into();
-    let earned: u128 = u128::from(numerator) * u128::from(scale.token);
-    let phase: u128 = if scale.window == 0 {
+    let earned = u128::from(numerator) * u128::from(scale.token);
+    let phase = if scale.window == 0 {
         ((earned % period) << 64) / period
     } else {
         u128::from(now) % period * 1_000
     };
-    let units: u64 = left.saturating_mul(scale.token).saturating_add((earned / period) as u64);
+    let units = left.saturating_mul(scale.token).saturating_add((earned / period) as u64);
     Status { scale, phase: phase as u64, missing: scale.capacity.saturating_sub(units) }
 }

@@ -1,11 +1,10 @@
 //! Taking from several Redis buckets, all or nothing, and what to do if Redis is away.
 
-use super::lease::Leases;
-use super::script::{self, Answer, Part};
+use super::script::{self, Part};
 use super::{Outage, RedisError, RedisLimiter};
 use crate::all::{Sealed, Step, Taken, all_or_nothing};
 use crate::digest::digest;
-use crate::{Denied, Refused, Status};
+use crate::{Refused, Status};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -35,7 +34,7 @@ enum Source {
 type Failure = RedisError<Refused>;
 
 pub(crate) async fn take_all(takes: &[Take<'_>]) -> Result<Vec<Grant>, Failure> {
-    let mut grants: Vec<Option<Grant>> = vec![None; takes.len()];
+    let mut grants = vec![None; takes.len()];
     if let Err(failure) = take_each(takes, &mut grants).await {
         for (take, grant) in takes.iter().zip(grants) {
             take.undo(grant).await;
@@ -47,10 +46,10 @@ pub(crate) async fn take_all(takes: &[Take<'_>]) -> Result<Vec<Grant>, Failure> 
 
 async fn take_each(takes: &[Take<'_>], grants: &mut [Option<Grant>]) -> Result<(), Failure> {
     // Leases go first: their tokens can be put back whole, and with no round trip.
-    let mut refusal: Option<Refused> = None;
-    let mut exact: Vec<usize> = Vec::new();
+    let mut refusal = None;
+    let mut exact = Vec::new();
     for (index, take) in takes.iter().enumerate() {
-        let leased: Option<Result<Status, RedisError>> = match &take.limiter.leases {
+        let leased = match &take.limiter.leases {
             Some(leases) => leases.take(*take).await,
             None => None,
         };
@@ -66,7 +65,7 @@ async fn take_each(takes: &[Take<'_>], grants: &mut [Option<Grant>]) -> Result<(
                 return fall_back(
                     takes,
                     grants,
-                    error.map(|denied: Denied| Refused { index, denied }),
+                    error.map(|denied| Refused { index, denied }),
                     refusal,
                 );
             }
@@ -87,18 +86,17 @@ async fn take_exact(
 ) -> Result<(), Failure> {
     let parts: Vec<Part<'_>> = exact
         .iter()
-        .map(|index: &usize| takes[*index])
+        .map(|index| takes[*index])
         .map(|take| take.limiter.part(take.key, take.n, 0))
         .collect();
     let together = |(place, part): (usize, &Part<'_>)| {
         let connection = &part.limiter.store.connection;
-        let is_repeat: bool =
-            parts[..place].iter().any(|earlier: &Part<'_>| earlier.key == part.key);
+        let is_repeat = parts[..place].iter().any(|earlier| earlier.key == part.key);
         Arc::ptr_eq(connection, &parts[0].limiter.store.connection)
             && !connection.is_cluster()
             && !is_repeat
     };
-    let group: usize = if parts.iter().enumerate().all(together) { parts.len().max(1) } else { 1 };
+    let group = if parts.iter().enumerate().all(together) { parts.len().max(1) } else { 1 };
     let passes: &[&str] = match refusal {
         Some(_) => &["look"],
         None if group < parts.len() => &["look", "take"],
@@ -106,8 +104,7 @@ async fn take_exact(
     };
     for operation in passes {
         for (indices, parts) in exact.chunks(group).zip(parts.chunks(group)) {
-            let answer: Answer =
-                script::run(&parts[0].limiter.store, operation, parts, None).await?;
+            let answer = script::run(&parts[0].limiter.store, operation, parts, None).await?;
             for (&index, (status, _)) in indices.iter().zip(answer.buckets) {
                 if answer.passed && *operation == "take" {
                     grants[index] = Some(Grant { status, source: Source::Redis(answer.now) });
@@ -128,7 +125,7 @@ async fn take_exact(
 }
 
 fn longer(so_far: Option<Refused>, new: Refused) -> Option<Refused> {
-    Some(so_far.map_or(new, |so_far: Refused| so_far.or_longer(new)))
+    Some(so_far.map_or(new, |so_far| so_far.or_longer(new)))
 }
 
 /// If `error` is an outage, answers the takes that have no grant yet by their policy.
@@ -138,30 +135,24 @@ fn fall_back(
     error: Failure,
     refusal: Option<Refused>,
 ) -> Result<(), Failure> {
-    let open: Vec<usize> =
-        (0..takes.len()).filter(|index: &usize| grants[*index].is_none()).collect();
+    let open: Vec<usize> = (0..takes.len()).filter(|index| grants[*index].is_none()).collect();
     match (&error, refusal) {
         (RedisError::Unavailable(_), Some(refused)) => return Err(RedisError::Denied(refused)),
         (RedisError::Unavailable(_), None)
-            if open
-                .iter()
-                .all(|index: &usize| takes[*index].limiter.outage() != Outage::Refuse) => {}
+            if open.iter().all(|index| takes[*index].limiter.outage() != Outage::Refuse) => {}
         _ => return Err(error),
     }
-    let mut taken: Vec<Option<Taken>> = vec![None; open.len()];
-    all_or_nothing(open.len(), |place: usize, step: Step| {
+    let mut taken = vec![None; open.len()];
+    all_or_nothing(open.len(), |place, step| {
         let Take { limiter, key, n } = takes[open[place]];
         match limiter.outage() {
             Outage::Allow => limiter.full().take(n).map(drop),
             _ => limiter.fallback.key(&digest(key)).step(step, n, &mut taken[place]),
         }
     })
-    .map_err(|refused: Refused| {
-        RedisError::Denied(Refused { index: open[refused.index], ..refused })
-    })?;
+    .map_err(|refused| RedisError::Denied(Refused { index: open[refused.index], ..refused }))?;
     for (index, taken) in open.into_iter().zip(taken) {
-        let status: Status =
-            taken.map_or(takes[index].limiter.full().status(), |taken: Taken| taken.status);
+        let status = taken.map_or(takes[index].limiter.full().status(), |taken| taken.status);
         grants[index] = Some(Grant { status, source: Source::Fallback(taken) });
     }
     Ok(())
@@ -172,7 +163,7 @@ impl Take<'_> {
     async fn undo(&self, grant: Option<Grant>) {
         match grant {
             Some(Grant { source: Source::Lease(_), .. }) => {
-                self.limiter.leases.iter().for_each(|leases: &Leases| leases.put_back(*self))
+                self.limiter.leases.iter().for_each(|leases| leases.put_back(*self))
             }
             Some(grant) => self.refund_late(grant).await,
             None => {}
@@ -182,7 +173,7 @@ impl Take<'_> {
     /// Gives back what has not refilled since. If that fails the tokens are lost, which is the safe
     /// side, and the store has counted the failure.
     pub(crate) async fn refund_late(&self, grant: Grant) {
-        let taken_at: i64 = match grant.source {
+        let taken_at = match grant.source {
             Source::Redis(time) => time,
             Source::Lease(instant) => -(instant.elapsed().as_micros() as i64),
             Source::Fallback(mut taken) => {

@@ -1,6 +1,6 @@
 //! A reader or writer at one token a byte.
 
-use crate::{RateLimiter, Status};
+use crate::RateLimiter;
 use std::collections::VecDeque;
 use std::fmt;
 use std::io::{self, ErrorKind, Read, Write};
@@ -71,7 +71,7 @@ impl<T> ThrottledIo<T> {
     ) -> io::Result<()> {
         // One byte even from a spent total, so that the end of the input is not taken for an error.
         self.unpaid.resize(piece(&self.limiter, wanted.min(MAX_READ)).unwrap_or(1), 0);
-        let outcome: io::Result<usize> = read(&mut self.inner, self.unpaid.make_contiguous());
+        let outcome = read(&mut self.inner, self.unpaid.make_contiguous());
         self.unpaid.truncate(*outcome.as_ref().unwrap_or(&0));
         outcome.map(drop)
     }
@@ -79,7 +79,7 @@ impl<T> ThrottledIo<T> {
     /// Waits for the tokens of the next piece of `wanted` bytes, and returns its size.
     fn pay(&self, wanted: usize) -> io::Result<usize> {
         loop {
-            let size: usize = piece(&self.limiter, wanted)?;
+            let size = piece(&self.limiter, wanted)?;
             // A refusal means that the quota or a total shrank meanwhile, so size the piece again.
             if size == 0 || self.limiter.acquire_blocking(size as u64).is_ok() {
                 return Ok(size);
@@ -90,9 +90,8 @@ impl<T> ThrottledIo<T> {
 
 /// How many of `wanted` bytes one take can cover.
 pub(super) fn piece(limiter: &RateLimiter, wanted: usize) -> io::Result<usize> {
-    let status: Status = limiter.status();
-    let most: u64 =
-        if status.reset_after().is_some() { status.limit() } else { status.remaining() };
+    let status = limiter.status();
+    let most = if status.reset_after().is_some() { status.limit() } else { status.remaining() };
     if most == 0 && wanted > 0 {
         return Err(io::Error::new(
             ErrorKind::QuotaExceeded,
@@ -114,15 +113,15 @@ impl<T: Read> Read for ThrottledIo<T> {
         if self.unpaid.is_empty() {
             self.fetch(buffer.len(), T::read)?;
         }
-        let size: usize = self.pay(buffer.len().min(self.unpaid.len()))?;
+        let size = self.pay(buffer.len().min(self.unpaid.len()))?;
         self.unpaid.read_exact(&mut buffer[..size]).map(|()| size)
     }
 }
 
 impl<T: Write> Write for ThrottledIo<T> {
     fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        let size: usize = self.pay(buffer.len())?;
-        let outcome: io::Result<usize> = self.inner.write(&buffer[..size]);
+        let size = self.pay(buffer.len())?;
+        let outcome = self.inner.write(&buffer[..size]);
         settle(&self.limiter, size, *outcome.as_ref().unwrap_or(&0));
         outcome
     }

@@ -59,7 +59,7 @@ impl<S: Stream> Stream for ThrottledStream<S> {
         let wait = this
             .wait
             .get_or_insert_with(|| Waiter::new(Arc::clone(this.limiter), 1, None).into_future());
-        let granted: bool = ready!(Pin::new(wait).poll(context)).is_ok();
+        let granted = ready!(Pin::new(wait).poll(context)).is_ok();
         *this.wait = None;
         Poll::Ready(this.item.take_if(|_| granted))
     }

@@ -31,11 +31,11 @@ fn poll_pay(
         Some(turn) => turn,
         None if wanted == 0 => return Poll::Ready(Ok(0)),
         None => {
-            let size: usize = piece(limiter, wanted)?;
+            let size = piece(limiter, wanted)?;
             turn.insert((size, Waiter::new(Arc::clone(limiter), size as u64, None).into_future()))
         }
     };
-    let (size, granted): (usize, bool) = (*size, ready!(Pin::new(wait).poll(context)).is_ok());
+    let (size, granted) = (*size, ready!(Pin::new(wait).poll(context)).is_ok());
     *turn = None;
     if granted {
         return Poll::Ready(Ok(size));
@@ -51,18 +51,18 @@ impl<T: AsyncRead + Unpin> AsyncRead for ThrottledIo<T> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let this: &mut Self = self.get_mut();
+        let this = self.get_mut();
         if this.unpaid.is_empty() {
-            let mut progress: Poll<()> = Poll::Pending;
-            this.fetch(buffer.remaining(), |inner: &mut T, space: &mut [u8]| {
-                let mut space: ReadBuf<'_> = ReadBuf::new(space);
+            let mut progress = Poll::Pending;
+            this.fetch(buffer.remaining(), |inner, space| {
+                let mut space = ReadBuf::new(space);
                 progress = Pin::new(inner).poll_read(context, &mut space)?;
                 Ok(space.filled().len())
             })?;
             ready!(progress);
         }
-        let wanted: usize = buffer.remaining().min(this.unpaid.len());
-        let size: usize = ready!(poll_pay(&mut this.turns.read, &this.limiter, wanted, context))?;
+        let wanted = buffer.remaining().min(this.unpaid.len());
+        let size = ready!(poll_pay(&mut this.turns.read, &this.limiter, wanted, context))?;
         this.unpaid.read_exact(buffer.initialize_unfilled_to(size))?;
         buffer.advance(size);
         Poll::Ready(Ok(()))
@@ -75,11 +75,9 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for ThrottledIo<T> {
         context: &mut Context<'_>,
         buffer: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let this: &mut Self = self.get_mut();
-        let size: usize =
-            ready!(poll_pay(&mut this.turns.write, &this.limiter, buffer.len(), context))?;
-        let outcome: Poll<io::Result<usize>> =
-            Pin::new(&mut this.inner).poll_write(context, &buffer[..size]);
+        let this = self.get_mut();
+        let size = ready!(poll_pay(&mut this.turns.write, &this.limiter, buffer.len(), context))?;
+        let outcome = Pin::new(&mut this.inner).poll_write(context, &buffer[..size]);
         // A stalled peer keeps no tokens: saved up, they would pass on top of a later full burst.
         settle(&this.limiter, size, if let Poll::Ready(Ok(moved)) = outcome { moved } else { 0 });
         outcome

@@ -20,33 +20,33 @@ impl Hold {
         if n > scale.burst() || level.missing() > scale.capacity {
             return None;
         }
-        let cost: i64 = (n * scale.token) as i64;
-        let then: u64 = scale.position(elapsed.saturating_sub(late)).0;
-        let before: i64 = level.owed.max(then.wrapping_sub(now) as i64);
-        let short: u64 = (before + cost - scale.capacity as i64).max(0) as u64;
-        let (wait, after): (u64, i64) = match short {
+        let cost = (n * scale.token) as i64;
+        let then = scale.position(elapsed.saturating_sub(late)).0;
+        let before = level.owed.max(then.wrapping_sub(now) as i64);
+        let short = (before + cost - scale.capacity as i64).max(0) as u64;
+        let (wait, after) = match short {
             0 => (0, before + cost),
             _ if !scale.refills() => return None,
             _ if scale.window == 0 => (short, before + cost),
             _ => {
                 // A window's refill stops at the burst before the waiter takes from it.
-                let wait: u64 = short.next_multiple_of(scale.rest);
+                let wait = short.next_multiple_of(scale.rest);
                 (wait, before.max(wait as i64) + cost)
             }
         };
-        let due: u64 = now.wrapping_add(wait);
-        let end: u64 = now.wrapping_add_signed(after);
-        let receipt: Receipt =
+        let due = now.wrapping_add(wait);
+        let end = now.wrapping_add_signed(after);
+        let receipt =
             Receipt { origin: scale.origin, units: (after - before) as u64, end, expiry: end };
         // A take dated so far back that it has refilled is written as of the instant when it had.
-        let next: Level =
+        let next =
             Level { now: now.wrapping_add_signed(after.min(0)), owed: after.max(0), ..level };
         Some((next, Self { n, due, receipt }))
     }
 
     /// Nanoseconds until the tokens are the waiter's, or `None` if the hold is void.
     pub(super) fn wait(&self, level: &Level) -> Option<u64> {
-        let valid: bool = self.receipt.origin == level.scale.origin;
+        let valid = self.receipt.origin == level.scale.origin;
         level.scale.time_for(level.units_until(self.due), level.phase).filter(|_| valid)
     }
 
@@ -60,11 +60,11 @@ impl Hold {
         let Some(hold) = hold else { return (level.rescale(scale), None) };
         if hold.wait(&level) == Some(0) {
             // Already paid for: it stays granted, and only its receipt is void.
-            let level: Level = level.rescale(scale);
-            let receipt: Receipt = level.receipt(0);
+            let level = level.rescale(scale);
+            let receipt = level.receipt(0);
             return (level, Some(Self { due: level.now, receipt, ..hold }));
         }
-        let level: Level = hold.lift(level).rescale(scale);
+        let level = hold.lift(level).rescale(scale);
         Self::place(level, hold.n, 0).map_or((level, None), |(level, hold)| (level, Some(hold)))
     }
 }

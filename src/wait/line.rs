@@ -44,13 +44,13 @@ impl Line {
 
     /// The tokens wanted by those in line that are not yet in the word.
     pub(super) fn unbooked(&self) -> u128 {
-        let first: Option<&(u64, Waker)> = self.places.values().next();
+        let first = self.places.values().next();
         self.wanted - u128::from(self.hold.and(first).map_or(0, |(n, _)| *n))
     }
 
     /// Joins the line, or stays in it with a fresh waker. Returns the ticket.
     pub(super) fn stand(&mut self, ticket: Option<u64>, n: u64, waker: &Waker) -> u64 {
-        let ticket: u64 = ticket.unwrap_or_else(|| {
+        let ticket = ticket.unwrap_or_else(|| {
             self.wanted += u128::from(n);
             self.next_ticket += 1;
             self.next_ticket
@@ -61,8 +61,8 @@ impl Line {
 
     /// Leaves the line. Returns the waiter whose turn that makes it.
     pub(super) fn leave(&mut self, ticket: u64) -> Option<Waker> {
-        let was_first: bool = self.is_first(Some(ticket));
-        let (n, _): (u64, Waker) = self.places.remove(&ticket)?;
+        let was_first = self.is_first(Some(ticket));
+        let (n, _) = self.places.remove(&ticket)?;
         self.wanted -= u128::from(n);
         if was_first { self.head() } else { None }
     }

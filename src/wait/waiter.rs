@@ -31,19 +31,18 @@ struct Wish {
 impl<B: Deref<Target: Access>> Waiter<B> {
     pub(crate) fn new(bucket: B, n: u64, timeout: Option<Duration>) -> Self {
         bucket.waiting().enter();
-        let since: u64 = bucket.stopwatch().elapsed();
-        let deadline: Option<u64> =
-            timeout.map(|timeout: Duration| since.saturating_add(nanos(timeout)));
+        let since = bucket.stopwatch().elapsed();
+        let deadline = timeout.map(|timeout| since.saturating_add(nanos(timeout)));
         Self { bucket, wish: Wish { n, since, deadline, ticket: None, due: None } }
     }
 
     pub(super) fn poll(&mut self, waker: &Waker) -> Step<Duration> {
-        let (bucket, wish): (&B::Target, &mut Wish) = (&self.bucket, &mut self.wish);
-        let (step, next): (Step<u64>, Option<Waker>) = bucket.line(|line: &mut Line| {
+        let (bucket, wish) = (&*self.bucket, &mut self.wish);
+        let (step, next) = bucket.line(|line| {
             if wish.ticket.is_none() {
                 wish.since = wish.since.saturating_sub(line.lateness(wish.since));
             }
-            let step: Step<u64> = if line.is_first(wish.ticket) {
+            let step = if line.is_first(wish.ticket) {
                 wish.lead(bucket, line)
             } else {
                 wish.follow(bucket, line)
@@ -55,18 +54,15 @@ impl<B: Deref<Target: Access>> Waiter<B> {
             (step, None)
         });
         next.into_iter().for_each(Waker::wake);
-        step.map_continue(|until: Option<u64>| bucket.stopwatch().alarm(until?, waker))
+        step.map_continue(|until| bucket.stopwatch().alarm(until?, waker))
     }
 }
 
 impl<B: Deref<Target: Access>> Drop for Waiter<B> {
     fn drop(&mut self) {
-        let bucket: &B::Target = &self.bucket;
+        let bucket = &*self.bucket;
         if self.wish.ticket.is_some() {
-            bucket
-                .line(|line: &mut Line| self.wish.leave(bucket, line))
-                .into_iter()
-                .for_each(Waker::wake);
+            bucket.line(|line| self.wish.leave(bucket, line)).into_iter().for_each(Waker::wake);
         }
         bucket.waiting().exit();
     }
@@ -75,19 +71,18 @@ impl<B: Deref<Target: Access>> Drop for Waiter<B> {
 impl Wish {
     /// The first in line books its tokens, or books them again if a refund has brought them closer.
     fn lead(&mut self, bucket: &impl Access, line: &mut Line) -> Step<u64> {
-        let held: Option<Hold> = line.hold;
-        let mut wait: Option<u64> = None;
-        let mut unheld: Option<Level> = None;
-        let outcome: Result<Level, Level> = bucket.update(|level: Level| {
-            let free: Level = held.map_or(level, |hold: Hold| hold.lift(level));
+        let held = line.hold;
+        let mut wait = None;
+        let mut unheld = None;
+        let outcome = bucket.update(|level| {
+            let free = held.map_or(level, |hold| hold.lift(level));
             unheld = Some(free);
-            wait = held.and_then(|hold: Hold| hold.wait(&level));
+            wait = held.and_then(|hold| hold.wait(&level));
             line.hold = wait.and(held);
-            let late: u64 = level.elapsed.saturating_sub(self.since).min(CATCH_UP);
-            let (next, hold): (Level, Hold) = Hold::place(free, self.n, late).ok_or(level)?;
-            let new_wait: Option<u64> = hold.wait(&level);
-            if wait.is_some_and(|old: u64| new_wait >= Some(old)) || !self.in_time(&level, new_wait)
-            {
+            let late = level.elapsed.saturating_sub(self.since).min(CATCH_UP);
+            let (next, hold) = Hold::place(free, self.n, late).ok_or(level)?;
+            let new_wait = hold.wait(&level);
+            if wait.is_some_and(|old| new_wait >= Some(old)) || !self.in_time(&level, new_wait) {
                 return Err(level);
             }
             (wait, line.hold) = (new_wait, Some(hold));
@@ -95,39 +90,37 @@ impl Wish {
         });
         let (Ok(level) | Err(level)) = outcome;
         if wait == Some(0) {
-            if let Some(due) = self.due.filter(|due: &u64| *due < level.elapsed) {
+            if let Some(due) = self.due.filter(|due| *due < level.elapsed) {
                 line.note_late_timer(level.elapsed, level.elapsed - due);
             }
             line.hold = None;
             return Step::Break(Ok(level.status()));
         }
-        let free: Status = unheld.unwrap_or(level).status();
-        let denied: Denied = free.deny(self.n);
+        let free = unheld.unwrap_or(level).status();
+        let denied = free.deny(self.n);
         if !self.in_time(&level, wait.or(denied.wait())) {
             return Step::Break(Err(denied));
         }
         // With no hold the bucket is in debt, and has room for one when that is paid.
-        self.due = wait.or(free.deny(0).wait()).map(|wait: u64| level.elapsed.saturating_add(wait));
+        self.due = wait.or(free.deny(0).wait()).map(|wait| level.elapsed.saturating_add(wait));
         Step::Continue(self.due)
     }
 
     /// Those behind only check that there is still a point in waiting.
     fn follow(&self, bucket: &impl Access, line: &Line) -> Step<u64> {
-        let level: Level = bucket.look();
-        let ahead: u128 = line.unbooked().saturating_sub(self.ticket.map_or(0, |_| self.n.into()));
-        let missing: u128 =
+        let level = bucket.look();
+        let ahead = line.unbooked().saturating_sub(self.ticket.map_or(0, |_| self.n.into()));
+        let missing =
             ahead.saturating_mul(level.scale.token.into()).saturating_add(level.missing().into());
-        let status: Status =
-            Status { missing: missing.try_into().unwrap_or(u64::MAX), ..level.status() };
-        let denied: Denied = status.deny(self.n);
+        let status = Status { missing: missing.try_into().unwrap_or(u64::MAX), ..level.status() };
+        let denied = status.deny(self.n);
         // Only on joining is everyone in line ahead of this waiter.
-        let least_wait: Option<u64> = match self.ticket {
+        let least_wait = match self.ticket {
             None => denied.wait(),
             Some(_) => (self.n <= level.scale.burst()).then_some(0),
         };
-        let expired: Option<u64> = self.deadline.map(|deadline: u64| deadline.saturating_add(1));
-        if self.in_time(&level, least_wait)
-            && expired.is_none_or(|expired: u64| level.elapsed < expired)
+        let expired = self.deadline.map(|deadline| deadline.saturating_add(1));
+        if self.in_time(&level, least_wait) && expired.is_none_or(|expired| level.elapsed < expired)
         {
             Step::Continue(expired)
         } else {
@@ -136,17 +129,17 @@ impl Wish {
     }
 
     fn in_time(&self, level: &Level, wait: Option<u64>) -> bool {
-        let time_left: u64 =
-            self.deadline.map_or(u64::MAX, |deadline: u64| deadline.saturating_sub(level.elapsed));
-        wait.is_some_and(|wait: u64| wait <= time_left)
+        let time_left =
+            self.deadline.map_or(u64::MAX, |deadline| deadline.saturating_sub(level.elapsed));
+        wait.is_some_and(|wait| wait <= time_left)
     }
 
     /// Gives up the place in line, and any hold that was not collected.
     fn leave(&mut self, bucket: &impl Access, line: &mut Line) -> Option<Waker> {
-        let ticket: u64 = self.ticket.take()?;
-        let is_first: bool = line.is_first(Some(ticket));
+        let ticket = self.ticket.take()?;
+        let is_first = line.is_first(Some(ticket));
         if let Some(hold) = line.hold.take_if(|_| is_first) {
-            let Ok(_) = bucket.update(|level: Level| Ok::<_, Infallible>(hold.lift(level)));
+            let Ok(_) = bucket.update(|level| Ok::<_, Infallible>(hold.lift(level)));
         }
         line.leave(ticket)
     }
