@@ -46,6 +46,33 @@ impl<L> Counted<L> {
     }
 }
 
+/// The time for which a limiter was seen to be empty. Between two refusals that are close together
+/// it cannot have filled, so all that refilled must have passed, however busy the machine is.
+struct Saturation {
+    start: Instant,
+    /// Both in microseconds.
+    last_refusal: AtomicU64,
+    total: AtomicU64,
+}
+
+impl Saturation {
+    const CLOSE: u64 = 40_000;
+
+    fn new() -> Self {
+        Self { start: Instant::now(), last_refusal: AtomicU64::new(0), total: AtomicU64::new(0) }
+    }
+
+    /// Passes on whether a take passed.
+    fn note(&self, passed: bool) -> bool {
+        if !passed {
+            let now = self.start.elapsed().as_micros() as u64;
+            let gap = now.saturating_sub(self.last_refusal.fetch_max(now, SeqCst));
+            self.total.fetch_add(if gap < Self::CLOSE { gap } else { 0 }, SeqCst);
+        }
+        passed
+    }
+}
+
 struct Rig {
     /// Saturated. Its quota changes, but never above `RATE` and `BURST`.
     steady: Counted<RateLimiter>,
@@ -61,11 +88,15 @@ struct Rig {
     /// Key 0 is saturated. Other keys are used once and must leave.
     keys: Counted<KeyedLimiter<u64>>,
     permits: Counted<ConcurrencyLimiter>,
+    /// Of the steady, window and sharded limits, and of key 0.
+    saturation: [Saturation; 4],
 }
 
 impl Rig {
     fn step(&self, rng: &mut fastrand::Rng) {
-        let Self { steady, window, sharded, stock, joint, plenty, keys, permits } = self;
+        let Self { steady, window, sharded, stock, joint, plenty, keys, permits, saturation } =
+            self;
+        let [steady_empty, window_empty, sharded_empty, key_empty] = saturation;
         let (n, patience) = (rng.u64(1..8), Duration::from_micros(rng.u64(..2_000)));
         let passed = |is_ok| if is_ok { n } else { 0 };
         match rng.u32(..10_000) {
@@ -88,18 +119,23 @@ impl Rig {
             } else {
                 Quota::per_day(STOCK).fixed_window()
             }),
-            100..1_000 => {
-                steady.add(passed(steady.0.try_acquire(n).is_ok()) + steady.0.acquire_up_to(n))
+            100..1_000 => steady.add(
+                passed(steady_empty.note(steady.0.try_acquire(n).is_ok()))
+                    + steady.0.acquire_up_to(n),
+            ),
+            1_000..2_000 => window.add(passed(window_empty.note(window.0.try_acquire(n).is_ok()))),
+            2_000..3_000 => {
+                sharded.add(passed(sharded_empty.note(sharded.0.try_acquire(n).is_ok())))
             }
-            1_000..2_000 => window.add(passed(window.0.try_acquire(n).is_ok())),
-            2_000..3_000 => sharded.add(passed(sharded.0.try_acquire(n).is_ok())),
             3_000..5_000 => {
                 stock.0.try_acquire(n + 1).expect("the stock is far from spent");
                 stock.0.refund(n);
                 stock.add(1);
             }
             5_000..6_000 => {
-                let taken = passed(try_acquire_all([(&joint.0, n), (&keys.0.key(&0), n)]).is_ok());
+                let taken = passed(
+                    key_empty.note(try_acquire_all([(&joint.0, n), (&keys.0.key(&0), n)]).is_ok()),
+                );
                 joint.add(taken);
                 keys.add(taken);
             }
@@ -121,14 +157,17 @@ impl Rig {
     /// With every thread at rest.
     fn check(&self, elapsed: Duration) {
         let by_rate = (elapsed.as_secs_f64() * RATE as f64) as u64;
-        // One more burst for debt, or for the window that has just opened.
-        for (name, passed) in [
+        let limits = [
             ("steady", &self.steady.1),
             ("window", &self.window.1),
             ("sharded", &self.sharded.1),
             ("key", &self.keys.1),
-        ] {
+        ];
+        for ((name, passed), saturation) in limits.into_iter().zip(&self.saturation) {
             let passed = passed.load(SeqCst);
+            let due = saturation.total.load(SeqCst) * RATE / 1_000_000;
+            assert!(passed >= due / 100 * 98, "{name}: only {passed} of {due} passed");
+            // One more burst for debt, or for the window that has just opened.
             assert!(passed <= 2 * BURST + by_rate, "{name}: {passed} passed in {elapsed:?}");
         }
         assert_eq!(
@@ -159,6 +198,7 @@ fn main() -> std::io::Result<()> {
         plenty: RateLimiter::new(Quota::per_second(10_000_000_000).burst(100_000)),
         keys: Counted::new(KeyedLimiter::new(quota)),
         permits: Counted::new(ConcurrencyLimiter::new(PERMITS)),
+        saturation: std::array::from_fn(|_| Saturation::new()),
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
     let (mut steps, mut early_peak, mut peak) = (0, 0, 0);

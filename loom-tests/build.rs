@@ -6,6 +6,8 @@ fn main() {
     println!("cargo::rustc-check-cfg=cfg(atomic_limiter_loom)");
     println!("cargo::rustc-check-cfg=cfg(feature, values(any()))");
     println!("cargo::rustc-cfg=atomic_limiter_loom");
+    println!("cargo::rustc-cfg=feature=\"std\"");
     println!("cargo::rustc-cfg=feature=\"keyed\"");
+    println!("cargo::rustc-cfg=feature=\"_named\"");
     println!("cargo::rustc-cfg=feature=\"sharded\"");
 }

@@ -13,6 +13,7 @@
 //! | You want | Use | Feature |
 //! | --- | --- | --- |
 //! | One limit | [`RateLimiter`] | |
+//! | Eight bytes in each connection, or no `std` | [`AtomicBucket`] | |
 //! | A limit for each user, address or key | `KeyedLimiter` | `keyed` |
 //! | One limit at packet rates on many cores | `ShardedLimiter` | `sharded` |
 //! | A cap on work in progress | [`ConcurrencyLimiter`] | |
@@ -22,6 +23,7 @@
 //! | Limits on HTTP or gRPC requests | `http::Limits` | `tower`, `tonic` or `actix` |
 //!
 //! The `serde` feature adds quotas as text and config files, and `metrics` reports on the layers.
+//! Without the default feature `std`, the crate is [`AtomicBucket`] and its quotas and answers.
 //!
 //! # Consistency
 //!
@@ -38,53 +40,60 @@
 //!
 //! Where another type or method differs from this, its docs say how.
 
+#![cfg_attr(not(feature = "std"), no_std)]
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-mod access;
-mod all;
-mod cas;
-mod clock;
-mod concurrency;
-#[cfg(any(feature = "tower", feature = "actix", feature = "redis"))]
-mod digest;
-#[cfg(any(feature = "tower", feature = "actix"))]
-pub mod http;
-#[cfg(feature = "keyed")]
-mod keyed;
-mod level;
-mod limiter;
-#[cfg(any(feature = "tower", feature = "actix", feature = "redis"))]
-mod name;
+// Each module uses only those above it.
+mod sync;
+
 mod quota;
+
+mod bucket;
+
+#[cfg(feature = "std")]
+mod clock;
+
+#[cfg(feature = "std")]
+mod wait;
+
+#[cfg(feature = "std")]
+mod limiter;
+
+#[cfg(feature = "std")]
+mod throttle;
+
 #[cfg(feature = "redis")]
 mod redis;
-mod scale;
-#[cfg(feature = "sharded")]
-mod sharded;
-mod slots;
-mod status;
-mod sync;
-mod throttle;
-mod wait;
-mod word;
+
+#[cfg(any(feature = "tower", feature = "actix"))]
+mod policy;
+
+#[cfg(any(feature = "tower", feature = "actix"))]
+pub mod http;
 
 #[cfg(feature = "redis")]
 pub use self::redis::{Outage, RedisError, RedisLimiter, RedisStore};
-pub use all::{Bucket, Refused, try_acquire_all};
-pub use clock::Clock;
-pub use concurrency::{Busy, ConcurrencyLimiter, OwnedPermit, Permit};
-#[cfg(feature = "keyed")]
-pub use keyed::{Key, KeyedLimiter};
-pub use limiter::RateLimiter;
-pub use quota::{Quota, QuotaError};
+pub use bucket::{AtomicBucket, Denied, Rate, Status};
 #[cfg(feature = "sharded")]
-pub use sharded::ShardedLimiter;
-pub use status::{Denied, Status};
-pub use throttle::ThrottledIo;
+pub use limiter::ShardedLimiter;
+#[cfg(atomic_limiter_loom)]
+pub use limiter::named::Plans;
+#[cfg(feature = "keyed")]
+pub use limiter::{Key, KeyedLimiter};
+pub use quota::{Quota, QuotaError};
 #[cfg(feature = "tokio")]
 pub use throttle::ThrottledStream;
+#[cfg(feature = "std")]
+pub use {
+    clock::Clock,
+    limiter::{
+        Bucket, Busy, ConcurrencyLimiter, OwnedPermit, Permit, RateLimiter, Refused,
+        try_acquire_all,
+    },
+    throttle::ThrottledIo,
+};
 
 /// Runs the snippets in the manual as tests.
 #[cfg(all(doctest, feature = "redis", feature = "tower"))]

@@ -1,34 +1,35 @@
 //! The one place where the loom models swap in their own primitives.
 
-use std::sync::{LockResult, PoisonError};
-
+#[cfg(atomic_limiter_loom)]
+pub(crate) use model::*;
 #[cfg(not(atomic_limiter_loom))]
 pub(crate) use real::*;
 
-#[cfg(atomic_limiter_loom)]
-pub(crate) use model::*;
-
-/// Takes a lock whether or not an earlier holder panicked. Only users' `Hash`, `Eq` and waker code
-/// can panic under our locks, and that should not turn every later call into a panic too.
+/// Takes a lock whether or not an earlier holder panicked. Only users' `Hash`, `Eq`, clock and waker
+/// code can panic under our locks, and that should not turn every later call into a panic too.
+#[cfg(feature = "std")]
 #[inline]
-pub(crate) fn locked<T>(result: LockResult<T>) -> T {
-    result.unwrap_or_else(PoisonError::into_inner)
+pub(crate) fn locked<T>(result: std::sync::LockResult<T>) -> T {
+    result.unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 #[cfg(not(atomic_limiter_loom))]
 mod real {
-    pub(crate) use std::sync::Mutex;
+    pub(crate) use core::sync::atomic::AtomicU64;
     #[cfg(feature = "keyed")]
     pub(crate) use std::sync::RwLock;
-    use std::sync::atomic::Ordering::Relaxed;
-    pub(crate) use std::sync::atomic::{AtomicU64, fence};
-    pub(crate) use std::thread::{Thread, current, park, park_timeout};
+    #[cfg(feature = "std")]
+    pub(crate) use std::{
+        sync::{Mutex, atomic::fence},
+        thread::{Thread, current, park, park_timeout},
+    };
     #[cfg(feature = "sharded")]
     pub(crate) use thread_local::ThreadLocal;
 
+    #[cfg(feature = "std")]
     #[inline(always)]
     pub(crate) fn load_all(fields: &[AtomicU64; 7]) -> [u64; 7] {
-        let load = |index: usize| fields[index].load(Relaxed);
+        let load = |index: usize| fields[index].load(core::sync::atomic::Ordering::Relaxed);
         [load(0), load(1), load(2), load(3), load(4), load(5), load(6)]
     }
 
@@ -36,7 +37,7 @@ mod real {
     #[cold]
     pub(crate) fn back_off() {
         for _ in 0..32 {
-            std::hint::spin_loop();
+            core::hint::spin_loop();
         }
     }
 }

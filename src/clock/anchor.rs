@@ -1,6 +1,6 @@
 //! Keeps a fast but untrusted counter tied to the system's monotonic clock.
 
-use super::AtomicU64;
+use crate::sync::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// How long the counter is believed after a look at the system clock, in nanoseconds.

@@ -1,16 +1,22 @@
 //! Where a limiter gets the time.
 
+#[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
 mod anchor;
 mod manual;
+#[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
 mod tsc;
 
-use crate::sync::AtomicU64;
+use crate::quota::nanos;
 use manual::Manual;
 use std::fmt;
-use std::sync::Arc;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, LazyLock};
 use std::task::Waker;
-use std::time::{Duration, Instant};
-use tsc::Tsc;
+use std::time::Duration;
+#[cfg(all(target_family = "wasm", target_os = "unknown"))]
+use web_time::Instant;
+#[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
+use {std::time::Instant, tsc::Tsc};
 
 /// The time source of a limiter. Clones share it.
 ///
@@ -18,6 +24,7 @@ use tsc::Tsc;
 /// clock once a millisecond. So it does not drift, and a counter that jumps, steps back or differs
 /// between cores is out by a millisecond at most. The first use in a process calibrates the
 /// counter, which takes from half a millisecond to 200. No clock here follows the wall clock.
+/// On `wasm32-unknown-unknown` the default is JavaScript's `performance.now()`.
 ///
 /// ```
 /// # use {atomic_limiter::*, std::time::Duration};
@@ -29,22 +36,30 @@ use tsc::Tsc;
 /// assert!(limiter.try_acquire(1).is_ok());
 /// ```
 #[derive(Clone)]
+#[must_use]
 pub struct Clock(Source);
 
 #[derive(Clone)]
 enum Source {
+    #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
     Tsc(&'static Tsc),
     System(Instant),
     Manual(Arc<Manual>),
     #[cfg(feature = "tokio")]
     Tokio(tokio::time::Instant),
-    #[cfg(test)]
-    Scripted(Arc<tsc::tests::Scripted>),
+    /// A panic in the function comes before any write, so it leaves no limiter half changed.
+    Function(Arc<AssertUnwindSafe<Box<dyn Fn() -> Duration + Send + Sync>>>),
 }
 
 impl Default for Clock {
     fn default() -> Self {
-        Tsc::get().map_or_else(Self::system, |tsc| Self(Source::Tsc(tsc)))
+        #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
+        if let Some(tsc) = Tsc::get() {
+            return Self(Source::Tsc(tsc));
+        }
+        // One start for the process, as the counter has.
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        Self(Source::System(*START))
     }
 }
 
@@ -78,6 +93,41 @@ impl Clock {
         Self(Source::Tokio(tokio::time::Instant::now()))
     }
 
+    /// A clock of your own, such as a simulator's. `now` gives the time since any fixed start, and
+    /// should never go back.
+    ///
+    /// ```
+    /// # use {atomic_limiter::*, std::time::Duration};
+    /// use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+    ///
+    /// static SECONDS: AtomicU64 = AtomicU64::new(0);
+    /// let clock = Clock::from_fn(|| Duration::from_secs(SECONDS.load(SeqCst)));
+    /// let limiter = RateLimiter::with_clock(Quota::per_minute(60), clock).starting_with(0);
+    /// SECONDS.store(5, SeqCst);
+    /// assert_eq!(limiter.status().remaining(), 5);
+    /// ```
+    ///
+    /// A waiter sleeps for the real time that is left, and then asks this clock again. If yours
+    /// jumps ahead and waiters should wake at once, use a [manual](Self::manual) clock instead.
+    pub fn from_fn(now: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
+        Self(Source::Function(Arc::new(AssertUnwindSafe(Box::new(now)))))
+    }
+
+    /// The time since this clock's start. Clones agree on it, and so do all default clocks in one
+    /// process, so it can time an [`AtomicBucket`](crate::AtomicBucket).
+    ///
+    /// ```
+    /// # use {atomic_limiter::*, std::time::Duration};
+    /// let clock = Clock::manual();
+    /// clock.advance(Duration::from_secs(3));
+    /// assert_eq!(clock.now(), Duration::from_secs(3));
+    /// ```
+    #[inline(always)]
+    #[must_use]
+    pub fn now(&self) -> Duration {
+        Duration::from_nanos(self.nanos())
+    }
+
     /// Moves a manual clock forward, and wakes whoever is waiting on it.
     ///
     /// # Panics
@@ -91,23 +141,24 @@ impl Clock {
     }
 
     #[inline(always)]
-    fn now(&self) -> u64 {
+    fn nanos(&self) -> u64 {
         match &self.0 {
+            #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
             Source::Tsc(tsc) => tsc.now(),
-            _ => self.now_without_tsc(),
+            _ => self.nanos_out_of_line(),
         }
     }
 
     #[cold]
-    fn now_without_tsc(&self) -> u64 {
+    fn nanos_out_of_line(&self) -> u64 {
         match &self.0 {
+            #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
             Source::Tsc(tsc) => tsc.now(),
             Source::System(start) => nanos(start.elapsed()),
             Source::Manual(manual) => manual.now(),
             #[cfg(feature = "tokio")]
             Source::Tokio(start) => nanos(start.elapsed()),
-            #[cfg(test)]
-            Source::Scripted(scripted) => scripted.now(),
+            Source::Function(now) => nanos((now.0)()),
         }
     }
 }
@@ -115,13 +166,13 @@ impl Clock {
 impl fmt::Debug for Clock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.0 {
+            #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
             Source::Tsc(_) => "Clock::default()",
             Source::System(_) => "Clock::system()",
             Source::Manual(_) => "Clock::manual()",
             #[cfg(feature = "tokio")]
             Source::Tokio(_) => "Clock::tokio()",
-            #[cfg(test)]
-            Source::Scripted(_) => "scripted",
+            Source::Function(_) => "Clock::from_fn(..)",
         })
     }
 }
@@ -134,7 +185,7 @@ pub(crate) struct Stopwatch {
 
 impl Stopwatch {
     pub(crate) fn start(clock: Clock) -> Self {
-        Self { start: clock.now(), clock }
+        Self { start: clock.nanos(), clock }
     }
 
     #[inline(always)]
@@ -145,7 +196,7 @@ impl Stopwatch {
     /// `None` if this core's counter is a little behind the one that started the stopwatch.
     #[inline(always)]
     pub(crate) fn checked_elapsed(&self) -> Option<u64> {
-        self.clock.now().checked_sub(self.start)
+        self.clock.nanos().checked_sub(self.start)
     }
 
     /// How long to sleep until `elapsed` reads `until`. A manual clock wakes `waker` instead.
@@ -156,9 +207,4 @@ impl Stopwatch {
         }
         Some(Duration::from_nanos(until.saturating_sub(self.elapsed())))
     }
-}
-
-/// Saturates after 584 years.
-pub(crate) fn nanos(duration: Duration) -> u64 {
-    duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }

@@ -1,9 +1,10 @@
 //! The shell for actix-web.
 
-use super::Limits;
 use super::body::Holding;
 use super::headers::{Field, parse_number};
+use super::limits::Limits;
 use super::request::Head;
+use crate::policy::Outcome;
 use actix_web::body::{BodySize, MessageBody};
 use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
 use actix_web::http::StatusCode;
@@ -53,14 +54,11 @@ where
     fn call(&self, request: ServiceRequest) -> Self::Future {
         let (inner, limits) = (Rc::clone(&self.inner), self.limits.clone());
         Box::pin(async move {
-            let mut ticket = limits.decide(
-                Head::Actix(request.request()),
-                request.peer_addr().as_ref().map(SocketAddr::ip),
-            );
-            #[cfg(feature = "redis")]
-            if ticket.is_remote() {
-                ticket = ticket.decide_remotely(limits).await;
-            }
+            let peer = request.peer_addr().as_ref().map(SocketAddr::ip);
+            let mut ticket = match limits.decide(Head::Actix(request.request()), peer) {
+                Outcome::Now(ticket) => ticket,
+                Outcome::Later(ticket) => ticket.await,
+            };
             if let Some(reply) = ticket.refusal(Head::Actix(request.request())) {
                 let status = StatusCode::from_u16(reply.status).expect("our own status");
                 let mut response = HttpResponse::with_body(status, reply.body.boxed());
@@ -78,9 +76,10 @@ where
                 |field: Field| response.headers().get(field.name()).map(HeaderValue::as_bytes);
             ticket.settle(response.status().as_u16(), || read(Field::GrpcStatus));
             let inner_remaining = read(Field::Remaining).and_then(parse_number);
-            ticket
-                .headers(inner_remaining, |field, value| put(response.headers_mut(), field, value));
-            Ok(response.map_body(|_, body| match ticket.permit.take() {
+            ticket.write_headers(inner_remaining, |field, value| {
+                put(response.headers_mut(), field, value)
+            });
+            Ok(response.map_body(|_, body| match ticket.take_permit() {
                 Some(permit) => Holding::new(body, permit).boxed(),
                 None => body.boxed(),
             }))

@@ -1,4 +1,6 @@
-use crate::OwnedPermit;
+//! A body that keeps its request counted as in progress.
+
+use crate::limiter::OwnedPermit;
 use std::pin::Pin;
 use std::task::{Poll, ready};
 

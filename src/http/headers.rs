@@ -1,30 +1,13 @@
 //! The headers that tell a client about its limits.
 
-use crate::Quota;
-use crate::quota::SECOND;
+use crate::policy::Headers;
+use crate::quota::{Quota, SECOND};
 use bytes::Bytes;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 /// The largest integer that a structured field can hold.
 const MAX_INTEGER: u64 = 999_999_999_999_999;
-
-/// Which headers describe a client's limits. A 429 has `Retry-After` whichever you choose.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Headers {
-    /// `RateLimit` and `RateLimit-Policy`, as in draft 10 of the IETF's specification, with an item
-    /// for each limit: `"client";r=19;t=1` and `"client";q=20;w=2`.
-    ///
-    /// `r` is the tokens left and `t` the seconds until the bucket is full, or in a 429 until the
-    /// retry. `q` tokens refill in `w` seconds, which is the time that the burst takes.
-    #[default]
-    Ietf,
-    /// `X-RateLimit-Limit`, `-Remaining` and `-Reset` (in seconds from now), for the limit that has
-    /// the fewest tokens left.
-    XRateLimit,
-    /// No such headers.
-    None,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Field {
@@ -129,15 +112,13 @@ fn write_state(out: &mut Vec<u8>, item: &Item<'_>) {
 
 /// A limit's item of `RateLimit-Policy`.
 pub(super) fn policy(name: &str, quota: Quota) -> Bytes {
-    let [step, period, burst] = [quota.refill(), quota.period, quota.burst].map(u128::from);
-    if step == 0 || burst == 0 {
+    let Some(refill_time) = quota.refill_time() else {
         return format!("\"{name}\";q={}", quota.burst.min(MAX_INTEGER)).into();
-    }
-    let refill_time =
-        if quota.window { burst.div_ceil(step) * period } else { (burst * period).div_ceil(step) };
-    let window = refill_time.div_ceil(SECOND.into());
-    let tokens = (window * u128::from(SECOND) * step / period).min(MAX_INTEGER.into());
-    format!("\"{name}\";q={tokens};w={window}").into()
+    };
+    let seconds = refill_time.div_ceil(SECOND);
+    let tokens = u128::from(seconds * SECOND) * u128::from(quota.tokens_per_period())
+        / u128::from(quota.period_nanos());
+    format!("\"{name}\";q={};w={seconds}", tokens.min(MAX_INTEGER.into())).into()
 }
 
 /// Rounded up, so that a client who waits this long is not early.

@@ -1,14 +1,12 @@
-//! The description of one limit.
+//! The builder of one limit.
 
-use super::Request;
-use crate::Quota;
-use crate::digest::{Digest, digest};
+use super::hooks::LimitHooks;
+use super::request::Request;
+use crate::policy::{self, Per, Plan};
+use crate::quota::Quota;
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
-
-pub(super) type Hook<T> = Arc<dyn Fn(&Request<'_>) -> T + Send + Sync>;
-type PlanOf = Arc<dyn Fn(&Request<'_>, &str) -> Option<Cow<'static, str>> + Send + Sync>;
 
 /// One limit of a [`Config`](super::Config): a quota, and what it is counted by.
 ///
@@ -23,40 +21,21 @@ type PlanOf = Arc<dyn Fn(&Request<'_>, &str) -> Option<Cow<'static, str>> + Send
 ///     .cost(|request| if request.path() == "/search" { 5 } else { 1 });
 /// ```
 #[derive(Clone)]
+#[must_use]
 pub struct Limit {
-    pub(super) name: String,
-    pub(super) quota: Quota,
-    pub(super) by: By,
-    pub(super) plans: Vec<Plan>,
-    pub(super) plan_of: Option<PlanOf>,
-    pub(super) cost: Option<Hook<u64>>,
-    pub(super) leased: bool,
-}
-
-#[derive(Clone)]
-pub(super) enum By {
-    Global,
-    Address,
-    ApiKey(String),
-    Custom(Hook<Option<String>>),
-}
-
-#[derive(Clone)]
-pub(super) struct Plan {
-    pub(super) name: String,
-    pub(super) quota: Quota,
-    pub(super) keys: Vec<Digest>,
+    pub(super) described: policy::Limit,
+    pub(super) hooks: LimitHooks,
 }
 
 impl Limit {
     /// One bucket for all requests.
     pub fn global(name: impl Into<String>, quota: Quota) -> Self {
-        Self::new(name.into(), quota, By::Global)
+        Self::new(name.into(), quota, Per::Global)
     }
 
     /// A bucket for each IPv4 address or IPv6 /64.
     pub fn per_address(name: impl Into<String>, quota: Quota) -> Self {
-        Self::new(name.into(), quota, By::Address)
+        Self::new(name.into(), quota, Per::Address)
     }
 
     /// A bucket for each API key in `header` that belongs to a [plan](Self::plan). A request whose
@@ -67,7 +46,7 @@ impl Limit {
         header: impl Into<String>,
         anonymous: Quota,
     ) -> Self {
-        Self::new(name.into(), anonymous, By::ApiKey(header.into()))
+        Self::new(name.into(), anonymous, Per::ApiKey(header.into()))
     }
 
     /// A bucket for each key that `key` returns, of any length. With `None` the request counts
@@ -86,28 +65,29 @@ impl Limit {
         quota: Quota,
         key: impl Fn(&Request<'_>) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
-        Self::new(name.into(), quota, By::Custom(Arc::new(key)))
+        let mut limit = Self::new(name.into(), quota, Per::Key);
+        limit.hooks.key = Some(Arc::new(key));
+        limit
     }
 
-    fn new(name: String, quota: Quota, by: By) -> Self {
-        Self { name, quota, by, plans: Vec::new(), plan_of: None, cost: None, leased: false }
+    fn new(name: String, quota: Quota, per: Per) -> Self {
+        Self { described: policy::Limit::new(name, per, quota), hooks: LimitHooks::default() }
     }
 
     /// Adds a plan. Each of `keys` gets a bucket of `quota`.
-    #[must_use]
     pub fn plan<'a>(
         mut self,
         name: impl Into<String>,
         quota: Quota,
         keys: impl IntoIterator<Item = &'a str>,
     ) -> Self {
-        let keys: Vec<Digest> = keys.into_iter().map(|key| digest(key.trim().as_bytes())).collect();
-        self.plans.push(Plan { name: name.into(), quota, keys });
+        self.described.plans.push(Plan::new(name.into(), quota, keys.into_iter()));
         self
     }
 
     /// Names the plan of a key that no plan lists, for keys that live in your own store. A key
-    /// that this moves to another plan has a separate bucket there, unless the store is Redis.
+    /// that this moves to another plan takes its bucket along, by the rule of
+    /// [`RateLimiter::set_quota`](crate::RateLimiter::set_quota).
     ///
     /// ```
     /// # use atomic_limiter::{Quota, http::Limit};
@@ -116,36 +96,30 @@ impl Limit {
     ///     .plan("pro", Quota::per_second(100), [])
     ///     .plan_of(|_request, key| is_paying(key).then_some("pro"));
     /// ```
-    #[must_use]
     pub fn plan_of<P: Into<Cow<'static, str>>>(
         mut self,
         plan: impl Fn(&Request<'_>, &str) -> Option<P> + Send + Sync + 'static,
     ) -> Self {
-        self.plan_of = Some(Arc::new(move |request, key| plan(request, key).map(P::into)));
+        self.hooks.plan_of = Some(Arc::new(move |request, key| plan(request, key).map(P::into)));
         self
     }
 
     /// Sets how many tokens a request takes, instead of one. At zero this limit does not apply.
-    #[must_use]
     pub fn cost(mut self, cost: impl Fn(&Request<'_>) -> u64 + Send + Sync + 'static) -> Self {
-        self.cost = Some(Arc::new(cost));
+        self.hooks.cost = Some(Arc::new(cost));
         self
     }
 
     /// With a Redis store, takes this limit's tokens in [batches](crate::RedisLimiter::leased).
     #[cfg(feature = "redis")]
-    #[must_use]
-    pub fn leased(self) -> Self {
-        Self { leased: true, ..self }
+    pub fn leased(mut self) -> Self {
+        self.described.leased = true;
+        self
     }
 }
 
 impl fmt::Debug for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Limit")
-            .field("name", &self.name)
-            .field("quota", &self.quota)
-            .field("leased", &self.leased)
-            .finish_non_exhaustive()
+        self.described.fmt(f)
     }
 }

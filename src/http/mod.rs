@@ -18,18 +18,12 @@ mod actix;
 mod address;
 mod body;
 mod config;
-#[cfg(feature = "serde")]
-mod file;
 mod headers;
+mod hooks;
 mod limit;
 mod limits;
-#[cfg(feature = "metrics")]
-mod meters;
-mod refusal;
-#[cfg(feature = "redis")]
-mod remote;
+mod reply;
 mod request;
-mod rules;
 mod ticket;
 #[cfg(feature = "tower")]
 mod tower;
@@ -38,9 +32,8 @@ mod tower;
 pub use self::actix::Middleware;
 #[cfg(feature = "tower")]
 pub use self::tower::{Limited, ResponseFuture};
-pub use config::{Config, ConfigError};
-pub use headers::Headers;
+pub use crate::policy::{ConfigError, Headers, Refusal};
+pub use config::Config;
 pub use limit::Limit;
 pub use limits::Limits;
-pub use refusal::Refusal;
 pub use request::Request;

@@ -1,7 +1,7 @@
 //! One view of a request, whichever framework it came from.
 
 use super::address;
-use super::rules::Rules;
+use crate::policy::{Proxies, canonical};
 use std::fmt;
 use std::net::IpAddr;
 
@@ -9,7 +9,7 @@ use std::net::IpAddr;
 pub struct Request<'a> {
     pub(super) head: Head<'a>,
     pub(super) peer: Option<IpAddr>,
-    pub(super) rules: &'a Rules,
+    pub(super) proxies: &'a Proxies,
 }
 
 #[derive(Clone, Copy)]
@@ -20,8 +20,21 @@ pub(super) enum Head<'a> {
     Actix(&'a actix_web::HttpRequest),
 }
 
+impl<'a> Head<'a> {
+    pub(super) fn header(self, name: &str) -> Option<&'a str> {
+        let value = match self {
+            #[cfg(feature = "tower")]
+            Self::Tower(_, _, headers, _) => headers.get(name)?.as_bytes(),
+            #[cfg(feature = "actix")]
+            Self::Actix(request) => request.headers().get(name)?.as_bytes(),
+        };
+        str::from_utf8(value).ok()
+    }
+}
+
 impl<'a> Request<'a> {
     /// The method, such as `"GET"`.
+    #[must_use]
     pub fn method(&self) -> &'a str {
         match self.head {
             #[cfg(feature = "tower")]
@@ -32,6 +45,7 @@ impl<'a> Request<'a> {
     }
 
     /// The path as the client sent it, without the query.
+    #[must_use]
     pub fn path(&self) -> &'a str {
         match self.head {
             #[cfg(feature = "tower")]
@@ -42,17 +56,13 @@ impl<'a> Request<'a> {
     }
 
     /// A header's first value, if there is one and it is UTF-8. The client chooses it freely.
+    #[must_use]
     pub fn header(&self, name: &str) -> Option<&'a str> {
-        let value = match self.head {
-            #[cfg(feature = "tower")]
-            Head::Tower(_, _, headers, _) => headers.get(name)?.as_bytes(),
-            #[cfg(feature = "actix")]
-            Head::Actix(request) => request.headers().get(name)?.as_bytes(),
-        };
-        str::from_utf8(value).ok()
+        self.head.header(name)
     }
 
     /// A value that earlier middleware attached, such as the authenticated user.
+    #[must_use]
     pub fn extension<T: Clone + Send + Sync + 'static>(&self) -> Option<T> {
         match self.head {
             #[cfg(feature = "tower")]
@@ -63,25 +73,25 @@ impl<'a> Request<'a> {
     }
 
     /// The client's address: the socket's peer, or what trusted proxies say is behind it.
+    #[must_use]
     #[inline]
     pub fn address(&self) -> Option<IpAddr> {
-        let (peer, Rules { proxies, config, .. }) = (self.peer?, self.rules);
-        if proxies.is_empty() {
-            return Some(address::canonical(peer));
+        let (peer, Proxies { networks, header }) = (self.peer?, self.proxies);
+        if networks.is_empty() {
+            return Some(canonical(peer));
         }
-        let name = &config.forwarded_header;
         Some(match self.head {
             #[cfg(feature = "tower")]
             Head::Tower(_, _, headers, _) => address::client(
                 peer,
-                proxies,
-                headers.get_all(name).iter().rev().map(AsRef::as_ref),
+                networks,
+                headers.get_all(header).iter().rev().map(AsRef::as_ref),
             ),
             #[cfg(feature = "actix")]
             Head::Actix(request) => address::client(
                 peer,
-                proxies,
-                request.headers().get_all(name).rev().map(AsRef::as_ref),
+                networks,
+                request.headers().get_all(header.as_str()).rev().map(AsRef::as_ref),
             ),
         })
     }

@@ -2,10 +2,11 @@
 
 use super::body::Holding;
 use super::headers::{Field, parse_number};
-use super::refusal::Reply;
+use super::limits::Limits;
+use super::reply::Reply;
 use super::request::Head;
 use super::ticket::Ticket;
-use super::{Headers, Limits};
+use crate::policy::{Headers, Outcome};
 use axum::BoxError;
 use axum::body::Body as AnyBody;
 use axum::extract::ConnectInfo;
@@ -58,17 +59,17 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let ticket =
-            self.limits.decide(head(&request), self.peer.or_else(|| peer(request.extensions())));
-        #[cfg(feature = "redis")]
-        if ticket.is_remote() {
-            // The service that was polled ready goes with the request, and a clone stays behind.
-            let clone = self.inner.clone();
-            let parked = Box::new((std::mem::replace(&mut self.inner, clone), request));
-            let ticket = Box::pin(ticket.decide_remotely(self.limits.clone()));
-            return ResponseFuture { state: State::Deciding { ticket, parked: Some(parked) } };
-        }
-        ResponseFuture { state: State::after(ticket, &mut self.inner, request) }
+        let peer = self.peer.or_else(|| peer(request.extensions()));
+        let state = match self.limits.decide(head(&request), peer) {
+            Outcome::Now(ticket) => State::after(ticket, &mut self.inner, request),
+            Outcome::Later(ticket) => {
+                // The service that was polled ready goes with the request, and a clone stays behind.
+                let clone = self.inner.clone();
+                let parked = Box::new((std::mem::replace(&mut self.inner, clone), request));
+                State::Deciding { ticket, parked: Some(parked) }
+            }
+        };
+        ResponseFuture { state }
     }
 }
 
@@ -82,13 +83,18 @@ fn peer(extensions: &Extensions) -> Option<IpAddr> {
     #[cfg(feature = "tonic")]
     let socket = socket
         .or_else(|| extensions.get::<tonic::transport::server::TcpConnectInfo>()?.remote_addr());
-    socket.or_else(|| extensions.get().copied()).map(|socket| socket.ip())
+    socket.or_else(|| extensions.get::<SocketAddr>().copied()).map(|socket| socket.ip())
 }
 
 type Deciding = Pin<Box<dyn Future<Output = Ticket> + Send>>;
 
 pin_project_lite::pin_project! {
     /// The future of [`Limited`]. It holds the service's own future inline, with no box.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping it frees the request's permit. Its tokens stay spent.
+    #[must_use = "futures do nothing unless polled"]
     pub struct ResponseFuture<S: Service<Request<In>>, In> {
         #[pin]
         state: State<S::Future, (S, Request<In>)>,
@@ -100,7 +106,7 @@ pin_project_lite::pin_project! {
     enum State<F, Call> {
         Passed { #[pin] response: F, ticket: Ticket },
         Refused { reply: Option<Reply> },
-        // Only with a Redis store.
+        // Only with a store that needs a round trip.
         Deciding { ticket: Deciding, parked: Option<Box<Call>> },
     }
 }
@@ -150,7 +156,7 @@ fn finish<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static, E>(
     let mut response = outcome.inspect_err(|_| ticket.settle(500, || None))?;
     annotate(response.status(), response.headers_mut(), ticket);
     // A body that is axum's already is not boxed again.
-    Ok(response.map(|body| match ticket.permit.take() {
+    Ok(response.map(|body| match ticket.take_permit() {
         Some(permit) => AnyBody::new(Holding::new(body, permit)),
         None => AnyBody::new(body),
     }))
@@ -159,9 +165,9 @@ fn finish<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static, E>(
 fn annotate(status: StatusCode, headers: &mut HeaderMap, ticket: &mut Ticket) {
     let read = |field| headers.get(name(field)).map(HeaderValue::as_bytes);
     ticket.settle(status.as_u16(), || read(Field::GrpcStatus));
-    let merges = ticket.rules.config.headers == Headers::XRateLimit;
+    let merges = ticket.style() == Headers::XRateLimit;
     let inner_remaining = merges.then(|| read(Field::Remaining).and_then(parse_number)).flatten();
-    ticket.headers(
+    ticket.write_headers(
         inner_remaining,
         #[inline(always)]
         |field, value| put(headers, field, value),

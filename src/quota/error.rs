@@ -1,4 +1,8 @@
-use std::fmt;
+//! Why a quota could not be made.
+
+use super::period::Period;
+use core::error::Error;
+use core::fmt;
 
 /// A quota that cannot be read or is out of range. The message names the wrong part and what is
 /// allowed.
@@ -8,18 +12,30 @@ use std::fmt;
 /// assert!(error.to_string().contains("\"fortnight\""));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct QuotaError(String);
+pub struct QuotaError(pub(super) Kind);
 
-impl QuotaError {
-    pub(crate) fn new(message: String) -> Self {
-        Self(message)
-    }
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    OutOfRange {
+        count: u64,
+        period: u128,
+        burst: u64,
+        rule: &'static str,
+    },
+    #[cfg(feature = "std")]
+    Unreadable(String),
 }
 
 impl fmt::Display for QuotaError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        match &self.0 {
+            Kind::OutOfRange { count, period, burst, rule } => {
+                write!(f, "{count}/{} burst {burst} is out of range: {rule}", Period(*period))
+            }
+            #[cfg(feature = "std")]
+            Kind::Unreadable(message) => f.write_str(message),
+        }
     }
 }
 
-impl std::error::Error for QuotaError {}
+impl Error for QuotaError {}

@@ -1,9 +1,13 @@
 -- Token buckets in exact integers, on the server's clock. docs/redis.md has the stored format.
 --
--- ARGV: the operation (take, look or refund), then six numbers for each bucket: count, period in
--- microseconds, burst, 1 for a fixed window, n, and an extra. A take's extra is how many more
--- tokens it would like. A refund's is when its take was: a server time, or minus an age, or 0.
--- A refund's last key is a marker that stops it from being applied twice.
+-- ARGV[1] is the operation, and ARGV[2] is its argument:
+--   look            takes nothing
+--   take    more    takes n from every bucket or from none, and up to `more` extra if they are there
+--   refund  age     gives back what has not refilled of n tokens taken `age` microseconds ago
+--   undo    time    the same, for tokens taken at this time on the server's clock
+--   reset           makes the bucket as new
+-- Five numbers follow for each bucket: count, period in microseconds, burst, 1 for a fixed window,
+-- and n. An operation that gives tokens has one more key, which stops it from being applied twice.
 --
 -- Reply: the verdict (1 yes, 0 no, or minus the place of a foreign value) and the time, then for
 -- each bucket the whole tokens left, the fraction's numerator, and the extra tokens taken.
@@ -36,15 +40,18 @@ local function refill(count, period, window, from, to, fraction)
   return muldiv(to - from, count, fraction, period)
 end
 
-local operation, time = ARGV[1], redis.call('TIME')
+local operation, argument, time = ARGV[1], tonumber(ARGV[2]), redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
+local gives = operation ~= 'take' and operation ~= 'look'
 local reply, buckets = { 1, now }, {}
 
-for i = 1, (#ARGV - 1) / 6 do
-  local at = i * 6 - 4
+-- Read each bucket as of now. `top` is the largest burst that it has had. After a change to a lower
+-- one, `left` may be above the burst: those tokens cannot be taken, but a change back finds them.
+for i = 1, (#ARGV - 2) / 5 do
+  local at = i * 5 - 2
   local count, period, burst = tonumber(ARGV[at]), tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2])
   local window, n = ARGV[at + 3] == '1', tonumber(ARGV[at + 4])
-  local left, fraction, top, stepped_back = burst, 0, burst, false
+  local left, fraction, top = burst, 0, burst
   local value = redis.pcall('GET', KEYS[i])
   if value then
     local a, b, c, d, e = string.match(type(value) == 'string' and value or '', '^1 (%d+) (%d+) (%d+) (%d+) (%d+)$')
@@ -57,33 +64,61 @@ for i = 1, (#ARGV - 1) / 6 do
       fraction = muldiv(fraction, period, 0, denominator)
     end
     -- After a failover to a slower clock, count from now rather than wait for the old time.
-    stepped_back = stamp > now
     local gained
     gained, fraction = refill(count, period, window, min(stamp, now), now, fraction)
-    left, top = left + gained, math.max(top, burst)
-    if left >= burst then
-      left, fraction = burst, 0
+    left = left + gained
+    if burst > top then
+      -- An upgrade adds the difference, but a total gains stock only by a refund.
+      left, top = count > 0 and left + burst - top or left, burst
+    elseif window and stamp < now - fmod(now, period) then
+      -- A new window forgets a larger burst.
+      top = burst
+    end
+    if left >= top then
+      left, fraction = top, 0
     end
   end
-  if left < n and operation ~= 'refund' then
+  if min(left, burst) < n and not gives then
     reply[1] = 0
   end
-  buckets[i] = { count, period, burst, window, n, tonumber(ARGV[at + 5]), left, fraction, top, stepped_back }
+  buckets[i] = { count, period, burst, window, n, left, fraction, top, value }
 end
 
-if operation == 'refund' and not redis.call('SET', KEYS[#KEYS], '', 'NX', 'PX', 60000) then
-  operation = 'look'
+if gives and not redis.call('SET', KEYS[#KEYS], '', 'NX', 'PX', 60000) then
+  operation, gives = 'look', false
+end
+
+-- No key means a new bucket, so a key stays until it would hold `top` tokens, or for a window until
+-- it has forgotten `top` and is full.
+local function store(key, count, period, burst, window, left, fraction, top)
+  if left >= top then
+    return redis.call('DEL', key)
+  end
+  local value = string.format('1 %d %d %d %d %d', left, fraction, period, now, top)
+  if count == 0 then
+    return redis.call('SET', key, value)
+  end
+  local until_new = window and math.max(1, math.ceil((burst - left) / count)) * period - fmod(now, period)
+    or ((top - left) * period - fraction) / count
+  redis.call('SET', key, value, 'PX', string.format('%d', min(until_new / 1000 + 2, 2e11)))
 end
 
 for i = 1, #buckets do
-  local count, period, burst, window, n, extra, left, fraction, top, changed = unpack(buckets[i])
-  local more = 0
+  local count, period, burst, window, n, left, fraction, top, exists = unpack(buckets[i])
+  local more, changed = 0, false
   if operation == 'take' and reply[1] == 1 then
-    more = min(extra, left - n)
-    left, changed = left - n - more, changed or n + more > 0
-  elseif operation == 'refund' then
+    more = min(argument, min(left, burst) - n)
+    if n + more > 0 then
+      if left >= burst then
+        left, fraction = burst, 0
+      end
+      left, changed = left - n - more, true
+    end
+  elseif operation == 'reset' then
+    left, fraction, changed = top, 0, true
+  elseif gives and left < burst then
     -- What has refilled since the take is not given back, nor is anything to a later window.
-    local taken_at = extra > 0 and min(extra, now) or now + extra
+    local taken_at = operation == 'undo' and min(argument, now) or now - argument
     local whole, part = refill(count, period, window, taken_at, now, 0)
     if whole < n and not (window and whole > 0) then
       left, fraction, changed = left + n - whole, fraction - part, true
@@ -96,20 +131,14 @@ for i = 1, #buckets do
     end
   end
 
-  if changed and left >= top then
-    redis.call('DEL', KEYS[i])
-  elseif changed then
-    local value = string.format('1 %d %d %d %d %d', left, fraction, period, now, top)
-    if count == 0 then
-      redis.call('SET', KEYS[i], value)
-    else
-      -- No key means a full bucket to every replica, so it stays until the largest burst is due.
-      local until_full = window and math.ceil((top - left) / count) * period - fmod(now, period)
-        or ((top - left) * period - fraction) / count
-      redis.call('SET', KEYS[i], value, 'PX', string.format('%d', min(until_full / 1000 + 2, 2e11)))
-    end
+  if changed then
+    store(KEYS[i], count, period, burst, window, left, fraction, top)
+  elseif exists then
+    -- The key may have been under another quota until now, and nothing stored can tell. So every
+    -- call writes it. A server that refuses the write, as a full one does, can still give this answer.
+    pcall(store, KEYS[i], count, period, burst, window, left, fraction, top)
   end
-  reply[i * 3], reply[i * 3 + 1], reply[i * 3 + 2] = left, fraction, more
+  reply[i * 3], reply[i * 3 + 1], reply[i * 3 + 2] = min(left, burst), left < burst and fraction or 0, more
 end
 
 return reply

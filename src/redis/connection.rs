@@ -3,7 +3,7 @@
 //! The `redis` crate's own manager can hold a call for seconds, and does not reconnect after a
 //! timeout or when its server has become a replica.
 
-use super::RedisError;
+use super::error::RedisError;
 use crate::sync::{Mutex, locked};
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
@@ -22,7 +22,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) struct Connection {
-    #[cfg(any(feature = "tower", feature = "actix"))]
     urls: Vec<String>,
     target: Target,
     state: watch::Sender<State>,
@@ -71,13 +70,7 @@ impl Connection {
         let target = Self::target(&urls, is_cluster)
             .map_err(|error| RedisError::Invalid(format!("expected a URL such as redis://127.0.0.1:6379, with any password percent-encoded: {error}")))?;
         let state = State { link: None, attempts: 0, down: None, next_attempt: Instant::now() };
-        Ok(Self {
-            #[cfg(any(feature = "tower", feature = "actix"))]
-            urls,
-            target,
-            state: watch::Sender::new(state),
-            failures: Mutex::default(),
-        })
+        Ok(Self { urls, target, state: watch::Sender::new(state), failures: Mutex::default() })
     }
 
     fn target(urls: &[String], is_cluster: bool) -> RedisResult<Target> {
@@ -100,7 +93,6 @@ impl Connection {
         matches!(self.target, Target::Cluster(_))
     }
 
-    #[cfg(any(feature = "tower", feature = "actix"))]
     pub(super) fn has_same_target(&self, other: &Self) -> bool {
         self.urls == other.urls && self.is_cluster() == other.is_cluster()
     }

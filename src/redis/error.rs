@@ -1,4 +1,6 @@
-use crate::Denied;
+//! Why a call on Redis did not pass.
+
+use crate::bucket::Denied;
 use std::fmt;
 
 /// Why a call on a [`RedisLimiter`](crate::RedisLimiter) did not pass. No message holds a password.

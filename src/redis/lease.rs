@@ -1,13 +1,12 @@
 //! Tokens taken from Redis ahead of need, and spent from a local word.
 
-use super::RedisError;
-use super::script::{self, Answer};
-use super::take::Take;
-use crate::clock::Stopwatch;
-use crate::quota::SECOND;
-use crate::scale::Scale;
+use super::buckets::Buckets;
+use super::error::RedisError;
+use super::script::{self, Answer, Operation, Part};
+use crate::bucket::{Denied, Issuer, Receipt, Scale, Status, cas};
+use crate::clock::{Clock, Stopwatch};
+use crate::quota::{Quota, SECOND, Shape, nanos};
 use crate::sync::{AtomicU64, locked};
-use crate::{Clock, Denied, Quota, Status, cas};
 use crossbeam_utils::sync::ShardedLock;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,6 +21,7 @@ const IDLE: u64 = SECOND;
 
 pub(super) struct Leases {
     batch: u64,
+    scale: Scale,
     stopwatch: Stopwatch,
     /// A reader locks only its own thread's shard, so takers share no lock word.
     table: ShardedLock<Table>,
@@ -48,10 +48,12 @@ struct Lease {
 impl Leases {
     /// `None` for a quota that must stay exact.
     pub(super) fn new(quota: Quota) -> Option<Self> {
-        let batch = (u128::from(quota.count) * BATCH_TIME / u128::from(quota.period))
-            .min((quota.burst / 10).into()) as u64;
-        (batch >= 2 && !quota.window).then(|| Self {
+        let Shape::Steady { count, period } = quota.shape else { return None };
+        let batch = u128::from(count) * BATCH_TIME / u128::from(period);
+        let batch = batch.min((quota.burst / 10).into()) as u64;
+        (batch >= 2).then(|| Self {
             batch,
+            scale: Scale::new(quota),
             stopwatch: Stopwatch::start(Clock::default()),
             table: ShardedLock::default(),
         })
@@ -59,78 +61,94 @@ impl Leases {
 
     /// The answer, if it needs no round trip.
     #[inline(always)]
-    pub(super) fn try_locally(&self, take: Take<'_>) -> Option<Result<Status, Denied>> {
-        self.answer(locked(self.table.read()).leases.get(take.key)?, take)
+    pub(super) fn try_locally(&self, key: &[u8], n: u64) -> Option<Result<Status, Denied>> {
+        self.answer(locked(self.table.read()).leases.get(key)?, n)
     }
 
     #[inline(always)]
-    fn answer(&self, lease: &Lease, take: Take<'_>) -> Option<Result<Status, Denied>> {
-        let spend = move |tokens: u64, _| {
-            Some(tokens.checked_sub(take.n).map(|left| (left, left)).ok_or(()))
-        };
-        match cas::replace(&lease.tokens, spend) {
-            Ok(left) => Some(Ok(estimate(take.limiter.scale, lease, left))),
-            Err(()) => self.remembered_refusal(lease, take).map(Err),
+    fn answer(&self, lease: &Lease, n: u64) -> Option<Result<Status, Denied>> {
+        let spent = cas::replace(&lease.tokens, move |tokens, _| {
+            Some(tokens.checked_sub(n).map(|left| (left, left)).ok_or(()))
+        });
+        match spent {
+            Ok(left) => Some(Ok(self.estimate(lease, left))),
+            Err(()) => self.remembered_refusal(lease, n).map(Err),
         }
     }
 
-    /// Asking again for less than half a batch would put most takes back on the network.
-    fn remembered_refusal(
+    /// Refuses without asking Redis until it should have `n` tokens, or half a batch if that is
+    /// more. Asking again for less would put most takes back on the network.
+    fn remembered_refusal(&self, lease: &Lease, n: u64) -> Option<Denied> {
+        let Scale { refill, token, capacity, .. } = self.scale;
+        let Some(spare) = (capacity / token).checked_sub(n.max(self.batch / 2)) else {
+            return Some(self.estimate(lease, 0).deny(n));
+        };
+        let worth_asking_at =
+            lease.redis_full_at.load(Relaxed).saturating_sub(refill.time_for(spare * token, 0)?);
+        let wait = worth_asking_at.checked_sub(self.stopwatch.elapsed())?;
+        // A status in which `n` tokens are just that long away.
+        let missing = capacity - n * token + refill.position(wait).0 + 1;
+        Some(self.scale.status(missing, 0).deny(n))
+    }
+
+    /// Takes from the key's lease, renewing it from `buckets` if need be. It is `None` if the key
+    /// gets no lease.
+    pub(super) async fn take(
+        &self,
+        buckets: &Buckets,
+        key: &[u8],
+        n: u64,
+    ) -> Option<Result<(Status, Receipt), RedisError>> {
+        let answer = match self.try_locally(key, n) {
+            Some(answer) => answer.map_err(RedisError::Denied),
+            None => self.renew(&*self.lease(key)?, buckets, key, n).await,
+        };
+        let receipt = Receipt { issuer: Issuer::Lease, tokens: n, start: self.stopwatch.elapsed() };
+        Some(answer.map(|status| (status, receipt)))
+    }
+
+    /// The microseconds since a receipt was issued.
+    pub(super) fn age_of(&self, receipt: Receipt) -> u64 {
+        self.stopwatch.elapsed().saturating_sub(receipt.start) / 1_000
+    }
+
+    async fn renew(
         &self,
         lease: &Lease,
-        Take { limiter, n, .. }: Take<'_>,
-    ) -> Option<Denied> {
-        let scale = limiter.scale;
-        let Some(spare) = scale.burst().checked_sub(n.max(self.batch / 2)) else {
-            return Some(estimate(scale, lease, 0).deny(n));
-        };
-        let worth_asking_at = lease
-            .redis_full_at
-            .load(Relaxed)
-            .saturating_sub(scale.time_for(spare * scale.token, 0)?);
-        let wait = worth_asking_at.checked_sub(self.stopwatch.elapsed())?;
-        let missing = scale.capacity - n * scale.token + scale.position(wait).0 + 1;
-        Some(Status { scale, phase: 0, missing }.deny(n))
-    }
-
-    /// Takes from the key's lease, renewing it if need be. `None` if the key gets no lease.
-    pub(super) async fn take(&self, take: Take<'_>) -> Option<Result<Status, RedisError>> {
-        if let Some(answer) = self.try_locally(take) {
-            return Some(answer.map_err(RedisError::Denied));
-        }
-        let lease = self.lease(take.key)?;
-        Some(self.renew(&lease, take).await)
-    }
-
-    async fn renew(&self, lease: &Lease, take: Take<'_>) -> Result<Status, RedisError> {
-        let Take { limiter, key, n } = take;
-        let Ok(_one_in_flight) =
-            tokio::time::timeout(limiter.store.timeout, lease.renewal.lock()).await
+        buckets: &Buckets,
+        key: &[u8],
+        n: u64,
+    ) -> Result<Status, RedisError> {
+        let store = &buckets.store;
+        let Ok(_one_in_flight) = tokio::time::timeout(store.timeout, lease.renewal.lock()).await
         else {
-            let cause = format!("no renewal within {:?}", limiter.store.timeout);
-            limiter.store.connection.count_failure(&cause);
+            let cause = format!("no renewal within {:?}", store.timeout);
+            store.connection.count_failure(&cause);
             return Err(RedisError::Unavailable(cause));
         };
-        if let Some(answer) = self.answer(lease, take) {
+        if let Some(answer) = self.answer(lease, n) {
             return answer.map_err(RedisError::Denied);
         }
-        let part =
-            limiter.part(key, n, self.batch.saturating_sub(lease.tokens.load(Relaxed)) as i64);
+        let take = Operation::Take { more: self.batch.saturating_sub(lease.tokens.load(Relaxed)) };
         let Answer { passed, buckets, .. } =
-            script::run(&limiter.store, "take", &[part], None).await?;
+            script::run(take, &[Part::new(buckets, key, n)]).await?;
         let ((status, leased), now) = (buckets[0], self.stopwatch.elapsed());
+        let until_full = status.reset_after().map_or(0, nanos);
         lease.left_in_redis.store(status.remaining(), Relaxed);
-        lease.redis_full_at.store(
-            now.saturating_add(status.scale.time_for(status.missing, status.phase).unwrap_or(0)),
-            Relaxed,
-        );
+        lease.redis_full_at.store(now.saturating_add(until_full), Relaxed);
         lease.renewed_at.store(now, Relaxed);
         if !passed {
-            return Err(RedisError::Denied(
-                self.remembered_refusal(lease, take).unwrap_or(status.deny(n)),
-            ));
+            let denied = self.remembered_refusal(lease, n).unwrap_or(status.deny(n));
+            return Err(RedisError::Denied(denied));
         }
-        Ok(estimate(limiter.scale, lease, self.add(lease, leased)))
+        Ok(self.estimate(lease, self.add(lease, leased)))
+    }
+
+    /// The status of a lease that holds `tokens`, with what Redis had left at the last renewal.
+    #[inline]
+    fn estimate(&self, lease: &Lease, tokens: u64) -> Status {
+        let left = tokens + lease.left_in_redis.load(Relaxed);
+        self.scale.status(self.scale.capacity.saturating_sub(left * self.scale.token), 0)
     }
 
     /// A lease never holds more than a batch, which is what bounds the fleet.
@@ -143,9 +161,9 @@ impl Leases {
         tokens
     }
 
-    pub(super) fn put_back(&self, take: Take<'_>) {
-        if let Some(lease) = locked(self.table.read()).leases.get(take.key) {
-            self.add(lease, take.n);
+    pub(super) fn put_back(&self, key: &[u8], n: u64) {
+        if let Some(lease) = locked(self.table.read()).leases.get(key) {
+            self.add(lease, n);
         }
     }
 
@@ -175,10 +193,4 @@ impl Leases {
         (table.leases.len() < MAX_LEASES)
             .then(|| Arc::clone(table.leases.entry(key.into()).or_default()))
     }
-}
-
-#[inline]
-fn estimate(scale: Scale, lease: &Lease, tokens: u64) -> Status {
-    let left = tokens + lease.left_in_redis.load(Relaxed);
-    Status { scale, phase: 0, missing: scale.capacity.saturating_sub(left * scale.token) }
 }

@@ -1,14 +1,17 @@
 //! The limiter whose buckets are in Redis.
 
-use super::lease::Leases;
-use super::script::{self, MAX_TOKENS, Part};
-use super::take::{Take, take_all};
-use super::{Outage, RedisError, RedisStore};
-use crate::digest::{Digest, digest};
-use crate::level::Level;
-use crate::name::check_name;
-use crate::scale::Scale;
-use crate::{KeyedLimiter, Quota, Refused, Status};
+use super::buckets::Buckets;
+use super::error::RedisError;
+use super::script::Operation;
+use super::sources::Sources;
+use super::store::RedisStore;
+use super::take::{Target, take_all};
+use crate::bucket::Status;
+use crate::clock::Clock;
+use crate::limiter::all::Take;
+use crate::limiter::named::Plans;
+use crate::limiter::{DEFAULT_MAX_KEYS, Refused};
+use crate::quota::Quota;
 use std::fmt;
 use std::sync::Arc;
 
@@ -31,14 +34,11 @@ use std::sync::Arc;
 /// Each call is one round trip of one script, exact to the microsecond on the server's clock.
 /// Fixed windows are aligned to that clock. A key expires when its bucket is full again. The
 /// promises hold for as long as Redis keeps the writes that it has acknowledged.
-pub struct RedisLimiter {
-    pub(super) store: RedisStore,
-    name: String,
-    pub(crate) quota: Quota,
-    pub(super) scale: Scale,
-    pub(super) leases: Option<Leases>,
-    pub(crate) fallback: Arc<KeyedLimiter<Digest>>,
-}
+///
+/// A limiter with the same name and another quota finds the same buckets, and their tokens follow
+/// the rule of [`RateLimiter::set_quota`](crate::RateLimiter::set_quota). A key learns of the new
+/// quota at its next call, even a refused one.
+pub struct RedisLimiter(Sources);
 
 impl RedisLimiter {
     /// A limit called `name`: 1 to 64 printable ASCII characters, without `"`, `\`, `:`, `{` or `}`.
@@ -47,31 +47,9 @@ impl RedisLimiter {
     /// If the name or the store's prefix or timeout is not allowed, the quota's count or burst is
     /// above 10<sup>15</sup>, or its period is not a whole number of microseconds.
     pub fn new(store: &RedisStore, name: &str, quota: Quota) -> Result<Self, RedisError> {
-        check_name(name).map_err(RedisError::Invalid)?;
-        if store.prefix.contains(['{', '}']) {
-            return Err(RedisError::Invalid(format!(
-                "the prefix {:?} may not contain braces",
-                store.prefix
-            )));
-        }
-        if store.timeout.is_zero() {
-            return Err(RedisError::Invalid("the Redis timeout must be more than zero".into()));
-        }
-        if quota.count.max(quota.burst) > MAX_TOKENS || !quota.period.is_multiple_of(1_000) {
-            let rule = "a count and a burst of at most 1_000_000_000_000_000, and a period in whole microseconds";
-            return Err(RedisError::Invalid(format!(
-                "{quota} is out of range for Redis, which needs {rule}"
-            )));
-        }
-        let fallback: Arc<KeyedLimiter<Digest>> = KeyedLimiter::new(quota).into();
-        Ok(Self {
-            store: store.clone(),
-            name: name.into(),
-            quota,
-            scale: Scale::new(quota, 0),
-            leases: None,
-            fallback,
-        })
+        let buckets = Buckets::new(store, name, quota)?;
+        let fallback = Plans::new(quota, [], DEFAULT_MAX_KEYS, Clock::default, None);
+        Ok(Self(Sources::new(buckets, Arc::new(fallback), 0)))
     }
 
     /// Takes tokens from Redis in batches and spends them locally, so that most takes on a hot key
@@ -86,22 +64,29 @@ impl RedisLimiter {
     /// keys longer than 128 bytes, and keys beyond 10,000 in use at a time.
     #[must_use]
     pub fn leased(self) -> Self {
-        Self { leases: Leases::new(self.quota), ..self }
+        Self(self.0.leased())
     }
 
     /// Takes `n` of the key's tokens, or none.
     ///
+    /// # Cancel safety
+    /// If the future is dropped after its call was sent, the tokens may be spent all the same.
+    ///
     /// # Errors
     /// If the tokens are not there, the key holds a foreign value, or Redis is away and the
-    /// [`Outage`] policy does not answer.
+    /// [`Outage`](crate::Outage) policy does not answer.
     pub async fn try_acquire(&self, key: impl AsRef<[u8]>, n: u64) -> Result<Status, RedisError> {
-        let take = Take { limiter: self, key: key.as_ref(), n };
-        if let Some(answer) = self.leases.as_ref().and_then(|leases| leases.try_locally(take)) {
+        let key = key.as_ref();
+        if let Some(answer) = self.0.leases.as_ref().and_then(|leases| leases.try_locally(key, n)) {
             return answer.map_err(RedisError::Denied);
         }
         // Boxed, so that a take from a lease does not pay for the size of this future.
-        let grants = Box::pin(take_all(&[take])).await;
-        grants.map(|grants| grants[0].status).map_err(|error| error.map(|refused| refused.denied))
+        Box::pin(async move {
+            let mut takes = [Take::new(Target { sources: &self.0, key }, n)];
+            take_all(&mut takes).await.map_err(|error| error.map(|refused| refused.denied))?;
+            Ok(takes[0].taken.expect("the take passed").0)
+        })
+        .await
     }
 
     /// Takes from every bucket, or from none. Each is a limiter, a key and a number of tokens.
@@ -110,49 +95,70 @@ impl RedisLimiter {
     /// own node, so they are looked at, taken and if need be undone in turn, as in
     /// [`try_acquire_all`](crate::try_acquire_all), with a round trip and a deadline for each step.
     ///
+    /// # Cancel safety
+    /// If the future is dropped, the tokens of the calls that it had sent may stay spent.
+    ///
     /// # Errors
-    /// As [`try_acquire`](Self::try_acquire).
+    /// As [`try_acquire`](Self::try_acquire). A bucket that is named twice must have enough for both.
     pub async fn try_acquire_all<const N: usize>(
         takes: [(&Self, &str, u64); N],
     ) -> Result<[Status; N], RedisError<Refused>> {
-        let grants =
-            take_all(&takes.map(|(limiter, key, n)| Take { limiter, key: key.as_bytes(), n }))
-                .await?;
-        Ok(std::array::from_fn(|index| grants[index].status))
+        let targets =
+            takes.map(|(limiter, key, _)| Target { sources: &limiter.0, key: key.as_bytes() });
+        // A bucket that is named more than once is taken from once, in the place of its last name.
+        let last = targets.map(|target| targets.iter().rposition(|other| other.is_same(&target)));
+        let places: Vec<_> = (0..N).filter(|place| last[*place] == Some(*place)).collect();
+        let merge = |&place: &usize| {
+            let named = (0..N).filter(|other| last[*other] == Some(place));
+            Take::new(
+                targets[place],
+                named.map(|other| takes[other].2).fold(0, u64::saturating_add),
+            )
+        };
+        let mut merged: Vec<_> = places.iter().map(merge).collect();
+        take_all(&mut merged).await.map_err(|error| {
+            error.map(|refused| Refused { index: places[refused.index], ..refused })
+        })?;
+        Ok(last.map(|last| {
+            let take = merged[places.partition_point(|place| Some(*place) < last)];
+            take.taken.expect("every take passed").0
+        }))
     }
 
     /// Looks at the key's bucket in Redis. Leased tokens count as taken.
     ///
+    /// # Cancel safety
+    /// Dropping the future costs nothing.
+    ///
     /// # Errors
-    /// If the key holds a foreign value, or Redis is away and the [`Outage`] policy does not answer.
+    /// If the key holds a foreign value, or Redis is away and the [`Outage`](crate::Outage) policy does not answer.
     pub async fn status(&self, key: impl AsRef<[u8]>) -> Result<Status, RedisError> {
-        let key = key.as_ref();
-        match (script::run(&self.store, "look", &[self.part(key, 0, 0)], None).await, self.outage())
-        {
-            (Err(RedisError::Unavailable(_)), Outage::Local) => {
-                Ok(self.fallback.status(&digest(key)))
-            }
-            (Err(RedisError::Unavailable(_)), Outage::Allow) => Ok(self.full().status()),
-            (outcome, _) => outcome.map(|answer| answer.buckets[0].0),
-        }
+        self.0.status(key.as_ref()).await
     }
 
     /// Gives `n` tokens back to the key, stopping at the burst. One call is never applied twice,
     /// even if it has to be sent again.
     ///
+    /// # Cancel safety
+    /// If the future is dropped, the refund is applied once or not at all.
+    ///
     /// # Errors
     /// If the key holds a foreign value, or Redis is away; the refund may then have been applied.
     pub async fn refund(&self, key: impl AsRef<[u8]>, n: u64) -> Result<(), RedisError> {
-        self.fallback.refund(&digest(key.as_ref()), n);
-        self.give_back(key.as_ref(), n, 0).await
+        self.0.fallback_key(key.as_ref(), |key| key.refund(n));
+        self.0.give(Operation::Refund { age: 0 }, key.as_ref(), n).await
     }
 
-    /// Fills the key's bucket.
+    /// Fills the key's bucket, and forgives what it used under earlier quotas.
+    ///
+    /// # Cancel safety
+    /// If the future is dropped, the reset is applied once or not at all.
     ///
     /// # Errors
     /// As [`refund`](Self::refund).
     pub async fn reset(&self, key: impl AsRef<[u8]>) -> Result<(), RedisError> {
-        self.refund(key, u64::MAX).await
+        self.0.fallback_key(key.as_ref(), |key| key.reset());
+        self.0.give(Operation::Reset, key.as_ref(), 0).await
     }
 
     /// The Redis key that holds this key's bucket, for looking at it by hand.
@@ -163,48 +169,18 @@ impl RedisLimiter {
     /// assert_eq!(logins.redis_key("abc"), "atomic-limiter:logins:{ba7816bf8f01cfea414140de5dae2223}");
     /// # Ok::<(), RedisError>(())
     /// ```
+    #[must_use]
     pub fn redis_key(&self, key: impl AsRef<[u8]>) -> String {
-        format!("{}:{}:{{{:032x}}}", self.store.prefix, self.name, digest(key.as_ref()))
-    }
-
-    pub(super) fn part(&self, key: &[u8], n: u64, extra: i64) -> Part<'_> {
-        Part { limiter: self, key: self.redis_key(key), n, extra }
-    }
-
-    /// `taken_at` is as the script takes it.
-    pub(super) async fn give_back(
-        &self,
-        key: &[u8],
-        n: u64,
-        taken_at: i64,
-    ) -> Result<(), RedisError> {
-        let part = self.part(key, n, taken_at);
-        let marker =
-            format!("{}:refund:{:016x}", part.key, ahash::RandomState::new().hash_one(key));
-        script::run(&self.store, "refund", &[part], Some(marker)).await?;
-        self.leases.iter().for_each(|leases| leases.forget_refusal(key));
-        Ok(())
-    }
-
-    pub(super) fn outage(&self) -> Outage {
-        if self.store.outage == Outage::Local && self.quota.count == 0 {
-            Outage::Refuse
-        } else {
-            self.store.outage
-        }
-    }
-
-    pub(super) fn full(&self) -> Level {
-        Level::full(self.scale, 0)
+        self.0.buckets.redis_key(key.as_ref())
     }
 }
 
 impl fmt::Debug for RedisLimiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RedisLimiter")
-            .field("name", &self.name)
-            .field("quota", &self.quota)
-            .field("store", &self.store)
+            .field("name", &self.0.buckets.name)
+            .field("quota", &self.0.buckets.quota)
+            .field("store", &self.0.buckets.store)
             .finish()
     }
 }

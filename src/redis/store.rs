@@ -1,7 +1,7 @@
 //! Where the buckets are, and what to do when that is out of reach.
 
-use super::RedisError;
 use super::connection::Connection;
+use super::error::RedisError;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +28,9 @@ pub struct RedisStore {
 }
 
 /// How takes are answered while Redis is away.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(rename_all = "kebab-case"))]
+#[non_exhaustive]
 pub enum Outage {
     /// Each replica enforces the quota by itself, so the service stays up and the fleet admits at
     /// most the quota for each replica. A total sells nothing, and answers as under `Refuse`.
@@ -88,6 +90,9 @@ impl RedisStore {
     /// Checks that Redis answers. Call it at start-up, where a wrong address or password should be
     /// an error and not an outage.
     ///
+    /// # Cancel safety
+    /// Dropping the future changes nothing. A connection that it started goes on being made.
+    ///
     /// # Errors
     /// If Redis does not answer within a few seconds.
     pub async fn ping(&self) -> Result<(), RedisError> {
@@ -95,16 +100,18 @@ impl RedisStore {
     }
 
     /// How many calls Redis has failed to answer, including those that the outage policy answered.
+    #[must_use]
     pub fn failures(&self) -> u64 {
         self.connection.failures().0
     }
 
     /// The cause of the latest of those.
+    #[must_use]
     pub fn last_failure(&self) -> Option<String> {
         self.connection.failures().1
     }
 
-    #[cfg(any(feature = "tower", feature = "actix"))]
+    #[cfg(feature = "_http")]
     pub(crate) fn reuse_connection(&mut self, old: &Self) {
         if self.connection.has_same_target(&old.connection) {
             self.connection = Arc::clone(&old.connection);

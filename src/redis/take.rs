@@ -1,119 +1,106 @@
 //! Taking from several Redis buckets, all or nothing, and what to do if Redis is away.
 
-use super::script::{self, Part};
-use super::{Outage, RedisError, RedisLimiter};
-use crate::all::{Sealed, Step, Taken, all_or_nothing};
-use crate::digest::digest;
-use crate::{Refused, Status};
+use super::error::RedisError;
+use super::script::{self, Operation, Part};
+use super::sources::Sources;
+use super::store::Outage;
+use crate::bucket::{Issuer, Receipt};
+use crate::limiter::Refused;
+use crate::limiter::all::{self, Find, Member, Take};
 use std::sync::Arc;
-use std::time::Instant;
 
+/// One key of one limit.
 #[derive(Clone, Copy)]
-pub(crate) struct Take<'a> {
-    pub(crate) limiter: &'a RedisLimiter,
+pub(crate) struct Target<'a> {
+    pub(crate) sources: &'a Sources,
     pub(crate) key: &'a [u8],
-    pub(crate) n: u64,
 }
 
-#[derive(Clone)]
-pub(crate) struct Grant {
-    pub(crate) status: Status,
-    source: Source,
-}
-
-/// Where the tokens came from, and so where they would go back to.
-#[derive(Clone)]
-enum Source {
-    /// At this server time.
-    Redis(i64),
-    Lease(Instant),
-    /// Nothing was taken if the outage policy is to allow.
-    Fallback(Option<Taken>),
+impl Target<'_> {
+    /// Whether the two are the same bucket under the same quota.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        let [a, b] = [self, other].map(|target| &target.sources.buckets);
+        (self.key, &a.name, &a.store.prefix, a.quota)
+            == (other.key, &b.name, &b.store.prefix, b.quota)
+            && a.store.connection.has_same_target(&b.store.connection)
+    }
 }
 
 type Failure = RedisError<Refused>;
 
-pub(crate) async fn take_all(takes: &[Take<'_>]) -> Result<Vec<Grant>, Failure> {
-    let mut grants = vec![None; takes.len()];
-    if let Err(failure) = take_each(takes, &mut grants).await {
-        for (take, grant) in takes.iter().zip(grants) {
-            take.undo(grant).await;
+/// Takes from all the buckets, or from none.
+pub(crate) async fn take_all(takes: &mut [Take<Target<'_>>]) -> Result<(), Failure> {
+    let Err(failure) = take_each(takes).await else { return Ok(()) };
+    for take in takes {
+        let Target { sources, key } = take.bucket;
+        match (take.taken.take(), &sources.leases) {
+            // These were never used, so they can go back to their lease whole.
+            (Some((_, Receipt { issuer: Issuer::Lease, .. })), Some(leases)) => {
+                leases.put_back(key, take.n);
+            }
+            (Some((_, receipt)), _) => sources.undo(key, receipt).await,
+            (None, _) => {}
         }
-        return Err(failure);
     }
-    Ok(grants.into_iter().flatten().collect())
+    Err(failure)
 }
 
-async fn take_each(takes: &[Take<'_>], grants: &mut [Option<Grant>]) -> Result<(), Failure> {
-    // Leases go first: their tokens can be put back whole, and with no round trip.
+async fn take_each(takes: &mut [Take<Target<'_>>]) -> Result<(), Failure> {
+    // Leases go first, since their tokens can be put back with no round trip.
     let mut refusal = None;
     let mut exact = Vec::new();
-    for (index, take) in takes.iter().enumerate() {
-        let leased = match &take.limiter.leases {
-            Some(leases) => leases.take(*take).await,
+    for index in 0..takes.len() {
+        let Take { bucket: Target { sources, key }, n, .. } = takes[index];
+        let leased = match &sources.leases {
+            Some(leases) => leases.take(&sources.buckets, key, n).await,
             None => None,
         };
         match leased {
             None => exact.push(index),
-            Some(Ok(status)) => {
-                grants[index] = Some(Grant { status, source: Source::Lease(Instant::now()) })
-            }
+            Some(Ok(taken)) => takes[index].taken = Some(taken),
             Some(Err(RedisError::Denied(denied))) => {
-                refusal = longer(refusal, Refused { index, denied })
+                refusal = longer(refusal, Refused { index, denied });
             }
             Some(Err(error)) => {
-                return fall_back(
-                    takes,
-                    grants,
-                    error.map(|denied| Refused { index, denied }),
-                    refusal,
-                );
+                return fall_back(takes, error.map(|denied| Refused { index, denied }), refusal);
             }
         }
     }
-    match take_exact(takes, &exact, grants, refusal).await {
-        Err(error) => fall_back(takes, grants, error, refusal),
-        taken => taken,
-    }
+    let outcome = take_exact(takes, &exact, refusal).await;
+    outcome.or_else(|error| fall_back(takes, error, refusal))
 }
 
-/// With a `refusal` already, this only looks, to find the longest wait.
+/// Takes from the buckets whose indices are in `exact`. With a `refusal` already it only looks, to
+/// find the longest wait.
 async fn take_exact(
-    takes: &[Take<'_>],
+    takes: &mut [Take<Target<'_>>],
     exact: &[usize],
-    grants: &mut [Option<Grant>],
     mut refusal: Option<Refused>,
 ) -> Result<(), Failure> {
-    let parts: Vec<Part<'_>> = exact
-        .iter()
-        .map(|index| takes[*index])
-        .map(|take| take.limiter.part(take.key, take.n, 0))
+    const TAKE: Operation = Operation::Take { more: 0 };
+    let parts = exact.iter().map(|index| takes[*index]);
+    let parts: Vec<_> = parts
+        .map(|take| Part::new(&take.bucket.sources.buckets, take.bucket.key, take.n))
         .collect();
-    let together = |(place, part): (usize, &Part<'_>)| {
-        let connection = &part.limiter.store.connection;
-        let is_repeat = parts[..place].iter().any(|earlier| earlier.key == part.key);
-        Arc::ptr_eq(connection, &parts[0].limiter.store.connection)
-            && !connection.is_cluster()
-            && !is_repeat
+    let per_call = if fit_one_call(&parts) { parts.len().max(1) } else { 1 };
+    let passes = match refusal {
+        Some(_) => &[Operation::Look][..],
+        None if per_call < parts.len() => &[Operation::Look, TAKE],
+        None => &[TAKE],
     };
-    let group = if parts.iter().enumerate().all(together) { parts.len().max(1) } else { 1 };
-    let passes: &[&str] = match refusal {
-        Some(_) => &["look"],
-        None if group < parts.len() => &["look", "take"],
-        None => &["take"],
-    };
-    for operation in passes {
-        for (indices, parts) in exact.chunks(group).zip(parts.chunks(group)) {
-            let answer = script::run(&parts[0].limiter.store, operation, parts, None).await?;
+    for &operation in passes {
+        for (indices, parts) in exact.chunks(per_call).zip(parts.chunks(per_call)) {
+            let answer = script::run(operation, parts).await?;
             for (&index, (status, _)) in indices.iter().zip(answer.buckets) {
-                if answer.passed && *operation == "take" {
-                    grants[index] = Some(Grant { status, source: Source::Redis(answer.now) });
-                } else if !answer.passed && status.remaining() < takes[index].n {
-                    refusal =
-                        longer(refusal, Refused { index, denied: status.deny(takes[index].n) });
+                let n = takes[index].n;
+                if answer.passed && operation == TAKE {
+                    let receipt = Receipt { issuer: Issuer::Server, tokens: n, start: answer.now };
+                    takes[index].taken = Some((status, receipt));
+                } else if !answer.passed && status.remaining() < n {
+                    refusal = longer(refusal, Refused { index, denied: status.deny(n) });
                 }
             }
-            if refusal.is_some() && *operation == "take" {
+            if refusal.is_some() && operation == TAKE {
                 break;
             }
         }
@@ -124,67 +111,62 @@ async fn take_exact(
     Ok(())
 }
 
+/// One call can reach only different keys on one server.
+fn fit_one_call(parts: &[Part<'_>]) -> bool {
+    parts.iter().enumerate().all(|(place, part)| {
+        let connection = &part.buckets.store.connection;
+        Arc::ptr_eq(connection, &parts[0].buckets.store.connection)
+            && !connection.is_cluster()
+            && parts[..place].iter().all(|earlier| earlier.redis_key != part.redis_key)
+    })
+}
+
 fn longer(so_far: Option<Refused>, new: Refused) -> Option<Refused> {
     Some(so_far.map_or(new, |so_far| so_far.or_longer(new)))
 }
 
-/// If `error` is an outage, answers the takes that have no grant yet by their policy.
+/// If `error` is an outage, answers the takes that are still open by their outage policy.
 fn fall_back(
-    takes: &[Take<'_>],
-    grants: &mut [Option<Grant>],
+    takes: &mut [Take<Target<'_>>],
     error: Failure,
     refusal: Option<Refused>,
 ) -> Result<(), Failure> {
-    let open: Vec<usize> = (0..takes.len()).filter(|index| grants[*index].is_none()).collect();
-    match (&error, refusal) {
-        (RedisError::Unavailable(_), Some(refused)) => return Err(RedisError::Denied(refused)),
-        (RedisError::Unavailable(_), None)
-            if open.iter().all(|index| takes[*index].limiter.outage() != Outage::Refuse) => {}
-        _ => return Err(error),
+    if !matches!(error, RedisError::Unavailable(_)) {
+        return Err(error);
     }
-    let mut taken = vec![None; open.len()];
-    all_or_nothing(open.len(), |place, step| {
-        let Take { limiter, key, n } = takes[open[place]];
-        match limiter.outage() {
-            Outage::Allow => limiter.full().take(n).map(drop),
-            _ => limiter.fallback.key(&digest(key)).step(step, n, &mut taken[place]),
+    if let Some(refused) = refusal {
+        return Err(RedisError::Denied(refused));
+    }
+    let open_under = |outage| -> Vec<usize> {
+        let is_open = |take: &Take<Target<'_>>| {
+            take.taken.is_none() && take.bucket.sources.outage() == outage
+        };
+        (0..takes.len()).filter(|index| is_open(&takes[*index])).collect()
+    };
+    let [refusing, allowed, local] = [Outage::Refuse, Outage::Allow, Outage::Local].map(open_under);
+    if !refusing.is_empty() {
+        return Err(error);
+    }
+    for index in allowed {
+        let (full, n) = (takes[index].bucket.sources.full(), takes[index].n);
+        if full.take(n).is_none() {
+            return Err(RedisError::Denied(Refused { index, denied: full.status().deny(n) }));
         }
-    })
-    .map_err(|refused| RedisError::Denied(Refused { index: open[refused.index], ..refused }))?;
-    for (index, taken) in open.into_iter().zip(taken) {
-        let status = taken.map_or(takes[index].limiter.full().status(), |taken| taken.status);
-        grants[index] = Some(Grant { status, source: Source::Fallback(taken) });
+        takes[index].taken = Some((full.status(), full.receipt(0)));
     }
+    let mut local_takes: Vec<_> = local.iter().map(|index| takes[*index]).collect();
+    all::take_all(&mut local_takes, &Fallback).map_err(|refused| {
+        RedisError::Denied(Refused { index: local[refused.index], ..refused })
+    })?;
+    local.into_iter().zip(local_takes).for_each(|(index, take)| takes[index] = take);
     Ok(())
 }
 
-impl Take<'_> {
-    /// For a take that was never used.
-    async fn undo(&self, grant: Option<Grant>) {
-        match grant {
-            Some(Grant { source: Source::Lease(_), .. }) => {
-                self.limiter.leases.iter().for_each(|leases| leases.put_back(*self))
-            }
-            Some(grant) => self.refund_late(grant).await,
-            None => {}
-        }
-    }
+/// Finds a target's local bucket.
+struct Fallback;
 
-    /// Gives back what has not refilled since. If that fails the tokens are lost, which is the safe
-    /// side, and the store has counted the failure.
-    pub(crate) async fn refund_late(&self, grant: Grant) {
-        let taken_at = match grant.source {
-            Source::Redis(time) => time,
-            Source::Lease(instant) => -(instant.elapsed().as_micros() as i64),
-            Source::Fallback(mut taken) => {
-                let _ = self.limiter.fallback.key(&digest(self.key)).step(
-                    Step::Undo,
-                    self.n,
-                    &mut taken,
-                );
-                return;
-            }
-        };
-        let _ = self.limiter.give_back(self.key, self.n, taken_at).await;
+impl Find<Target<'_>> for Fallback {
+    fn with_bucket<T>(&self, target: &Target<'_>, visit: impl FnOnce(&dyn Member) -> T) -> T {
+        target.sources.fallback_key(target.key, |key| visit(&key))
     }
 }

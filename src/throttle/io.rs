@@ -1,9 +1,12 @@
 //! A reader or writer at one token a byte.
 
-use crate::RateLimiter;
+#[cfg(feature = "tokio")]
+use super::payment::Payment;
+use super::payment::{pay_blocking, read_ahead};
+use crate::limiter::RateLimiter;
 use std::collections::VecDeque;
 use std::fmt;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 /// The most that is read ahead of its tokens.
@@ -26,14 +29,22 @@ const MAX_READ: usize = 64 * 1024;
 /// A buffer larger than the burst moves in pieces, and only bytes that really moved are charged.
 /// Pass an `Arc` to share one limit among connections. Reads and writes draw on the same limiter;
 /// split a socket to limit them apart. When no byte can ever pass, as after a total has run out,
-/// the error is [`ErrorKind::QuotaExceeded`].
+/// the error is [`io::ErrorKind::QuotaExceeded`].
+///
+/// # Cancel safety
+///
+/// A cancelled read or write loses no bytes. It keeps its place in line until the next call in the
+/// same direction, or until this is dropped. Meanwhile it delays other users of the limiter, and
+/// the other direction, by no more than the time that its piece takes to refill and 5 ms.
 pub struct ThrottledIo<T> {
     pub(super) inner: T,
     pub(super) limiter: Arc<RateLimiter>,
     /// Read but not yet paid for. Paying first would mean waiting for bytes that may never come.
     pub(super) unpaid: VecDeque<u8>,
     #[cfg(feature = "tokio")]
-    pub(super) turns: super::tokio_io::Turns,
+    pub(super) for_read: Payment,
+    #[cfg(feature = "tokio")]
+    pub(super) for_write: Payment,
 }
 
 impl<T> ThrottledIo<T> {
@@ -44,11 +55,14 @@ impl<T> ThrottledIo<T> {
             limiter: limiter.into(),
             unpaid: VecDeque::new(),
             #[cfg(feature = "tokio")]
-            turns: Default::default(),
+            for_read: Payment::default(),
+            #[cfg(feature = "tokio")]
+            for_write: Payment::default(),
         }
     }
 
     /// The wrapped value.
+    #[must_use]
     pub fn get_ref(&self) -> &T {
         &self.inner
     }
@@ -70,41 +84,11 @@ impl<T> ThrottledIo<T> {
         read: impl FnOnce(&mut T, &mut [u8]) -> io::Result<usize>,
     ) -> io::Result<()> {
         // One byte even from a spent total, so that the end of the input is not taken for an error.
-        self.unpaid.resize(piece(&self.limiter, wanted.min(MAX_READ)).unwrap_or(1), 0);
+        let size = read_ahead(&self.limiter, wanted.min(MAX_READ)).unwrap_or(1);
+        self.unpaid.resize(size, 0);
         let outcome = read(&mut self.inner, self.unpaid.make_contiguous());
         self.unpaid.truncate(*outcome.as_ref().unwrap_or(&0));
         outcome.map(drop)
-    }
-
-    /// Waits for the tokens of the next piece of `wanted` bytes, and returns its size.
-    fn pay(&self, wanted: usize) -> io::Result<usize> {
-        loop {
-            let size = piece(&self.limiter, wanted)?;
-            // A refusal means that the quota or a total shrank meanwhile, so size the piece again.
-            if size == 0 || self.limiter.acquire_blocking(size as u64).is_ok() {
-                return Ok(size);
-            }
-        }
-    }
-}
-
-/// How many of `wanted` bytes one take can cover.
-pub(super) fn piece(limiter: &RateLimiter, wanted: usize) -> io::Result<usize> {
-    let status = limiter.status();
-    let most = if status.reset_after().is_some() { status.limit() } else { status.remaining() };
-    if most == 0 && wanted > 0 {
-        return Err(io::Error::new(
-            ErrorKind::QuotaExceeded,
-            format!("the quota of {} passes no more bytes", limiter.quota()),
-        ));
-    }
-    Ok(most.min(wanted as u64) as usize)
-}
-
-/// Gives back the tokens of bytes that were paid for and did not move.
-pub(super) fn settle(limiter: &RateLimiter, paid: usize, moved: usize) {
-    if moved < paid {
-        limiter.refund((paid - moved) as u64);
     }
 }
 
@@ -113,16 +97,16 @@ impl<T: Read> Read for ThrottledIo<T> {
         if self.unpaid.is_empty() {
             self.fetch(buffer.len(), T::read)?;
         }
-        let size = self.pay(buffer.len().min(self.unpaid.len()))?;
+        let size = pay_blocking(&self.limiter, buffer.len().min(self.unpaid.len()))?.size();
         self.unpaid.read_exact(&mut buffer[..size]).map(|()| size)
     }
 }
 
 impl<T: Write> Write for ThrottledIo<T> {
     fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        let size = self.pay(buffer.len())?;
-        let outcome = self.inner.write(&buffer[..size]);
-        settle(&self.limiter, size, *outcome.as_ref().unwrap_or(&0));
+        let paid = pay_blocking(&self.limiter, buffer.len())?;
+        let outcome = self.inner.write(&buffer[..paid.size()]);
+        paid.settle(&self.limiter, *outcome.as_ref().unwrap_or(&0));
         outcome
     }
 

@@ -1,6 +1,7 @@
 //! Streams, readers and writers that keep to a limiter.
 
 mod io;
+mod payment;
 #[cfg(feature = "tokio")]
 mod stream;
 #[cfg(feature = "tokio")]

@@ -1,7 +1,7 @@
 //! A stream at one token an item.
 
-use crate::RateLimiter;
-use crate::wait::{Wait, Waiter};
+use crate::limiter::RateLimiter;
+use crate::wait::{Acquire, Waiter};
 use futures_core::Stream;
 use std::fmt;
 use std::pin::Pin;
@@ -24,12 +24,18 @@ pin_project_lite::pin_project! {
     ///
     /// It waits only when it has an item in hand. If no token can ever come, as after a total has
     /// run out, it ends early, and [`into_parts`](Self::into_parts) gives you the rest.
+    ///
+    /// # Cancel safety
+    ///
+    /// A cancelled `next()` loses no item. The stream keeps its place in line, and while it is not
+    /// polled it delays other users of the limiter by no more than one token's time and 5 ms.
+    #[must_use = "streams do nothing unless polled"]
     pub struct ThrottledStream<S: Stream> {
         #[pin]
         inner: S,
         limiter: Arc<RateLimiter>,
         item: Option<S::Item>,
-        wait: Option<Wait<Arc<RateLimiter>>>,
+        wait: Option<Acquire<Arc<RateLimiter>>>,
     }
 }
 

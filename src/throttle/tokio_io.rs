@@ -1,49 +1,11 @@
 //! [`ThrottledIo`] for tokio's readers and writers.
 
-use super::io::{ThrottledIo, piece, settle};
-use crate::RateLimiter;
-use crate::wait::{Wait, Waiter};
+use super::io::ThrottledIo;
+use super::payment::Payment;
 use std::io::{self, Read};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-
-/// A place in line, and the bytes that it is for.
-type Turn = Option<(usize, Wait<Arc<RateLimiter>>)>;
-
-#[derive(Default)]
-pub(super) struct Turns {
-    read: Turn,
-    write: Turn,
-}
-
-/// Waits for the tokens of the next piece of `wanted` bytes, and returns its size.
-fn poll_pay(
-    turn: &mut Turn,
-    limiter: &Arc<RateLimiter>,
-    wanted: usize,
-    context: &mut Context<'_>,
-) -> Poll<io::Result<usize>> {
-    // The caller may come back with a smaller buffer than it started to wait for.
-    turn.take_if(|(size, _)| *size > wanted);
-    let (size, wait) = match turn {
-        Some(turn) => turn,
-        None if wanted == 0 => return Poll::Ready(Ok(0)),
-        None => {
-            let size = piece(limiter, wanted)?;
-            turn.insert((size, Waiter::new(Arc::clone(limiter), size as u64, None).into_future()))
-        }
-    };
-    let (size, granted) = (*size, ready!(Pin::new(wait).poll(context)).is_ok());
-    *turn = None;
-    if granted {
-        return Poll::Ready(Ok(size));
-    }
-    // The quota or a total shrank. Let those ahead in line run before sizing the piece again.
-    context.waker().wake_by_ref();
-    Poll::Pending
-}
 
 impl<T: AsyncRead + Unpin> AsyncRead for ThrottledIo<T> {
     fn poll_read(
@@ -62,7 +24,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for ThrottledIo<T> {
             ready!(progress);
         }
         let wanted = buffer.remaining().min(this.unpaid.len());
-        let size = ready!(poll_pay(&mut this.turns.read, &this.limiter, wanted, context))?;
+        let size = ready!(this.for_read.poll(&this.limiter, wanted, context))?.size();
         this.unpaid.read_exact(buffer.initialize_unfilled_to(size))?;
         buffer.advance(size);
         Poll::Ready(Ok(()))
@@ -76,10 +38,10 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for ThrottledIo<T> {
         buffer: &[u8],
     ) -> Poll<io::Result<usize>> {
         let this = self.get_mut();
-        let size = ready!(poll_pay(&mut this.turns.write, &this.limiter, buffer.len(), context))?;
-        let outcome = Pin::new(&mut this.inner).poll_write(context, &buffer[..size]);
+        let paid = ready!(this.for_write.poll(&this.limiter, buffer.len(), context))?;
+        let outcome = Pin::new(&mut this.inner).poll_write(context, &buffer[..paid.size()]);
         // A stalled peer keeps no tokens: saved up, they would pass on top of a later full burst.
-        settle(&this.limiter, size, if let Poll::Ready(Ok(moved)) = outcome { moved } else { 0 });
+        paid.settle(&this.limiter, if let Poll::Ready(Ok(moved)) = outcome { moved } else { 0 });
         outcome
     }
 
@@ -88,7 +50,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for ThrottledIo<T> {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.turns.write = None;
+        self.for_write = Payment::default();
         Pin::new(&mut self.inner).poll_shutdown(context)
     }
 }

@@ -1,21 +1,21 @@
-//! Waiting in turn.
+//! Waiting in turn, where no waiter depends on another being polled.
 //!
-//! Only the first in line has tokens set aside, as debt in the word, and only it needs a timer.
-//! So other takers cannot starve it, and a waiter that gives up strands nothing.
+//! `line.rs` explains the protocol. `queue.rs` keeps the order and the wake-ups, and knows nothing
+//! of buckets. `waiter.rs` is one caller's wait, which `future.rs` and `thread.rs` drive.
 
+mod estimate;
 #[cfg(feature = "tokio")]
 mod future;
-mod hold;
 mod line;
+mod queue;
+mod reservation;
+mod sums;
 mod thread;
+mod waitable;
 mod waiter;
 
 #[cfg(feature = "tokio")]
-pub(crate) use future::Wait;
-pub(crate) use hold::Hold;
-pub(crate) use line::{Line, Waiting};
+pub(crate) use future::Acquire;
+pub(crate) use line::Line;
+pub(crate) use waitable::{LineCount, Waitable};
 pub(crate) use waiter::Waiter;
-
-/// How far back a waiter's take may be dated, in nanoseconds. Timers fire about a millisecond
-/// late; without this, that would cap the rate of any quota with a small burst.
-const CATCH_UP: u64 = 5_000_000;

@@ -3,10 +3,13 @@
 use crate::{drain, manual, ms, quota, race};
 
 #[test]
-fn a_change_keeps_the_tokens_cut_to_the_new_burst() {
+fn a_change_keeps_the_tokens_cut_to_the_new_burst_and_adds_an_upgrade() {
     let shapes = ["/s", "/h fixed window", " total"];
     for (from, to) in shapes.iter().flat_map(|from| shapes.map(|to| (from, to))) {
-        for (taken, burst, left) in [(4, 50, 6), (4, 5, 5), (10, 50, 0), (0, 50, 50), (0, 0, 0)] {
+        let more = if to == " total" { 0 } else { 40 };
+        for (taken, burst, left) in
+            [(4, 50, 6 + more), (4, 5, 5), (10, 50, more), (0, 50, 50), (0, 0, 0)]
+        {
             let (limiter, _) = manual(&format!("10{from}"));
             limiter.try_acquire(taken).unwrap();
             limiter.set_quota(quota(&format!("{burst}{to}")));
@@ -39,7 +42,7 @@ fn a_change_cuts_debt_to_the_new_burst() {
 fn changes_racing_with_takers_mint_and_lose_nothing() {
     let (limiter, _) = manual("200_000 total");
     limiter.try_acquire(1).unwrap();
-    let quotas = ["300_000/h", "250_000/s fixed window", "1_000_000 total"].map(quota);
+    let quotas = ["200_000/h", "200_000/s fixed window", "1_000_000 total"].map(quota);
     let admitted = race(4, |thread| match thread {
         0 => {
             quotas.iter().cycle().take(100_000).map(|quota| limiter.set_quota(*quota)).count()

@@ -49,6 +49,9 @@ struct Model {
     low: BigInt,
     high: BigInt,
     now: u64,
+    /// The largest burst since the last reset.
+    largest: u64,
+    has_cut_debt: bool,
 }
 
 impl Model {
@@ -126,14 +129,28 @@ impl Model {
         }
     }
 
+    fn fill(&mut self) {
+        (self.largest, self.has_cut_debt) = (self.spec.burst, false);
+        self.change(self.spec, true);
+    }
+
+    /// Whether a change to `spec` could draw on an earlier burst, which this model does not follow.
+    fn is_restored_by(&self, spec: Spec) -> bool {
+        self.largest > self.spec.burst && (spec.burst > self.spec.burst || self.has_cut_debt)
+    }
+
     /// A change may round down by a unit of either quota.
     fn change(&mut self, spec: Spec, was_full: bool) {
         let old_unit = self.two_nanoseconds();
-        self.spec = spec;
-        let burst = self.tokens(spec.burst);
-        let unit = if spec.count == 0 { &burst >> 58 } else { self.two_nanoseconds() };
+        let upgrade = if spec.count > 0 { spec.burst.saturating_sub(self.spec.burst) } else { 0 };
+        (self.spec, self.largest) = (spec, self.largest.max(spec.burst));
+        let (burst, upgrade) = (self.tokens(spec.burst), self.tokens(upgrade));
+        let unit =
+            if spec.count == 0 { self.tokens(self.largest) >> 58 } else { self.two_nanoseconds() };
+        self.has_cut_debt |= self.low < -&burst;
         let convert = |level: BigInt| {
-            let level = if was_full { burst.clone() } else { level.clamp(-&burst, burst.clone()) };
+            let level = (level + &upgrade).clamp(-&burst, burst.clone());
+            let level = if was_full { burst.clone() } else { level };
             if spec.window { (level + &burst) / &self.one * &self.one - &burst } else { level }
         };
         (self.low, self.high) = (
@@ -148,11 +165,14 @@ fn run(seed: u64, operations: u8) {
     let specs = [(); 3].map(|()| random_quota(&mut rng));
     let one =
         specs.iter().fold(BigInt::from(1_000_000_000_000u64) << 64, |one, spec| one * spec.period);
-    let mut model = Model { spec: specs[0], one, low: BigInt::ZERO, high: BigInt::ZERO, now: 0 };
-    model.change(specs[0], true);
+    let (low, high) = (BigInt::ZERO, BigInt::ZERO);
+    let mut model =
+        Model { spec: specs[0], one, low, high, now: 0, largest: 0, has_cut_debt: false };
+    model.fill();
     let clock = Clock::manual();
     let limiter = RateLimiter::with_clock(specs[0].quota, clock.clone());
     let spent = RateLimiter::with_clock(Quota::total(0), clock.clone());
+    let one_left = RateLimiter::with_clock(Quota::total(1), clock.clone());
     let mut promised: Option<(u64, u64)> = None;
 
     for _ in 0..100 {
@@ -203,9 +223,13 @@ fn run(seed: u64, operations: u8) {
             }
             7 => {
                 limiter.reset();
-                model.change(model.spec, true);
+                model.fill();
             }
-            8 => assert!(try_acquire_all([(&limiter, n), (&spent, 1)]).is_err()),
+            8 => {
+                // The last take passes its look. It is refused only after the first was made.
+                assert!(try_acquire_all([(&limiter, n), (&one_left, 1), (&one_left, 1)]).is_err());
+                assert_eq!(one_left.status().remaining(), 1);
+            }
             9 => model.check_take(
                 n,
                 try_acquire_all([(&spent, 0), (&limiter, n)])
@@ -222,8 +246,13 @@ fn run(seed: u64, operations: u8) {
             _ => {
                 let spec = rng.choice(specs).unwrap();
                 let was_full = limiter.status().reset_after() == Some(Duration::ZERO);
+                let is_restored = model.is_restored_by(spec);
                 limiter.set_quota(spec.quota);
                 model.change(spec, was_full);
+                if is_restored {
+                    limiter.reset();
+                    model.fill();
+                }
             }
         }
         model.check_status(limiter.status());
@@ -241,8 +270,7 @@ fn cancel_a_wait(limiter: &RateLimiter, n: u64, model: &mut Model) {
 fn cancel_a_wait(_: &RateLimiter, _: u64, _: &mut Model) {}
 
 fn run_seeds(operations: u8) {
-    let seeds = std::env::var("SEEDS").map_or(1_000, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
+    for seed in 0..crate::seeds(1_000) {
         assert!(std::panic::catch_unwind(|| run(seed, operations)).is_ok(), "seed {seed}");
     }
 }

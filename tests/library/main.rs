@@ -1,10 +1,13 @@
 //! The in-process limiters, through the public API.
 
 mod all_or_nothing;
+mod atomic;
 mod bucket;
+mod changes;
 mod concurrency;
 mod control;
 mod exact;
+mod faulty_counter;
 #[cfg(feature = "keyed")]
 mod keyed;
 mod quota;
@@ -14,6 +17,13 @@ mod sharded;
 mod tasks;
 mod threads;
 mod throttle;
+#[cfg(feature = "tokio")]
+mod unpolled;
+
+/// What the anchor's source imports.
+mod sync {
+    pub use std::sync::atomic::AtomicU64;
+}
 
 use atomic_limiter::{Clock, Quota, RateLimiter};
 use std::time::Duration;
@@ -25,6 +35,11 @@ fn quota(text: &str) -> Quota {
 fn manual(text: &str) -> (RateLimiter, Clock) {
     let clock = Clock::manual();
     (RateLimiter::with_clock(quota(text), clock.clone()), clock)
+}
+
+/// How many seeds a property test tries. `SEEDS` asks for more.
+fn seeds(usual: u64) -> u64 {
+    std::env::var("SEEDS").map_or(usual, |seeds| seeds.parse().unwrap())
 }
 
 fn ms(n: u64) -> Duration {

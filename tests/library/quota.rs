@@ -125,7 +125,7 @@ fn the_edges_of_the_range_are_inside_it() {
 #[test]
 #[should_panic(expected = "the rate must be at most")]
 fn a_literal_out_of_range_panics_with_the_rule() {
-    Quota::per_second(u64::MAX);
+    let _ = Quota::per_second(u64::MAX);
 }
 
 #[test]

@@ -24,8 +24,17 @@ pub struct Task<'a> {
 }
 
 impl<'a> Task<'a> {
+    pub fn new(future: impl Future<Output = Result<Status, Denied>> + Send + 'a) -> Self {
+        Self { future: Box::pin(future), woken: Arc::new(Woken(true.into())) }
+    }
+
+    pub fn is_woken(&self) -> bool {
+        self.woken.0.load(SeqCst)
+    }
+
+    /// Polls it once, which must leave it waiting.
     pub fn queue(future: impl Future<Output = Result<Status, Denied>> + Send + 'a) -> Self {
-        let mut task = Self { future: Box::pin(future), woken: Arc::new(Woken(true.into())) };
+        let mut task = Self::new(future);
         assert_eq!(task.answer(), None);
         task
     }

@@ -26,6 +26,33 @@ fn only_bytes_that_moved_are_charged() {
 }
 
 #[test]
+fn a_write_that_blocks_and_then_fails_gives_back_only_what_has_not_refilled() {
+    struct Stalls<F>(F);
+    impl<F: Fn()> Write for Stalls<F> {
+        fn write(&mut self, _: &[u8]) -> std::io::Result<usize> {
+            self.0();
+            Err(ErrorKind::BrokenPipe.into())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    for (text, stall, left) in
+        [("100/s", 1_000, 0), ("100/s", 300, 70), ("100/s fixed window", 1_000, 0)]
+    {
+        let (limiter, clock) = manual(text);
+        let limiter = Arc::new(limiter);
+        let meanwhile = || {
+            clock.advance(ms(stall));
+            limiter.acquire_up_to(100);
+        };
+        assert!(ThrottledIo::new(Stalls(meanwhile), limiter.clone()).write(&[0; 100]).is_err());
+        assert_eq!(limiter.status().remaining(), left, "{text} after {stall} ms");
+    }
+}
+
+#[test]
 fn a_total_passes_exactly_its_bytes_and_then_fails() {
     let mut writer = ThrottledIo::new(Vec::new(), manual("10 total").0);
     writer.write_all(&[1; 4]).unwrap();
@@ -45,8 +72,8 @@ mod with_tokio {
     use super::{Arc, RateLimiter, ThrottledIo, data, manual, ms, quota};
     use atomic_limiter::{Clock, ThrottledStream};
     use futures_util::{FutureExt, StreamExt, stream};
-    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
-    use tokio::time::Instant;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex, sink};
+    use tokio::time::{Instant, timeout};
 
     fn paused(text: &str) -> RateLimiter {
         RateLimiter::with_clock(quota(text), Clock::tokio())
@@ -75,14 +102,62 @@ mod with_tokio {
     }
 
     #[test]
-    fn a_writer_yields_to_those_ahead_of_it_when_the_quota_becomes_a_total() {
+    fn a_writer_does_not_wait_for_one_ahead_that_a_total_cannot_serve() {
         let limiter = Arc::new(manual("10/s").0.starting_with(3));
         let mut ahead = crate::tasks::Task::queue(limiter.acquire(10));
         limiter.set_quota(quota("10 total"));
-        let mut writer = ThrottledIo::new(tokio::io::sink(), limiter.clone());
-        assert!(writer.write(&[0; 5]).now_or_never().is_none());
-        assert_eq!(ahead.answer(), Some(false));
+        let mut writer = ThrottledIo::new(sink(), limiter.clone());
         assert_eq!(writer.write(&[0; 5]).now_or_never().unwrap().unwrap(), 3);
+        assert_eq!(ahead.answer(), Some(false));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_that_timed_out_does_not_stop_other_connections() {
+        let (limiter, start) = (Arc::new(paused("1000/s")), Instant::now());
+        let [mut kept, mut other] = [(); 2].map(|()| ThrottledIo::new(sink(), limiter.clone()));
+        assert!(timeout(ms(10), kept.write_all(&[0; 2_000])).await.is_err());
+        timeout(ms(5_000), other.write_all(&[0])).await.unwrap().unwrap();
+        assert_eq!(start.elapsed(), ms(1_001));
+        assert!(limiter.acquire_timeout(1, ms(5_000)).await.is_ok());
+        timeout(ms(5_000), other.write_all(&[0; 3_000])).await.unwrap().unwrap();
+        assert_eq!(kept.write(&[0; 1_000]).now_or_never().unwrap().unwrap(), 1_000);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_cancelled_read_does_not_stop_a_write_on_the_same_connection() {
+        let (near, mut far) = duplex(10_000);
+        far.write_all(&[7; 1_000]).await.unwrap();
+        let mut connection = ThrottledIo::new(near, paused("1000/s").starting_with(0));
+        let mut received = [0; 1_000];
+        assert!(timeout(ms(10), connection.read(&mut received)).await.is_err());
+        timeout(ms(1_000), connection.write_all(b"ping")).await.unwrap().unwrap();
+        connection.read_exact(&mut received).await.unwrap();
+        assert_eq!(received, [7; 1_000]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_that_is_put_aside_does_not_stop_another() {
+        let limiter = Arc::new(paused("10/s burst 1").starting_with(0));
+        let mut aside = ThrottledStream::new(stream::iter(0..9), limiter.clone());
+        assert_eq!(aside.next().now_or_never(), None);
+        let other = ThrottledStream::new(stream::iter(0..3), limiter).count();
+        assert_eq!((timeout(ms(401), other).await, aside.next().await), (Ok(3), Some(0)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_of_one_byte_still_gives_the_whole_rate() {
+        let (bytes, quota) = (vec![0; 100_000], "1_000_000/s burst 1");
+        let start = Instant::now();
+        let mut writer = ThrottledIo::new(sink(), paused(quota));
+        writer.write_all(&bytes).await.unwrap();
+        assert_eq!(start.elapsed(), ms(100));
+        ThrottledIo::new(&bytes[..], paused(quota)).read_to_end(&mut Vec::new()).await.unwrap();
+        assert_eq!(start.elapsed(), ms(200));
+
+        let shared = Arc::new(paused(quota));
+        let write = async || ThrottledIo::new(sink(), shared.clone()).write_all(&bytes).await;
+        tokio::try_join!(write(), write()).unwrap();
+        assert_eq!(start.elapsed(), ms(400));
     }
 
     #[test]

@@ -16,48 +16,66 @@ fn config(server: &Server, quota: &str) -> Config {
     Config::from_toml(&text).unwrap()
 }
 
-crate::tests! {
-    async fn servers_on_every_framework_share_one_limit_from_a_file() {
-        let mut server = Server::start(&[]);
-        let fleet = FRAMEWORKS.map(|framework| {
-            let limits = Limits::new(config(&server, "10 total")).unwrap();
-            (serve(framework, [limits.clone(), transparent()], Gate::default()), limits)
-        });
-        for (address, _) in &fleet {
-            assert!(header(&get(*address, "/fail", &[]).await, "ratelimit").starts_with("\"address\";r=9, \"all\""));
-            eventually(async || server.run::<Vec<String>>(&["KEYS", "app:address:*}"]).is_empty()).await;
-        }
-        for ((address, _), passes) in fleet.iter().zip([4, 4, 2]) {
-            assert_eq!(admitted(4, *address, "/", &[]).await, passes);
-        }
-        fleet[0].1.reload(config(&server, "3/day")).unwrap();
-        assert_eq!(admitted(4, fleet[0].0, "/", &[]).await, 0);
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    crate::trials![
+        servers_on_every_framework_share_one_limit_from_a_file,
+        a_late_refund_gives_only_what_has_not_refilled,
+    ]
+}
 
-        server.kill();
-        assert_eq!(admitted(5, fleet[0].0, "/", &[]).await, 3);
-        let response = get(fleet[2].0, "/", &[]).await;
-        assert_eq!((response.status().as_u16(), &*header(&response, "retry-after")), (503, "1"));
+async fn servers_on_every_framework_share_one_limit_from_a_file() {
+    let mut server = Server::start(&[]);
+    let fleet = FRAMEWORKS.map(|framework| {
+        let limits = Limits::new(config(&server, "10 total")).unwrap();
+        (serve(framework, [limits.clone(), transparent()], Gate::default()), limits)
+    });
+    for (address, _) in &fleet {
+        assert!(
+            header(&get(*address, "/fail", &[]).await, "ratelimit")
+                .starts_with("\"address\";r=9, \"all\"")
+        );
+        eventually(async || server.run::<Vec<String>>(&["KEYS", "app:address:*}"]).is_empty())
+            .await;
     }
+    for ((address, _), passes) in fleet.iter().zip([4, 4, 2]) {
+        assert_eq!(admitted(4, *address, "/", &[]).await, passes);
+    }
+    fleet[0].1.reload(config(&server, "3/day")).unwrap();
+    assert_eq!(admitted(4, fleet[0].0, "/", &[]).await, 0);
 
-    async fn a_late_refund_gives_only_what_has_not_refilled() {
-        for (quota, pause) in [("4/4s fixed window", 3_999), ("4/4s fixed window", 4_000), ("4/4s", 1_000), ("4/4s", 600)] {
-            let server = Server::start(&[]);
-            let (proxy, store) = Proxy::start(server.port).await;
-            proxy.time.store(1_800_000_000_000_000, SeqCst);
-            let limit = Limit::global("all", quota.parse().unwrap()).cost(|request| request.path()[1..].parse().unwrap_or(1));
-            let (limits, gate) = (Limits::new(Config::new().limit(limit).redis(store).refund_when(|status| status >= 500)).unwrap(), Gate::default());
-            let address = serve(FRAMEWORKS[0], [limits, transparent()], gate.clone());
-            let closed = gate.write().await;
-            let slow = tokio::spawn(get(address, "/fail", &[]));
-            eventually(async || server.scripts_run() == 1).await;
-            proxy.time.fetch_add(pause * 1_000, SeqCst);
-            assert_eq!(get(address, "/2", &[]).await.status(), 200);
-            drop(closed);
-            slow.await.unwrap();
-            eventually(async || server.scripts_run() == 3).await;
-            // Any fraction too many would make a third token by now.
-            proxy.time.fetch_add(if quota == "4/4s" { 999_999 } else { 0 }, SeqCst);
-            assert_eq!(admitted(4, address, "/", &[]).await, 2, "{quota} after {pause} ms");
-        }
+    server.kill();
+    assert_eq!(admitted(5, fleet[0].0, "/", &[]).await, 3);
+    let response = get(fleet[2].0, "/", &[]).await;
+    assert_eq!((response.status().as_u16(), &*header(&response, "retry-after")), (503, "1"));
+}
+
+async fn a_late_refund_gives_only_what_has_not_refilled() {
+    for (quota, pause) in
+        [("4/4s fixed window", 3_999), ("4/4s fixed window", 4_000), ("4/4s", 1_000), ("4/4s", 600)]
+    {
+        let server = Server::start(&[]);
+        let (proxy, store) = Proxy::start(server.port).await;
+        proxy.time.store(1_800_000_000_000_000, SeqCst);
+        let limit = Limit::global("all", quota.parse().unwrap())
+            .cost(|request| request.path()[1..].parse().unwrap_or(1));
+        let (limits, gate) = (
+            Limits::new(
+                Config::new().limit(limit).redis(store).refund_when(|status| status >= 500),
+            )
+            .unwrap(),
+            Gate::default(),
+        );
+        let address = serve(FRAMEWORKS[0], [limits, transparent()], gate.clone());
+        let closed = gate.write().await;
+        let slow = tokio::spawn(get(address, "/fail", &[]));
+        eventually(async || server.scripts_run() == 1).await;
+        proxy.time.fetch_add(pause * 1_000, SeqCst);
+        assert_eq!(get(address, "/2", &[]).await.status(), 200);
+        drop(closed);
+        slow.await.unwrap();
+        eventually(async || server.scripts_run() == 3).await;
+        // Any fraction too many would make a third token by now.
+        proxy.time.fetch_add(if quota == "4/4s" { 999_999 } else { 0 }, SeqCst);
+        assert_eq!(admitted(4, address, "/", &[]).await, 2, "{quota} after {pause} ms");
     }
 }

@@ -15,58 +15,77 @@ async fn frozen() -> (Server, std::sync::Arc<Proxy>, atomic_limiter::RedisStore)
     (server, proxy, store)
 }
 
-crate::tests! {
-    async fn a_fleet_admits_the_quota_and_strands_at_most_a_batch_each() {
-        let (_server, proxy, store) = frozen().await;
-        let fleet = [(); 4].map(|()| limiter(&store, QUOTA).leased());
-        assert_eq!(join_all(fleet.iter().map(|replica| admitted(replica, "key", 1))).await, [1; 4]);
-        assert_eq!(fleet[0].status("key").await.unwrap().remaining(), 2_000 - 4 - 4 * 100);
-        // The bucket refills while the leases are full: the worst case.
-        proxy.time.fetch_add(60_000_000, SeqCst);
-        let total: usize = join_all(fleet.iter().map(|replica| admitted(replica, "key", 3_000))).await.iter().sum();
-        assert_eq!(total, 2_000 + 4 * 100);
-    }
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    crate::trials![
+        a_fleet_admits_the_quota_and_strands_at_most_a_batch_each,
+        one_renewal_serves_a_crowd,
+        a_refusal_is_remembered_until_its_retry_time,
+        windows_totals_and_slow_rates_stay_exact,
+        refusals_by_an_exact_limit_do_not_drain_a_leased_one,
+    ]
+}
 
-    async fn one_renewal_serves_a_crowd() {
-        let (server, _proxy, store) = frozen().await;
-        let replica = limiter(&store, QUOTA).leased();
-        let counts = join_all((0..101).map(|_| admitted(&replica, "key", 10))).await;
-        assert_eq!((counts.iter().sum::<usize>(), server.scripts_run()), (1_010, 10));
-    }
+async fn a_fleet_admits_the_quota_and_strands_at_most_a_batch_each() {
+    let (_server, proxy, store) = frozen().await;
+    let fleet = [(); 4].map(|()| limiter(&store, QUOTA).leased());
+    assert_eq!(join_all(fleet.iter().map(|replica| admitted(replica, "key", 1))).await, [1; 4]);
+    assert_eq!(fleet[0].status("key").await.unwrap().remaining(), 2_000 - 4 - 4 * 100);
+    // The bucket refills while the leases are full: the worst case.
+    proxy.time.fetch_add(60_000_000, SeqCst);
+    let total: usize =
+        join_all(fleet.iter().map(|replica| admitted(replica, "key", 3_000))).await.iter().sum();
+    assert_eq!(total, 2_000 + 4 * 100);
+}
 
-    async fn a_refusal_is_remembered_until_its_retry_time() {
-        let server = Server::start(&[]);
-        let replica = limiter(&server.store(), QUOTA).leased();
-        replica.try_acquire("key", 2_000).await.unwrap();
-        let before = server.scripts_run();
-        let mut wait = None;
-        for _ in 0..100 {
-            let Err(RedisError::Denied(denied)) = replica.try_acquire("key", 2_000).await else { break };
-            assert_eq!(server.scripts_run(), before);
-            wait = denied.retry_after();
-        }
-        tokio::time::sleep(wait.unwrap()).await;
-        assert!(replica.try_acquire("key", 2_000).await.is_ok());
-        assert!(matches!(replica.try_acquire("key", u64::MAX).await, Err(RedisError::Denied(denied)) if denied.retry_after().is_none()));
-        replica.reset("key").await.unwrap();
-        assert!(replica.try_acquire("key", 2_000).await.is_ok());
-    }
+async fn one_renewal_serves_a_crowd() {
+    let (server, _proxy, store) = frozen().await;
+    let replica = limiter(&store, QUOTA).leased();
+    let counts = join_all((0..101).map(|_| admitted(&replica, "key", 10))).await;
+    assert_eq!((counts.iter().sum::<usize>(), server.scripts_run()), (1_010, 10));
+}
 
-    async fn windows_totals_and_slow_rates_stay_exact() {
-        let (_server, _proxy, store) = frozen().await;
-        for quota in ["2000/s fixed window", "2000 total", "2000/h"] {
-            let replica = limiter(&store, quota).leased();
-            replica.try_acquire(quota, 1).await.unwrap();
-            assert_eq!(replica.status(quota).await.unwrap().remaining(), 1_999);
-        }
+async fn a_refusal_is_remembered_until_its_retry_time() {
+    let server = Server::start(&[]);
+    let replica = limiter(&server.store(), QUOTA).leased();
+    replica.try_acquire("key", 2_000).await.unwrap();
+    let before = server.scripts_run();
+    let mut wait = None;
+    for _ in 0..100 {
+        let Err(RedisError::Denied(denied)) = replica.try_acquire("key", 2_000).await else {
+            break;
+        };
+        assert_eq!(server.scripts_run(), before);
+        wait = denied.retry_after();
     }
+    tokio::time::sleep(wait.unwrap()).await;
+    assert!(replica.try_acquire("key", 2_000).await.is_ok());
+    assert!(
+        matches!(replica.try_acquire("key", u64::MAX).await, Err(RedisError::Denied(denied)) if denied.retry_after().is_none())
+    );
+    replica.reset("key").await.unwrap();
+    assert!(replica.try_acquire("key", 2_000).await.is_ok());
+}
 
-    async fn refusals_by_an_exact_limit_do_not_drain_a_leased_one() {
-        let (_server, _proxy, store) = frozen().await;
-        let (all, user) = (limiter(&store, QUOTA).leased(), RedisLimiter::new(&store, "user", Quota::total(1)).unwrap());
-        for turn in 0..300 {
-            assert_eq!(RedisLimiter::try_acquire_all([(&all, "", 1), (&user, "alice", 1)]).await.is_ok(), turn == 0);
-        }
-        assert_eq!(all.status("").await.unwrap().remaining(), 2_000 - 1 - 100);
+async fn windows_totals_and_slow_rates_stay_exact() {
+    let (_server, _proxy, store) = frozen().await;
+    for quota in ["2000/s fixed window", "2000 total", "2000/h"] {
+        let replica = limiter(&store, quota).leased();
+        replica.try_acquire(quota, 1).await.unwrap();
+        assert_eq!(replica.status(quota).await.unwrap().remaining(), 1_999);
     }
+}
+
+async fn refusals_by_an_exact_limit_do_not_drain_a_leased_one() {
+    let (_server, _proxy, store) = frozen().await;
+    let (all, user) = (
+        limiter(&store, QUOTA).leased(),
+        RedisLimiter::new(&store, "user", Quota::total(1)).unwrap(),
+    );
+    for turn in 0..300 {
+        assert_eq!(
+            RedisLimiter::try_acquire_all([(&all, "", 1), (&user, "alice", 1)]).await.is_ok(),
+            turn == 0
+        );
+    }
+    assert_eq!(all.status("").await.unwrap().remaining(), 2_000 - 1 - 100);
 }

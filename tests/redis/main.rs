@@ -1,5 +1,6 @@
 //! `RedisLimiter` against real servers. With none installed, these show as ignored.
 
+mod changes;
 #[path = "../support/client.rs"]
 mod client;
 mod deployments;
@@ -88,21 +89,16 @@ fn trial<F: Future<Output = ()> + 'static>(name: &str, test: fn() -> F) -> Trial
     })
 }
 
-/// Defines async tests, and a function that lists them.
-macro_rules! tests {
-    ($($(#[$doc:meta])* async fn $name:ident() $body:block)*) => {
-        $($(#[$doc])* async fn $name() $body)*
-
-        pub fn trials() -> Vec<libtest_mimic::Trial> {
-            vec![$(crate::trial(stringify!($name), $name)),*]
-        }
-    };
+/// Lists async tests by name. One that is left out is dead code, which CI refuses.
+macro_rules! trials {
+    ($($test:ident),* $(,)?) => { vec![$(crate::trial(stringify!($test), $test)),*] };
 }
-use tests;
+use trials;
 
 fn main() {
     let trials = [
         exact::trials(),
+        changes::trials(),
         leased::trials(),
         outages::trials(),
         deployments::trials(),

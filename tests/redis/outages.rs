@@ -36,88 +36,108 @@ async fn sell_through(disrupt: impl AsyncFn(&mut Server, &RedisStore)) {
     assert!((950..=999).contains(&sold), "{sold} sold; only takes that were in flight may be lost");
 }
 
-crate::tests! {
-    async fn each_policy_answers_as_it_says() {
-        let mut server = Server::start(&[]);
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    crate::trials![
+        each_policy_answers_as_it_says,
+        an_outage_that_the_policy_hides_shows_in_the_metrics,
+        a_total_is_never_oversold_through_a_kill_under_load,
+        a_total_is_never_oversold_through_a_pause_under_load,
+        a_lost_script_or_a_closed_connection_goes_unnoticed,
+        a_resent_refund_is_applied_once_and_a_resent_take_keeps_its_expiry,
+        it_follows_a_failover_and_leaves_a_stalled_connection,
+    ]
+}
+
+async fn each_policy_answers_as_it_says() {
+    let mut server = Server::start(&[]);
+    server.kill();
+    let store = server.store();
+    assert_eq!(admitted(&limiter(&store, "3/h"), "key", 10).await, 3);
+    assert_eq!(admitted(&limiter(&store, "100/s burst 20").leased(), "key", 1).await, 1);
+    assert!(is_unavailable(limiter(&store, "3 total").try_acquire("key", 1).await));
+    assert!(is_unavailable(limiter(&store, "3/h").refund("key", 1).await));
+    assert_eq!(
+        admitted(&limiter(&store.clone().on_outage(Outage::Allow), "3/h"), "key", 10).await,
+        10
+    );
+    assert!(is_unavailable(
+        limiter(&store.clone().on_outage(Outage::Refuse), "3/h").try_acquire("key", 1).await
+    ));
+    assert_eq!(store.failures(), 24);
+    assert!(
+        store.last_failure().unwrap().contains("refused") && is_unavailable(store.ping().await)
+    );
+}
+
+async fn an_outage_that_the_policy_hides_shows_in_the_metrics() {
+    let mut server = Server::start(&[]);
+    server.kill();
+    let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
+    let _on_this_thread = metrics::set_default_local_recorder(&recorder);
+    assert_eq!(admitted(&limiter(&server.store(), "3/h"), "key", 2).await, 2);
+    assert!(recorder.handle().render().contains("atomic_limiter_redis_failures_total 2\n"));
+}
+
+async fn a_total_is_never_oversold_through_a_kill_under_load() {
+    sell_through(async |server, store| {
         server.kill();
-        let store = server.store();
-        assert_eq!(admitted(&limiter(&store, "3/h"), "key", 10).await, 3);
-        assert_eq!(admitted(&limiter(&store, "100/s burst 20").leased(), "key", 1).await, 1);
-        assert!(is_unavailable(limiter(&store, "3 total").try_acquire("key", 1).await));
-        assert!(is_unavailable(limiter(&store, "3/h").refund("key", 1).await));
-        assert_eq!(admitted(&limiter(&store.clone().on_outage(Outage::Allow), "3/h"), "key", 10).await, 10);
-        assert!(is_unavailable(limiter(&store.clone().on_outage(Outage::Refuse), "3/h").try_acquire("key", 1).await));
-        assert_eq!(store.failures(), 24);
-        assert!(store.last_failure().unwrap().contains("refused") && is_unavailable(store.ping().await));
-    }
+        eventually(async || store.failures() > 0).await;
+        server.restart();
+    })
+    .await;
+}
 
-    async fn an_outage_that_the_policy_hides_shows_in_the_metrics() {
-        let mut server = Server::start(&[]);
-        server.kill();
-        let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
-        let _on_this_thread = metrics::set_default_local_recorder(&recorder);
-        assert_eq!(admitted(&limiter(&server.store(), "3/h"), "key", 2).await, 2);
-        assert!(recorder.handle().render().contains("atomic_limiter_redis_failures_total 2\n"));
-    }
+async fn a_total_is_never_oversold_through_a_pause_under_load() {
+    sell_through(async |server, store| {
+        server.signal("STOP");
+        eventually(async || store.failures() > 20).await;
+        server.signal("CONT");
+    })
+    .await;
+}
 
-    async fn a_total_is_never_oversold_through_a_kill_under_load() {
-        sell_through(async |server, store| {
-            server.kill();
-            eventually(async || store.failures() > 0).await;
-            server.restart();
-        })
-        .await;
-    }
+async fn a_lost_script_or_a_closed_connection_goes_unnoticed() {
+    let server = Server::start(&[]);
+    let store = server.store();
+    let limiter = limiter(&store, "100 total");
+    limiter.try_acquire("key", 1).await.unwrap();
+    server.run::<()>(&["SCRIPT", "FLUSH"]);
+    assert_eq!(limiter.try_acquire("key", 1).await.unwrap().remaining(), 98);
+    server.run::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
+    assert_eq!(limiter.try_acquire("key", 1).await.unwrap().remaining(), 97);
+    assert_eq!(store.failures(), 0);
+}
 
-    async fn a_total_is_never_oversold_through_a_pause_under_load() {
-        sell_through(async |server, store| {
-            server.signal("STOP");
-            eventually(async || store.failures() > 20).await;
-            server.signal("CONT");
-        })
-        .await;
-    }
+async fn a_resent_refund_is_applied_once_and_a_resent_take_keeps_its_expiry() {
+    let server = Server::start(&[]);
+    let (proxy, store) = Proxy::start(server.port).await;
+    let limiter = limiter(&store, "100/week");
+    limiter.try_acquire("key", 50).await.unwrap();
+    let before = server.scripts_run();
+    proxy.lose_next_reply.store(true, SeqCst);
+    limiter.refund("key", 10).await.unwrap();
+    assert_eq!(
+        (server.scripts_run() - before, limiter.status("key").await.unwrap().remaining()),
+        (2, 60)
+    );
+    proxy.lose_next_reply.store(true, SeqCst);
+    assert_eq!(limiter.try_acquire("new", 1).await.unwrap().remaining(), 98);
+    assert!(server.run::<i64>(&["PTTL", &limiter.redis_key("new")]) > 0);
+}
 
-    async fn a_lost_script_or_a_closed_connection_goes_unnoticed() {
-        let server = Server::start(&[]);
-        let store = server.store();
-        let limiter = limiter(&store, "100 total");
-        limiter.try_acquire("key", 1).await.unwrap();
-        server.run::<()>(&["SCRIPT", "FLUSH"]);
-        assert_eq!(limiter.try_acquire("key", 1).await.unwrap().remaining(), 98);
-        server.run::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
-        assert_eq!(limiter.try_acquire("key", 1).await.unwrap().remaining(), 97);
-        assert_eq!(store.failures(), 0);
-    }
-
-    async fn a_resent_refund_is_applied_once_and_a_resent_take_keeps_its_expiry() {
-        let server = Server::start(&[]);
-        let (proxy, store) = Proxy::start(server.port).await;
-        let limiter = limiter(&store, "100/week");
-        limiter.try_acquire("key", 50).await.unwrap();
-        let before = server.scripts_run();
-        proxy.lose_next_reply.store(true, SeqCst);
-        limiter.refund("key", 10).await.unwrap();
-        assert_eq!((server.scripts_run() - before, limiter.status("key").await.unwrap().remaining()), (2, 60));
-        proxy.lose_next_reply.store(true, SeqCst);
-        assert_eq!(limiter.try_acquire("new", 1).await.unwrap().remaining(), 98);
-        assert!(server.run::<i64>(&["PTTL", &limiter.redis_key("new")]) > 0);
-    }
-
-    async fn it_follows_a_failover_and_leaves_a_stalled_connection() {
-        for stalls in [false, true] {
-            let (old, new) = (Server::start(&[]), Server::start(&[]));
-            let (proxy, store) = Proxy::start(old.port).await;
-            let limiter = limiter(&store.timeout(Duration::from_millis(500)), "100 total");
-            eventually(async || limiter.try_acquire("key", 1).await.is_ok()).await;
-            proxy.port.store(new.port, SeqCst);
-            match stalls {
-                true => old.signal("STOP"),
-                false => old.run(&["REPLICAOF", "127.0.0.1", &new.port.to_string()]),
-            }
-            assert!(is_unavailable(limiter.try_acquire("key", 1).await));
-            eventually(async || limiter.try_acquire("key", 1).await.is_ok()).await;
-            assert_eq!(new.run::<i64>(&["DBSIZE"]), 1);
+async fn it_follows_a_failover_and_leaves_a_stalled_connection() {
+    for stalls in [false, true] {
+        let (old, new) = (Server::start(&[]), Server::start(&[]));
+        let (proxy, store) = Proxy::start(old.port).await;
+        let limiter = limiter(&store.timeout(Duration::from_millis(500)), "100 total");
+        eventually(async || limiter.try_acquire("key", 1).await.is_ok()).await;
+        proxy.port.store(new.port, SeqCst);
+        match stalls {
+            true => old.signal("STOP"),
+            false => old.run(&["REPLICAOF", "127.0.0.1", &new.port.to_string()]),
         }
+        assert!(is_unavailable(limiter.try_acquire("key", 1).await));
+        eventually(async || limiter.try_acquire("key", 1).await.is_ok()).await;
+        assert_eq!(new.run::<i64>(&["DBSIZE"]), 1);
     }
 }

@@ -74,7 +74,7 @@ fn an_error_names_its_place_and_no_secret() {
         (
             "per = \"global\"",
             "per = \"all\"",
-            "limit \"all\": per: found \"all\"; expected \"address\"",
+            "limit \"all\": per: unknown variant `all`, expected one of `address`",
         ),
         ("per = \"API key\"", "per = \"address\"", "limit \"client\": header needs"),
         ("per = \"global\"", "per = \"api-key\"", "limit \"all\": it needs a plan"),
@@ -121,9 +121,9 @@ async fn a_reload_keeps_each_clients_tokens_even_in_another_plan() {
         server.limits.reload(Config::from_toml(&changed).unwrap()).unwrap();
         assert_eq!(
             [server.admits(&[]).await, server.admits(&[("x-real-ip", b"192.0.2.1")]).await],
-            [1, 15]
+            [14, 15]
         );
-        for (key, passes) in [(b"a", 4), (b"b", 8), (b"c", 5)] {
+        for (key, passes) in [(b"a", 8), (b"b", 8), (b"c", 5)] {
             assert_eq!(server.admits(&[("x-key", key)]).await, passes);
         }
     }
@@ -145,4 +145,15 @@ async fn a_reload_counts_the_requests_in_progress() {
         let second = open(server.address, "/stream", &[]).await;
         assert_eq!([second.status(), server.get("/").await.status()], [200, 429]);
     }
+}
+
+#[test]
+fn an_error_keeps_its_cause_unless_that_could_quote_a_secret() {
+    use std::error::Error;
+    let missing = Config::from_file("missing.toml").unwrap_err();
+    let cause = missing.source().unwrap().downcast_ref::<std::io::Error>().unwrap();
+    assert_eq!(cause.kind(), std::io::ErrorKind::NotFound);
+    let proxy = Limits::new(per_address("1/s").trust_proxies(["proxy"])).unwrap_err();
+    assert!(proxy.source().is_some());
+    assert!(Config::from_toml("redis = 'secret").unwrap_err().source().is_none());
 }

@@ -8,6 +8,7 @@ mod config;
 mod frameworks;
 mod grpc;
 mod keys;
+mod plans;
 
 use atomic_limiter::http::{Config, Limit, Limits};
 use atomic_limiter::{Clock, Quota};

@@ -17,11 +17,15 @@ fn any_mix_of_two_cores_anchors_gives_the_system_time() {
     fn ahead(anchor: &Anchor) -> u64 {
         anchor.read(|| 900 * SPAN, || NOW)
     }
-    let found =
-        explore(Anchor::new, &[|s| behind(s).max(behind(s)), |s| ahead(s).min(ahead(s))], |s| {
-            behind(s).abs_diff(ahead(s))
-        });
-    assert_eq!(found, exactly(&[[NOW, NOW, 0]]));
+    fn error(reads: [u64; 2]) -> u64 {
+        reads.iter().map(|time| time.abs_diff(NOW)).sum()
+    }
+    let found = explore(
+        Anchor::new,
+        &[|s| error([behind(s), behind(s)]), |s| error([ahead(s), ahead(s)])],
+        |s| error([behind(s), ahead(s)]),
+    );
+    assert_eq!(found, exactly(&[[0, 0, 0]]));
 }
 
 /// The counter runs slow, so an offset from 40 ms ago would put the time 10 µs back.

@@ -12,7 +12,7 @@ fn a_change_of_quota_keeps_what_a_taker_leaves() {
         &[|s| s.take(2), |s| s.set("9/h fixed window")],
         Rig::left,
     );
-    assert_eq!(found, exactly(&[[1, 0, 1]]));
+    assert_eq!(found, exactly(&[[1, 0, 1 + 5]]));
 }
 
 #[test]
@@ -47,6 +47,18 @@ fn a_look_never_mixes_two_scales() {
         Rig::left,
     );
     assert_eq!(found, exactly(&[[5, 0, 5]]));
+}
+
+/// A take under the lower burst also costs the tokens that were kept above it.
+#[test]
+fn lowering_and_restoring_never_gives_back_a_racing_take() {
+    let found = explore_within::<Rig>(
+        Some(2),
+        || Rig::of("1/s burst 9", 5),
+        &[|s| s.take(2), |s| s.set("1/s burst 3") + s.set("1/s burst 9")],
+        Rig::left,
+    );
+    assert_eq!(found, exactly(&[[1, 0, 3], [1, 0, 1]]));
 }
 
 fn both((first, second): &(Rig, Rig)) -> u64 {

@@ -30,7 +30,7 @@ fn a_sweep_racing_a_take_gives_no_second_burst() {
         keys
     };
     let sweep = |keys: &Keys| {
-        keys.status(&1);
+        let _ = keys.status(&1);
         keys.len() as u64
     };
     let (evicted_first, kept) = ([1, 0, 0], [1, 1, 0]);
@@ -66,4 +66,25 @@ fn a_change_of_quota_keeps_a_racing_take() {
             exactly(&[[1, 0, 0], [1, 0, 2]])
         );
     }
+}
+
+#[test]
+fn a_sweep_does_not_forgive_a_key_whose_quota_is_lowered() {
+    let spent = || {
+        let clock = Clock::manual();
+        let keys = Keys::with_clock(Quota::per_hour(1).burst(9), clock.clone());
+        keys.try_acquire(&0, 7).unwrap();
+        clock.advance(Duration::from_secs(10));
+        keys
+    };
+    let lower = |keys: &Keys| {
+        keys.set_quota(Quota::per_hour(1));
+        0
+    };
+    let restore = |keys: &Keys| {
+        keys.set_quota(Quota::per_hour(1).burst(9));
+        keys.status(&0).remaining()
+    };
+    let sweep = |keys: &Keys| keys.status(&1).limit();
+    assert_eq!(explore(spent, &[sweep, lower], restore), exactly(&[[9, 0, 2], [1, 0, 2]]));
 }

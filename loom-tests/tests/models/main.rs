@@ -10,8 +10,14 @@ mod broken;
 mod bucket;
 mod control;
 mod keyed;
+mod plans;
 mod sharded;
 mod waiting;
+
+/// What the anchor's source imports.
+mod sync {
+    pub use loom::sync::atomic::AtomicU64;
+}
 
 use loom_tests::{Clock, RateLimiter};
 use std::collections::BTreeSet;
@@ -73,7 +79,7 @@ fn exactly<const N: usize>(outcomes: &[[u64; N]]) -> Outcomes {
 
 /// A limiter and its manual clock. Actions with nothing to report give zero.
 struct Rig {
-    limiter: RateLimiter,
+    limiter: Arc<RateLimiter>,
     clock: Clock,
 }
 
@@ -82,7 +88,8 @@ impl Rig {
         let clock = Clock::manual();
         Self {
             limiter: RateLimiter::with_clock(quota.parse().unwrap(), clock.clone())
-                .starting_with(tokens),
+                .starting_with(tokens)
+                .into(),
             clock,
         }
     }

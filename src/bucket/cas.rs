@@ -1,0 +1,113 @@
+//! The crate's one compare-and-swap loop.
+
+use super::level::Level;
+use super::refill::Refill;
+use super::scale::Scale;
+use super::word;
+use crate::sync::{AtomicU64, back_off};
+use core::sync::atomic::Ordering::{AcqRel, Acquire};
+
+/// Tries between two pauses. With only one, a thread that has lost mostly loses again to the thread
+/// that has the cache line, and its calls make a long tail.
+const TRIES: u32 = 4;
+
+/// How often to read the clock again when it seems to be behind the word.
+const LOOKS: u32 = 2;
+
+/// Replaces `word` with what `step` makes of it, trying until no other thread gets in between.
+///
+/// `step` gets the word and whether this is the first try. An error from it ends the call and
+/// writes nothing; `None` asks for another try. Only the first try is inlined into the caller, so
+/// a step that leaves its rare cases to the second keeps them out of the caller's code.
+#[inline(always)]
+pub(crate) fn replace<T, E>(
+    word: &AtomicU64,
+    mut step: impl FnMut(u64, bool) -> Option<Result<(u64, T), E>>,
+) -> Result<T, E> {
+    match try_once(word, &mut step, true) {
+        Some(outcome) => outcome,
+        None => keep_trying(word, step),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn keep_trying<T, E>(
+    word: &AtomicU64,
+    mut step: impl FnMut(u64, bool) -> Option<Result<(u64, T), E>>,
+) -> Result<T, E> {
+    loop {
+        back_off();
+        if let Some(outcome) = (0..TRIES).find_map(|_| try_once(word, &mut step, false)) {
+            return outcome;
+        }
+    }
+}
+
+/// The word is read with `Acquire` and written with `Release`, so a thread that sees a word also
+/// sees the scale that it is in, and a clock no earlier than its writer's.
+#[inline(always)]
+fn try_once<T, E>(
+    word: &AtomicU64,
+    step: &mut impl FnMut(u64, bool) -> Option<Result<(u64, T), E>>,
+    first: bool,
+) -> Option<Result<T, E>> {
+    let seen = word.load(Acquire);
+    match step(seen, first)? {
+        Ok((next, outcome)) => {
+            word.compare_exchange(seen, next, AcqRel, Acquire).is_ok().then_some(Ok(outcome))
+        }
+        Err(error) => Some(Err(error)),
+    }
+}
+
+/// Applies `operation` to the bucket in `word`, refill and all, as one atomic step.
+///
+/// The operation gives the new level and a result of its own, or `None` to write nothing. In that
+/// case the error is the level that it saw. It may run several times.
+///
+/// `now` gives the nanoseconds since time zero, or `None` if the clock is before that. `scale_of`
+/// is called like a step of [`replace`], and gives the scale that the word is in.
+#[inline(always)]
+pub(crate) fn update<T>(
+    word: &AtomicU64,
+    now: impl Fn() -> Option<u64>,
+    scale_of: impl Fn(u64, bool) -> Option<Scale>,
+    operation: impl Fn(Level) -> Option<(Level, T)>,
+) -> Result<(Level, T), Level> {
+    let mut looks = 0;
+    replace(
+        word,
+        #[inline(always)]
+        move |seen, first| {
+            // The word first, then the clock. In the other order a delayed thread would hold an
+            // old time against a newer word, and refuse tokens that are there.
+            let elapsed = if first { now()? } else { now().unwrap_or(0) };
+            let scale = scale_of(seen, first)?;
+            // The CPU may read its counter before it loads the word, whatever order we wrote. The
+            // word then seems to come from the future, or if its burst is short, to be in debt.
+            let mut look_again = || {
+                looks += u32::from(!first);
+                looks <= LOOKS
+            };
+            let level = match word::unpack(seen, scale, elapsed) {
+                Some(level) => level,
+                None if look_again() => return None,
+                None => word::unpack_anyway(seen, scale, elapsed),
+            };
+            match operation(level) {
+                Some((next, result)) => Some(Ok((word::pack(&next), (next, result)))),
+                None if is_in_brief_debt(&level) && look_again() => None,
+                None => Some(Err(level)),
+            }
+        },
+    )
+}
+
+/// Whether the bucket is in debt, with a burst that refills in 65 microseconds or less.
+#[inline(always)]
+fn is_in_brief_debt(level: &Level) -> bool {
+    let Scale { capacity, refill, .. } = level.scale;
+    level.missing() > capacity
+        && matches!(refill, Refill::Steady { whole, .. } if capacity >> 16 < whole)
+}

@@ -1,0 +1,72 @@
+//! What can be done to a bucket, as pure functions: no atomics and no clock.
+
+use super::scale::Scale;
+use super::status::Status;
+
+/// A bucket at one instant.
+#[derive(Clone, Copy)]
+pub(crate) struct Level {
+    pub(crate) scale: Scale,
+    /// The instant, in nanoseconds since time zero.
+    #[cfg_attr(not(feature = "std"), allow(dead_code))]
+    pub(crate) elapsed: u64,
+    /// The same instant as a position, with the scale's origin added.
+    pub(crate) position: u64,
+    pub(crate) phase: u64,
+    /// Units until the bucket is full. Above the capacity, the bucket is in debt. Below zero, it
+    /// is full, and this much more has overflowed since. A take ignores the overflow and clears
+    /// it. Only late waiters and a change back to a larger burst can draw on it.
+    pub(crate) owed: i64,
+    /// The word's flag bit, which every write but a change of quota keeps as it is.
+    pub(crate) flag: u64,
+}
+
+impl Level {
+    #[inline(always)]
+    pub(crate) fn full(scale: Scale, elapsed: u64) -> Self {
+        let (position, phase) = scale.refill.position(elapsed);
+        let position = position.wrapping_add(scale.origin);
+        Self { scale, elapsed, position, phase, owed: 0, flag: 0 }
+    }
+
+    /// Units until the bucket is full, which is zero if it is.
+    #[inline]
+    pub(crate) fn missing(&self) -> u64 {
+        self.owed.max(0) as u64
+    }
+
+    #[inline]
+    pub(crate) fn owing(self, owed: i64) -> Self {
+        Self { owed, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn status(&self) -> Status {
+        self.scale.status(self.missing(), self.phase)
+    }
+
+    /// The level after a take of `n`, if the tokens are there.
+    #[inline]
+    pub(crate) fn take(self, n: u64) -> Option<Self> {
+        // Checked, so that no `n` can wrap round and look small.
+        let cost = n.checked_mul(self.scale.token)?;
+        let spare = self.scale.capacity.checked_sub(cost)?;
+        let owed = if n == 0 { self.owed } else { (self.missing() + cost) as i64 };
+        (self.missing() <= spare).then_some(self.owing(owed))
+    }
+
+    /// Takes as many of `n` as leave at most `debt` units of debt, and says how many that is.
+    #[inline]
+    pub(crate) fn take_up_to(self, n: u64, debt: u64) -> (Self, u64) {
+        let Scale { capacity, token, .. } = self.scale;
+        debug_assert!(debt <= capacity, "the word holds a burst of debt at most");
+        let room = (capacity + debt).saturating_sub(self.missing());
+        let taken = n.min(room >> token.trailing_zeros());
+        (self.owing((self.missing() + taken * token) as i64), taken)
+    }
+
+    /// Adds `n` tokens, stopping at the burst. A full bucket keeps its overflow.
+    pub(crate) fn refund(self, n: u64) -> Self {
+        self.owing(self.owed - self.missing().min(n.saturating_mul(self.scale.token)) as i64)
+    }
+}

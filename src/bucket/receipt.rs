@@ -1,0 +1,68 @@
+//! The proof of a take, with which it can be undone.
+
+use super::level::Level;
+use super::refill::Refill;
+
+/// Says which stretch of refill pays for a take. The part of that stretch which is still to come
+/// can be given back. The rest has refilled already, and giving it back would create tokens.
+///
+/// It is public in name only, for the sealed trait behind [`Bucket`](crate::Bucket).
+#[derive(Clone, Copy)]
+pub struct Receipt {
+    pub(crate) issuer: Issuer,
+    pub(crate) tokens: u64,
+    /// Where the stretch starts, in the issuer's own measure of time.
+    pub(crate) start: u64,
+}
+
+/// Where the tokens came from, and so where they can go back to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Issuer {
+    /// A word, under the scale that has this origin. The start is a position.
+    Word { origin: u64 },
+    /// A server that holds the bucket. The start is in microseconds on its clock.
+    #[cfg(feature = "redis")]
+    Server,
+    /// Tokens fetched from a server in advance. The start is in nanoseconds on the local clock.
+    #[cfg(feature = "redis")]
+    Lease,
+}
+
+impl Level {
+    /// The receipt for `n` tokens taken at this instant. It counts them as the first to refill,
+    /// which is safe whatever else is taken or given back before the undo.
+    #[inline]
+    pub(crate) fn receipt(&self, n: u64) -> Receipt {
+        Receipt { issuer: self.issuer(), tokens: n, start: self.position }
+    }
+
+    #[inline]
+    pub(crate) fn issuer(&self) -> Issuer {
+        Issuer::Word { origin: self.scale.origin }
+    }
+
+    /// Gives back what has not refilled of a take, but no more than `most` tokens, and nothing to
+    /// a later window.
+    pub(crate) fn undo(self, receipt: Receipt, most: u64) -> Self {
+        if matches!(self.scale.refill, Refill::Window { .. }) && receipt.start != self.position {
+            return self;
+        }
+        let units = self.unrefilled(receipt).min(most.saturating_mul(self.scale.token));
+        self.owing(self.owed - units as i64)
+    }
+
+    /// The units of a receipt's stretch that are still to come. A receipt from an earlier quota
+    /// has none, since the change may have cut those tokens anyway.
+    pub(crate) fn unrefilled(&self, receipt: Receipt) -> u64 {
+        if receipt.issuer != self.issuer() {
+            return 0;
+        }
+        let units = receipt.tokens.saturating_mul(self.scale.token);
+        units.min(self.units_until(receipt.start.wrapping_add(units)))
+    }
+
+    /// How far ahead `position` is, or zero if it has passed.
+    pub(crate) fn units_until(&self, position: u64) -> u64 {
+        (position.wrapping_sub(self.position) as i64).max(0) as u64
+    }
+}

@@ -1,0 +1,67 @@
+//! A quota in the bucket's own units.
+
+use super::refill::Refill;
+use super::status::Status;
+use crate::quota::{Quota, Shape};
+
+/// A capacity is at most `2^CAPACITY_BITS` units, which the range of [`Quota`] guarantees.
+pub(super) const CAPACITY_BITS: u32 = 59;
+
+/// All that is needed to read and write a word under one quota.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Scale {
+    pub(crate) refill: Refill,
+    /// Units in a token: a power of two.
+    pub(crate) token: u64,
+    /// Units in the burst.
+    pub(crate) capacity: u64,
+    /// The bits of the word below the timestamp.
+    pub(crate) mask: u64,
+    /// What is added to every position. It differs for each quota that a bucket has had, so it
+    /// also tells them apart.
+    pub(crate) origin: u64,
+}
+
+impl Scale {
+    /// The scale of a bucket that has had no other quota.
+    pub(crate) const fn new(quota: Quota) -> Self {
+        Self::after_changes(quota, 0, quota.burst)
+    }
+
+    /// The scale of a bucket whose quota has changed so many times. A total gets units in which
+    /// the word can hold `largest` tokens, since it may keep that many from an earlier quota.
+    pub(crate) const fn after_changes(quota: Quota, changes: u64, largest: u64) -> Self {
+        debug_assert!(largest >= quota.burst);
+        let (refill, token) = match quota.shape {
+            Shape::Steady { count, period } => {
+                // The coarsest unit that still tells one nanosecond from the next.
+                let token = period.div_ceil(count).next_power_of_two();
+                let rate = (((count * token) as u128) << 64).div_ceil(period as u128);
+                (Refill::Steady { whole: (rate >> 64) as u64, fraction: rate as u64 }, token)
+            }
+            Shape::Window { .. } if quota.burst == 0 => (Refill::Never, 1),
+            Shape::Window { period, .. } => {
+                (Refill::Window { length: period, step: quota.tokens_per_period() }, 1)
+            }
+            // The finest unit that fits, to keep a fraction that an earlier quota left.
+            Shape::Total => (Refill::Never, (1 << CAPACITY_BITS) / largest.next_power_of_two()),
+        };
+        let capacity = quota.burst * token;
+        debug_assert!(capacity <= 1 << CAPACITY_BITS);
+        Self {
+            refill,
+            token,
+            capacity,
+            mask: (capacity.next_power_of_two() << 3) - 1,
+            // Origins that are far apart keep the words of different quotas from being equal, so a
+            // taker that sleeps through two changes still loses its swap.
+            origin: changes.wrapping_mul(0x9E37_79B9_7F4A_7C15),
+        }
+    }
+
+    /// The status of a bucket that is `missing` units short of full.
+    #[inline]
+    pub(crate) fn status(&self, missing: u64, phase: u64) -> Status {
+        Status { refill: self.refill, phase, token: self.token, capacity: self.capacity, missing }
+    }
+}

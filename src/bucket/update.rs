@@ -1,0 +1,45 @@
+//! The operations that every bucket has, wherever its word is kept.
+
+use super::level::Level;
+use super::status::Denied;
+
+/// The way to one bucket's word.
+pub(crate) trait Update {
+    /// Runs [`cas::update`](super::cas::update) on the word.
+    fn update<T>(
+        &self,
+        operation: impl Fn(Level) -> Option<(Level, T)>,
+    ) -> Result<(Level, T), Level>;
+
+    fn look(&self) -> Level {
+        let (Ok((level, ())) | Err(level)) = self.update(|_| None);
+        level
+    }
+
+    /// Applies an operation that cannot be refused. Gives the level after it, and the units that
+    /// it added.
+    fn add(&self, operation: impl Fn(Level) -> Level) -> (Level, u64) {
+        let outcome = self.update(|level| {
+            let next = operation(level);
+            Some((next, (level.owed - next.owed).max(0) as u64))
+        });
+        outcome.unwrap_or_else(|level| (level, 0))
+    }
+
+    #[inline(always)]
+    fn take(&self, n: u64) -> Result<Level, Denied> {
+        match self.update(move |level| Some((level.take(n)?, ()))) {
+            Ok((level, ())) => Ok(level),
+            Err(level) => Err(level.status().deny(n)),
+        }
+    }
+
+    /// Takes as many of `n` as there are, with up to a burst of debt if `overdraw` is set.
+    fn take_up_to(&self, n: u64, overdraw: bool) -> u64 {
+        let outcome = self.update(|level| {
+            let debt = if overdraw { level.scale.capacity } else { 0 };
+            Some(level.take_up_to(n, debt)).filter(|(_, taken)| *taken > 0)
+        });
+        outcome.map_or(0, |(_, taken)| taken)
+    }
+}

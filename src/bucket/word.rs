@@ -1,0 +1,74 @@
+//! The layout of the one word that is a bucket's whole state.
+//!
+//! ```text
+//!  63                  m+3  m+2                   1     0
+//! [ timestamp, in ticks   ][ tokens owed, in units ][ flag ]
+//! ```
+//!
+//! A *tick* is `2^m` units, the least power of two that holds the capacity, so the split differs
+//! for each quota. The timestamp is the position of the last write, rounded down to a tick. What
+//! the rounding drops is added to the tokens owed, so nothing is lost. That field has room for four
+//! ticks, and needs three: the rounding, a whole burst, and a burst of debt.
+//!
+//! The flag is set while the quota is being changed. Positions wrap at 61 bits.
+
+use super::level::Level;
+use super::scale::Scale;
+
+/// No sound clock is behind a timestamp by more than a tick and this many units, which is three
+/// hours at the highest rate. A timestamp that seems further ahead is so old that positions wrapped.
+const MAX_SKEW: u64 = 1 << 50;
+
+pub(crate) const FLAG: u64 = 1;
+
+#[inline(always)]
+pub(crate) fn pack(level: &Level) -> u64 {
+    let Level { scale: Scale { mask, .. }, position, owed, flag, .. } = *level;
+    match u64::try_from(owed) {
+        Ok(owed) => fields(mask, position, owed) + flag,
+        Err(_) => overflowed(mask, position, owed) + flag,
+    }
+}
+
+/// The word cannot hold a negative debt. So a bucket that has overflowed is stored as a full one,
+/// stamped with the position at which it filled.
+#[cold]
+fn overflowed(mask: u64, position: u64, owed: i64) -> u64 {
+    fields(mask, position.wrapping_add_signed(owed), 0)
+}
+
+#[inline(always)]
+fn fields(mask: u64, position: u64, owed: u64) -> u64 {
+    let into_tick = position & (mask >> 3);
+    ((position << 3) & !mask).wrapping_add((into_tick + owed) << 1)
+}
+
+/// The level of `word` at the time `elapsed`, or `None` if its timestamp seems to be later.
+#[inline(always)]
+pub(crate) fn unpack(word: u64, scale: Scale, elapsed: u64) -> Option<Level> {
+    let (level, shifted_age) = read(word, scale, elapsed);
+    (shifted_age as i64 >= 0).then_some(level)
+}
+
+/// [`unpack`] for any timestamp. If the word really is ahead of the clock, it is read as of its
+/// own timestamp. Going by the clock would move the timestamp back, and then cores whose clocks
+/// disagree would be credited the difference each time that they took turns.
+pub(crate) fn unpack_anyway(word: u64, scale: Scale, elapsed: u64) -> Level {
+    let (level, shifted_age) = read(word, scale, elapsed);
+    let ahead = shifted_age.wrapping_neg() >> 3;
+    // A word of zeros may never have been written, so it is full whatever the time.
+    if word == 0 || ahead > (scale.mask >> 3) + MAX_SKEW {
+        return level;
+    }
+    let owed = ((word & scale.mask) >> 1) as i64;
+    Level { position: level.position.wrapping_add(ahead), owed, ..level }
+}
+
+/// Also gives the units since the timestamp, shifted left by three so that they wrap at 64 bits.
+#[inline(always)]
+fn read(word: u64, scale: Scale, elapsed: u64) -> (Level, u64) {
+    let level = Level::full(scale, elapsed);
+    let shifted_age = (level.position << 3).wrapping_sub(word & !scale.mask);
+    let owed = ((word & scale.mask) >> 1) as i64 - (shifted_age >> 3) as i64;
+    (Level { owed, flag: word & FLAG, ..level }, shifted_age)
+}

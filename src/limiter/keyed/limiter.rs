@@ -1,0 +1,271 @@
+//! The limiter with a bucket for each key.
+
+use super::key::Key;
+use super::map::Map;
+use crate::bucket::{Denied, Status};
+use crate::clock::Clock;
+use crate::quota::Quota;
+use std::borrow::Borrow;
+use std::fmt;
+use std::hash::Hash;
+use std::time::Duration;
+
+/// A bucket for each user, address or API key.
+///
+/// ```
+/// use atomic_limiter::{KeyedLimiter, Quota};
+///
+/// let users = KeyedLimiter::<String>::new(Quota::per_minute(1));
+/// assert!(users.try_acquire("alice", 1).is_ok());
+/// assert!(users.try_acquire("alice", 1).is_err());
+/// assert!(users.try_acquire("bob", 1).is_ok());
+/// ```
+///
+/// # Memory
+///
+/// A key is stored when it first owes a token, and costs its own size plus one word. A full bucket
+/// is the same as none, so keys leave once they have refilled: calls on any key pay for that in
+/// passing, with no thread and nothing for you to call. A key that owes is never dropped, and
+/// that includes what it used under a larger quota, for as long as a change back would count it.
+///
+/// At most [`max_keys`](Self::max_keys) are held. Past that, those held carry on exactly, and new
+/// keys share 65,536 overflow buckets by a randomly keyed hash. They are never admitted too often,
+/// but may be refused early. [`overflowed`](Self::overflowed) shows when that happens.
+///
+/// # Locks
+///
+/// Keys are spread over 128 shards. A take on a known key holds its shard's read lock around the
+/// usual CAS. A key that is not held takes that shard's write lock. About once in 8 ms, one call
+/// also takes the write lock of one shard to sweep it. Waiting takes a mutex of the key's shard.
+pub struct KeyedLimiter<K>(Map<K>);
+
+impl<K: Hash + Eq> KeyedLimiter<K> {
+    /// Gives every key a full bucket of `quota`, on the [default clock](Clock).
+    #[must_use]
+    pub fn new(quota: Quota) -> Self {
+        Self::with_clock(quota, Clock::default())
+    }
+
+    /// Gives every key a full bucket of `quota`, on the given clock.
+    #[must_use]
+    pub fn with_clock(quota: Quota, clock: Clock) -> Self {
+        Self(Map::new(quota, clock))
+    }
+
+    /// Sets how many keys may be held at once. The default is five million.
+    ///
+    /// ```
+    /// # use atomic_limiter::*;
+    /// let limiter = KeyedLimiter::<u32>::new(Quota::per_hour(5)).max_keys(2);
+    /// (0..3).for_each(|key| assert!(limiter.try_acquire(&key, 1).is_ok()));
+    /// assert_eq!((limiter.len(), limiter.overflowed()), (2, 1));
+    /// ```
+    #[must_use]
+    pub fn max_keys(self, keys: usize) -> Self {
+        self.0.set_max_keys(keys);
+        self
+    }
+
+    /// One key's bucket, for several calls on it or for [`try_acquire_all`](crate::try_acquire_all).
+    /// This stores nothing.
+    ///
+    /// ```
+    /// # use atomic_limiter::*;
+    /// let users = KeyedLimiter::<String>::new(Quota::per_second(10));
+    /// let everyone = RateLimiter::new(Quota::per_second(1_000));
+    /// assert!(try_acquire_all([(&users.key("alice"), 1), (&everyone, 1)]).is_ok());
+    /// ```
+    #[inline]
+    pub fn key<'a, Q>(&'a self, key: &'a Q) -> Key<'a, K, Q>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        Key::new(&self.0, key)
+    }
+
+    /// Takes `n` of the key's tokens now, or none. A known key costs no allocation.
+    ///
+    /// # Errors
+    /// If the tokens are not there.
+    #[inline]
+    pub fn try_acquire<Q>(&self, key: &Q, n: u64) -> Result<Status, Denied>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.key(key).try_acquire(n)
+    }
+
+    /// [`Key::acquire_up_to`] for this key.
+    pub fn acquire_up_to<Q>(&self, key: &Q, n: u64) -> u64
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.key(key).acquire_up_to(n)
+    }
+
+    /// [`Key::charge`] for this key.
+    pub fn charge<Q>(&self, key: &Q, n: u64) -> u64
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.key(key).charge(n)
+    }
+
+    /// Looks at the key's bucket. This stores nothing.
+    #[must_use]
+    pub fn status<Q>(&self, key: &Q) -> Status
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.key(key).status()
+    }
+
+    /// [`Key::refund`] for this key.
+    pub fn refund<Q>(&self, key: &Q, n: u64)
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.key(key).refund(n);
+    }
+
+    /// [`Key::reset`] for this key.
+    pub fn reset<Q>(&self, key: &Q)
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.key(key).reset();
+    }
+
+    /// [`Key::acquire`] for this key.
+    ///
+    /// # Cancel safety
+    /// Dropping the future gives up its place and costs no tokens.
+    ///
+    /// # Errors
+    /// At once, if no wait would help.
+    #[cfg(feature = "tokio")]
+    pub async fn acquire<Q>(&self, key: &Q, n: u64) -> Result<Status, Denied>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.key(key).acquire(n).await
+    }
+
+    /// [`Key::acquire_timeout`] for this key.
+    ///
+    /// # Cancel safety
+    /// Dropping the future gives up its place and costs no tokens.
+    ///
+    /// # Errors
+    /// As soon as it is clear that the deadline cannot be met.
+    #[cfg(feature = "tokio")]
+    pub async fn acquire_timeout<Q>(
+        &self,
+        key: &Q,
+        n: u64,
+        timeout: Duration,
+    ) -> Result<Status, Denied>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.key(key).acquire_timeout(n, timeout).await
+    }
+
+    /// [`Key::acquire_blocking`] for this key.
+    ///
+    /// # Errors
+    /// At once, if no wait would help.
+    pub fn acquire_blocking<Q>(&self, key: &Q, n: u64) -> Result<Status, Denied>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.key(key).acquire_blocking(n)
+    }
+
+    /// [`Key::acquire_blocking_timeout`] for this key.
+    ///
+    /// # Errors
+    /// As soon as it is clear that the deadline cannot be met.
+    pub fn acquire_blocking_timeout<Q>(
+        &self,
+        key: &Q,
+        n: u64,
+        timeout: Duration,
+    ) -> Result<Status, Denied>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.key(key).acquire_blocking_timeout(n, timeout)
+    }
+
+    /// The quota of keys that have none of their own.
+    pub fn quota(&self) -> Quota {
+        self.0.quota()
+    }
+
+    /// Changes the quota of every key that has none of its own, each by the rule of
+    /// [`RateLimiter::set_quota`](crate::RateLimiter::set_quota). This visits every key held, one
+    /// shard at a time. A key that must remember a larger burst costs one more word until it leaves.
+    pub fn set_quota(&self, quota: Quota) {
+        self.0.set_quota(quota);
+    }
+
+    /// Gives one key a quota of its own, or with `None` puts it back on the common one. See
+    /// [`Key::set_quota`].
+    ///
+    /// ```
+    /// # use atomic_limiter::*;
+    /// let users = KeyedLimiter::<String>::new(Quota::per_minute(10));
+    /// users.set_key_quota("alice", Some(Quota::per_minute(1_000)));
+    /// assert!(users.try_acquire("alice", 500).is_ok());
+    /// assert!(users.try_acquire("bob", 500).is_err());
+    /// ```
+    pub fn set_key_quota<Q>(&self, key: &Q, quota: Option<Quota>)
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.key(key).set_quota(quota);
+    }
+}
+
+impl<K> KeyedLimiter<K> {
+    /// How many keys are held. That includes keys that have refilled but not yet been swept.
+    #[must_use]
+    pub fn len(&self) -> usize {
+        self.0.len() as usize
+    }
+
+    /// Whether no key is held.
+    #[must_use]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// How many takes have been served from overflow buckets. If this grows, so should
+    /// [`max_keys`](Self::max_keys), unless it is a flood.
+    #[must_use]
+    pub fn overflowed(&self) -> u64 {
+        self.0.overflowed()
+    }
+}
+
+impl<K> fmt::Debug for KeyedLimiter<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyedLimiter")
+            .field("quota", &self.0.quota())
+            .field("len", &self.len())
+            .finish()
+    }
+}

@@ -1,0 +1,22 @@
+//! The limiters that live in this process, and taking from several at once.
+
+pub(crate) mod all;
+mod concurrency;
+#[cfg(feature = "keyed")]
+mod keyed;
+#[cfg(feature = "_named")]
+pub(crate) mod named;
+mod rate;
+#[cfg(feature = "sharded")]
+mod sharded;
+mod slots;
+
+pub use all::{Bucket, Refused, try_acquire_all};
+pub use concurrency::{Busy, ConcurrencyLimiter, OwnedPermit, Permit};
+#[cfg(feature = "_named")]
+pub(crate) use keyed::DEFAULT_MAX_KEYS;
+#[cfg(feature = "keyed")]
+pub use keyed::{Key, KeyedLimiter};
+pub use rate::RateLimiter;
+#[cfg(feature = "sharded")]
+pub use sharded::ShardedLimiter;

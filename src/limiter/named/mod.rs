@@ -1,0 +1,10 @@
+//! What a named limit needs, whether it is a server's or in Redis: a name that is safe to send, keys
+//! of a fixed size, and buckets for clients on different plans.
+
+mod digest;
+mod name;
+mod plans;
+
+pub(crate) use digest::{Digest, digest};
+pub(crate) use name::check_name;
+pub use plans::Plans;

@@ -1,0 +1,102 @@
+//! The buckets of one limit, whose clients are on different plans.
+
+use super::digest::Digest;
+use crate::bucket::Terms;
+use crate::clock::Clock;
+use crate::limiter::keyed::{Class, Group, Key, Map, Plan};
+use crate::quota::Quota;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// All the plans share one map, so a client has one bucket whichever plan it is on. Each call says
+/// which that is, and a bucket that was on another changes its quota there and then.
+///
+/// Plan zero is the limit's own quota. The named plans follow it.
+///
+/// It is public only to the loom models.
+#[cfg_attr(not(feature = "_http"), allow(dead_code))]
+pub struct Plans {
+    map: Arc<Map<Digest>>,
+    quota: Quota,
+    max_keys: usize,
+    /// The class of each named plan.
+    classes: Vec<Arc<Class>>,
+    /// Whether a plan has another quota than it had before the reload.
+    has_changed_plan: bool,
+    /// One more than that of the plans which these replace.
+    edition: u64,
+}
+
+impl Plans {
+    /// Shares the buckets of `old`, and changes none of them until [`take_over`](Self::take_over).
+    pub fn new<'a>(
+        quota: Quota,
+        named: impl IntoIterator<Item = (&'a str, Quota)>,
+        max_keys: usize,
+        clock: impl FnOnce() -> Clock,
+        old: Option<&Self>,
+    ) -> Self {
+        let map = old.map_or_else(|| Arc::new(Map::new(quota, clock())), |old| old.map.clone());
+        let old_classes = old.map(Self::classes_by_name).unwrap_or_default();
+        let (mut classes, mut has_changed_plan) = (Vec::new(), false);
+        for (name, quota) in named {
+            let in_group = |group| {
+                let terms = Terms::new(quota, map.count_change());
+                Arc::new(Class { terms, group, is_own: false })
+            };
+            classes.push(match old_classes.get(name) {
+                Some(&old) if old.terms.quota == quota => old.clone(),
+                Some(old) => {
+                    has_changed_plan = true;
+                    in_group(old.group.clone())
+                }
+                None => in_group(Arc::new(Group::new(name))),
+            });
+        }
+        let edition = old.map_or(0, |old| old.edition + 1);
+        Self { map, quota, max_keys, classes, has_changed_plan, edition }
+    }
+
+    /// The bucket of a key that is on the plan with this number.
+    #[inline]
+    pub fn key<'a>(&'a self, plan: usize, key: &'a Digest) -> Key<'a, Digest> {
+        let class = plan.checked_sub(1).map(|named| &self.classes[named]);
+        Key::new(&self.map, key).on_plan(Plan { class, edition: self.edition })
+    }
+
+    fn classes_by_name(&self) -> HashMap<&str, &Arc<Class>> {
+        self.classes.iter().map(|class| (class.group.name.as_str(), class)).collect()
+    }
+}
+
+/// What only a server's limits need.
+#[cfg_attr(not(feature = "_http"), allow(dead_code))]
+impl Plans {
+    /// Puts the new quotas on the buckets. `moved` lists the keys that are known to have changed
+    /// plan, each with its new one.
+    pub fn take_over(&self, moved: &[(Digest, usize)]) {
+        self.map.set_max_keys(self.max_keys);
+        self.map.edition.store(self.edition, Relaxed);
+        // Any call moves a key to its plan. Each goes straight to its new quota, since a stop at
+        // another on the way could add to its burst.
+        let move_keys = |to_common| {
+            for (key, plan) in moved.iter().filter(|(_, plan)| (*plan == 0) == to_common) {
+                let _ = self.key(*plan, key).status();
+            }
+        };
+        move_keys(false);
+        self.map.set_quota(self.quota);
+        move_keys(true);
+        if self.has_changed_plan {
+            let classes = self.classes_by_name();
+            self.map.change_classes(|class| classes.get(class.group.name.as_str()).copied());
+        }
+    }
+
+    /// The keys held, and the takes that were served from overflow buckets.
+    pub(crate) fn counts(&self) -> (u64, u64) {
+        let on_plans: u64 = self.classes.iter().map(|class| class.group.held.load(Relaxed)).sum();
+        (self.map.len() + on_plans, self.map.overflowed())
+    }
+}

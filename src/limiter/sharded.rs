@@ -1,0 +1,135 @@
+//! One quota for many cores: each thread spends from a small lease of its own.
+
+use crate::bucket::{Denied, Scale, cas};
+use crate::clock::{Clock, Stopwatch};
+use crate::quota::{Quota, Shape};
+use crate::sync::{AtomicU64, ThreadLocal};
+use crossbeam_utils::CachePadded;
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A smaller burst is not worth dividing. Loom can only explore a handful of takes.
+const MIN_BURST: u64 = if cfg!(atomic_limiter_loom) { 20 } else { 10_000 };
+const MIN_LEASE: u64 = if cfg!(atomic_limiter_loom) { 2 } else { 32 };
+const MAX_LEASE: u64 = 4_096;
+const MAX_LEASES: u64 = 256;
+
+/// One quota for many cores, at packet rates. Most takes read no clock and write nothing shared.
+///
+/// ```
+/// use atomic_limiter::{Quota, ShardedLimiter};
+///
+/// let packets = ShardedLimiter::new(Quota::per_second(50_000_000).burst(1_000_000));
+/// std::thread::scope(|scope| {
+///     for _ in 0..4 {
+///         scope.spawn(|| assert!(packets.try_acquire(1).is_ok()));
+///     }
+/// });
+/// ```
+///
+/// Each thread leases tokens from a central bucket, whose burst is the quota's less all
+/// that the leases can hold. So it never admits more than the quota, even counting the leases of
+/// idle or dead threads. What it gives up:
+///
+/// - One thread can be sure of 90% of the burst, not all of it, and no take can be larger.
+/// - A take returns no [`Status`](crate::Status), and there is no waiting or change of quota.
+///
+/// There are at most 256 leases, and further threads go to the centre. A new thread inherits the
+/// lease of one that has ended. Bursts under 10,000, fixed windows and totals get no leases, and
+/// are as exact as a [`RateLimiter`](crate::RateLimiter).
+pub struct ShardedLimiter {
+    leases: ThreadLocal<CachePadded<Lease>>,
+    lease_size: u64,
+    max_leases: u64,
+    /// Only hands out distinct numbers, so `Relaxed` is enough.
+    threads_seen: AtomicU64,
+    centre: CachePadded<AtomicU64>,
+    scale: Scale,
+    stopwatch: Stopwatch,
+}
+
+struct Lease {
+    /// Only its own thread touches this, with plain loads and stores.
+    tokens: std::sync::atomic::AtomicU64,
+    /// Zero for a thread that came too late for a lease.
+    size: u64,
+}
+
+impl ShardedLimiter {
+    /// A full limiter on the [default clock](Clock).
+    #[must_use]
+    pub fn new(quota: Quota) -> Self {
+        Self::with_clock(quota, Clock::default())
+    }
+
+    /// A full limiter on the given clock.
+    #[must_use]
+    pub fn with_clock(quota: Quota, clock: Clock) -> Self {
+        let divisible = matches!(quota.shape, Shape::Steady { .. }) && quota.burst >= MIN_BURST;
+        let spare = if divisible { quota.burst / 10 } else { 0 };
+        let max_leases = (spare / MIN_LEASE).min(MAX_LEASES);
+        let lease_size = spare.checked_div(max_leases).unwrap_or(0).min(MAX_LEASE);
+        let scale = Scale::new(quota.burst(quota.burst - max_leases * lease_size));
+        Self {
+            leases: ThreadLocal::new(),
+            lease_size,
+            max_leases,
+            threads_seen: AtomicU64::new(0),
+            centre: CachePadded::new(AtomicU64::new(0)),
+            scale,
+            stopwatch: Stopwatch::start(clock),
+        }
+    }
+
+    /// Takes `n` tokens now, or none.
+    ///
+    /// # Errors
+    /// If this thread's lease and the centre together lack the tokens. The answer describes the
+    /// centre, and its retry time holds for this thread.
+    #[inline(always)]
+    pub fn try_acquire(&self, n: u64) -> Result<(), Denied> {
+        let lease = self.leases.get().unwrap_or_else(|| self.first_lease());
+        match lease.tokens.load(Relaxed).checked_sub(n) {
+            Some(left) => lease.tokens.store(left, Relaxed),
+            None => self.renew(lease, n)?,
+        }
+        Ok(())
+    }
+
+    /// A lease starts full: its tokens were kept out of the centre from the start.
+    #[cold]
+    fn first_lease(&self) -> &CachePadded<Lease> {
+        self.leases.get_or(|| {
+            let size = if self.threads_seen.fetch_add(1, Relaxed) < self.max_leases {
+                self.lease_size
+            } else {
+                0
+            };
+            CachePadded::new(Lease { tokens: size.into(), size })
+        })
+    }
+
+    /// Takes what the lease lacks of `n` from the centre, and as much of a new lease as is there.
+    #[inline(always)]
+    fn renew(&self, lease: &Lease, n: u64) -> Result<(), Denied> {
+        let lacking = n - lease.tokens.load(Relaxed);
+        let (_, leased) = cas::update(
+            &self.centre,
+            move || self.stopwatch.checked_elapsed(),
+            move |_, _| Some(self.scale),
+            move |level| Some(level.take(lacking)?.take_up_to(lease.size, 0)),
+        )
+        .map_err(|level| level.status().deny(lacking))?;
+        lease.tokens.store(leased, Relaxed);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for ShardedLimiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ShardedLimiter")
+            .field("leases", &self.max_leases)
+            .field("lease_size", &self.lease_size)
+            .finish()
+    }
+}

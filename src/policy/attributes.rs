@@ -1,0 +1,28 @@
+//! What a policy may ask about a request.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+/// A request, as a policy sees it. Each answer is worked out only if a limit needs it.
+///
+/// The last four are for what a description cannot hold, such as a program's own closures. A
+/// limit is given by its place in the description.
+pub(crate) trait Attributes {
+    fn path(&self) -> &str;
+
+    fn header(&self, name: &str) -> Option<&str>;
+
+    /// The client's address, with any trusted proxies already seen through.
+    fn address(&self) -> Option<IpAddr>;
+
+    fn is_exempt(&self) -> bool;
+
+    /// The tokens that it takes from a limit. At zero, the limit does not apply.
+    fn cost(&self, limit: usize) -> u64;
+
+    /// Its key under a limit that is [`Per::Key`](super::Per::Key).
+    fn key(&self, limit: usize) -> Option<String>;
+
+    /// The name of the plan of a key that no plan lists.
+    fn plan(&self, limit: usize, key: &str) -> Option<Cow<'static, str>>;
+}

@@ -1,0 +1,46 @@
+//! When a waiter's tokens will be there, as pure arithmetic.
+
+use crate::bucket::{Level, Refill};
+
+/// How late a waiter may be, in nanoseconds. It keeps its turn for this long, and it may use what
+/// overflowed from the bucket in this long. Timers fire about a millisecond late, which would
+/// otherwise cap the rate of any quota with a small burst.
+pub(super) const LEEWAY: u64 = 5_000_000;
+
+/// `level` with only the overflow that someone who has waited from `since` may use.
+pub(super) fn with_leeway(level: Level, since: u64) -> Level {
+    let late = level.elapsed.saturating_sub(since).min(LEEWAY);
+    level.owing(level.owed.max(-(level.scale.refill.position(late).0 as i64)))
+}
+
+/// The units that must still refill before `n` tokens are there behind `ahead` others.
+pub(super) fn lacking(level: &Level, ahead: u128, n: u64) -> u128 {
+    let wanted =
+        units_of(level, ahead).saturating_add(u128::from(n) * u128::from(level.scale.token));
+    wanted.saturating_add_signed(level.owed.into()).saturating_sub(level.scale.capacity.into())
+}
+
+/// The units of tokens that other waiters want. A total keeps no order, since waiting brings it
+/// nothing, so there they count as none.
+pub(super) fn units_of(level: &Level, tokens: u128) -> u128 {
+    match level.scale.refill {
+        Refill::Never => 0,
+        _ => tokens.saturating_mul(level.scale.token.into()),
+    }
+}
+
+/// The time at which `units` more will have refilled.
+pub(super) fn time_when(level: &Level, units: u128) -> u64 {
+    let wait = level.scale.refill.time_for(units.try_into().unwrap_or(u64::MAX), level.phase);
+    level.elapsed.saturating_add(wait.unwrap_or(u64::MAX))
+}
+
+/// The nanoseconds in which `n` tokens refill, with a window's spread evenly over it.
+pub(super) fn refill_time(level: &Level, n: u64) -> u64 {
+    match level.scale.refill {
+        Refill::Window { length, step } => {
+            (u128::from(n) * u128::from(length) / u128::from(step)).try_into().unwrap_or(u64::MAX)
+        }
+        refill => refill.time_for(n.saturating_mul(level.scale.token), 0).unwrap_or(0),
+    }
+}

@@ -1,0 +1,193 @@
+//! Who is waiting, in order, and whom to wake when the queue moves faster than expected.
+//!
+//! Each waiter sleeps on its own timer, set by how much is wanted ahead of it. A *gain*, such as a
+//! refund or a cancelled waiter, makes those timers too late. Waking everyone for each gain would
+//! take quadratic time. So a waiter may set its timer early, which gives it *slack*: it is woken
+//! only when the gains since add up to more than that.
+
+use super::sums::Sums;
+use std::collections::BTreeSet;
+use std::task::Waker;
+
+/// Names a place in the queue. Earlier places have lower tickets.
+pub(super) type Ticket = u64;
+
+#[derive(Default)]
+pub(super) struct Queue {
+    /// In order of ticket. Those who have left stay here until they are most of it.
+    places: Vec<Place>,
+    /// What each place wants, or zero if its waiter is not present.
+    wanted: Sums,
+    waiters: usize,
+    next_ticket: Ticket,
+    /// All the gains so far, added up.
+    gained: u128,
+    /// The sleepers, by the value of `gained` at which their slack is used up.
+    sleepers: BTreeSet<(u128, Ticket)>,
+    /// To be woken once the lock is released.
+    woken: Vec<Waker>,
+}
+
+pub(super) struct Place {
+    pub(super) ticket: Ticket,
+    pub(super) n: u64,
+    /// The time from which the waiter counts as waiting.
+    pub(super) since: u64,
+    /// The time at which the waiter is expected to look again.
+    pub(super) alarm: u64,
+    /// How often it has been passed over.
+    pub(super) missed_turns: u32,
+    state: State,
+    /// The queue's `gained` when the waiter last went to sleep.
+    gained_then: u128,
+    /// Its key among the sleepers, and its waker.
+    sleep: Option<(u128, Waker)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Present,
+    /// It keeps its place, but those behind it do not wait for it.
+    Absent,
+    Left,
+}
+
+impl Place {
+    pub(super) fn wanted(&self) -> u64 {
+        if self.state == State::Present { self.n } else { 0 }
+    }
+}
+
+impl Queue {
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiters == 0
+    }
+
+    pub(super) fn join(&mut self, n: u64, since: u64) -> Ticket {
+        let ticket = self.next_ticket;
+        self.next_ticket += 1;
+        self.waiters += 1;
+        self.wanted.push(n);
+        self.places.push(Place {
+            ticket,
+            n,
+            since,
+            alarm: u64::MAX,
+            missed_turns: 0,
+            state: State::Present,
+            gained_then: self.gained,
+            sleep: None,
+        });
+        ticket
+    }
+
+    /// Returns how much less is now wanted ahead of those behind it.
+    pub(super) fn leave(&mut self, ticket: Ticket) -> u64 {
+        self.stop_sleeping(ticket);
+        let freed = self.set_state(ticket, State::Left);
+        self.waiters -= 1;
+        if self.places.len() > 2 * self.waiters + 16 {
+            self.places.retain(|place| place.state != State::Left);
+            self.places.shrink_to(2 * self.waiters + 16);
+            self.wanted = Sums::default();
+            self.places.iter().for_each(|place| self.wanted.push(place.wanted()));
+        }
+        freed
+    }
+
+    pub(super) fn place(&self, ticket: Ticket) -> &Place {
+        &self.places[self.index(ticket)]
+    }
+
+    /// The first waiter who is present and wants anything.
+    pub(super) fn first(&self) -> Option<&Place> {
+        Some(&self.places[self.wanted.first_nonzero()?])
+    }
+
+    /// How much those who are present ahead of `ticket` want.
+    pub(super) fn wanted_ahead_of(&self, ticket: Ticket) -> u128 {
+        self.wanted.before(self.index(ticket))
+    }
+
+    pub(super) fn mark_present(&mut self, ticket: Ticket) {
+        self.set_state(ticket, State::Present);
+    }
+
+    pub(super) fn mark_absent(&mut self, ticket: Ticket) {
+        let index = self.index(ticket);
+        self.places[index].missed_turns = self.places[index].missed_turns.saturating_add(1);
+        self.set_state(ticket, State::Absent);
+    }
+
+    /// Marks as absent all who want more than `most`.
+    pub(super) fn pass_over_more_than(&mut self, most: u64) {
+        let too_large = self.places.iter().filter(|place| place.wanted() > most);
+        for ticket in too_large.map(|place| place.ticket).collect::<Vec<_>>() {
+            self.set_state(ticket, State::Absent);
+        }
+    }
+
+    /// Whether there was a gain since the waiter last went to sleep, so that more are likely.
+    pub(super) fn has_gained_for(&self, ticket: Ticket) -> bool {
+        self.place(ticket).gained_then != self.gained
+    }
+
+    /// Notes that the waiter will look again at `alarm`, which is soon enough for gains of `slack`.
+    pub(super) fn sleep(&mut self, ticket: Ticket, alarm: u64, slack: u128, waker: &Waker) {
+        let index = self.index(ticket);
+        let place = &mut self.places[index];
+        debug_assert!(place.sleep.is_none());
+        (place.alarm, place.gained_then) = (alarm, self.gained);
+        place.sleep = Some((self.gained + slack, waker.clone()));
+        self.sleepers.insert((self.gained + slack, ticket));
+    }
+
+    pub(super) fn stop_sleeping(&mut self, ticket: Ticket) -> Option<Waker> {
+        let index = self.index(ticket);
+        let (key, waker) = self.places[index].sleep.take()?;
+        self.sleepers.remove(&(key, ticket));
+        Some(waker)
+    }
+
+    /// Adds a gain at the time `now`, and wakes those whose slack it uses up.
+    pub(super) fn gain(&mut self, amount: u64, now: u64) {
+        self.gained += u128::from(amount);
+        let out_of_slack = self.sleepers.range(..(self.gained, 0));
+        self.wake(out_of_slack.map(|(_, ticket)| *ticket).collect(), now);
+    }
+
+    pub(super) fn wake_all(&mut self, now: u64) {
+        self.wake(self.sleepers.iter().map(|(_, ticket)| *ticket).collect(), now);
+    }
+
+    pub(super) fn take_woken(&mut self) -> Vec<Waker> {
+        std::mem::take(&mut self.woken)
+    }
+
+    /// Wakes them in the order of the queue, which is the order in which most runtimes then poll.
+    fn wake(&mut self, mut tickets: Vec<Ticket>, now: u64) {
+        tickets.sort_unstable();
+        for ticket in tickets {
+            let index = self.index(ticket);
+            self.places[index].alarm = self.places[index].alarm.min(now);
+            let waker = self.stop_sleeping(ticket);
+            self.woken.extend(waker);
+        }
+    }
+
+    /// Returns what the place wanted before.
+    fn set_state(&mut self, ticket: Ticket, state: State) -> u64 {
+        let index = self.index(ticket);
+        let place = &mut self.places[index];
+        let before = place.wanted();
+        place.state = state;
+        if place.wanted() != before {
+            self.wanted.add(index, i128::from(place.wanted()) - i128::from(before));
+        }
+        before
+    }
+
+    fn index(&self, ticket: Ticket) -> usize {
+        self.places.partition_point(|place| place.ticket < ticket)
+    }
+}
