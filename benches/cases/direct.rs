@@ -2,7 +2,7 @@
 
 use super::mutex::{MutexBucket, SystemTime, Time};
 use super::{Case, Expect, Group, case, thread_counts};
-use atomic_limiter::{Quota, RateLimiter};
+use atomic_limiter::{AtomicBucket, Clock, Quota, Rate, RateLimiter};
 use std::hint::black_box;
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -46,6 +46,8 @@ pub(super) fn groups() -> Vec<Group> {
 
 fn contenders(count: u64, period: Duration, expect: Expect) -> Vec<Case> {
     let ours = RateLimiter::new(Quota::new(count, period).unwrap());
+    let (word, rate, time) = (AtomicBucket::new(), Rate::new(ours.quota()), Clock::default());
+    let take_word = move || word.try_acquire(&rate, || time.now(), 1).is_ok();
     let governor = governor::RateLimiter::direct(governor_quota(count, period, count));
     let mutex = MutexBucket::new(count, period, count, SystemTime);
     let mutex_tsc = MutexBucket::new(count, period, count, quanta::Clock::new());
@@ -60,13 +62,14 @@ fn contenders(count: u64, period: Duration, expect: Expect) -> Vec<Case> {
     assert!(
         ours.try_acquire(1).is_ok() && governor.check().is_ok() && ratelimit.try_wait().is_ok()
     );
-    assert!(mutex.try_acquire(1).is_ok() && mutex_tsc.try_acquire(1).is_ok());
+    assert!(mutex.try_acquire(1).is_ok() && mutex_tsc.try_acquire(1).is_ok() && take_word());
     vec![
         case("atomic-limiter", expect, move |_| ours.try_acquire(1).is_ok()),
         case("governor", expect, move |_| governor.check().is_ok()),
         case("mutex", expect, move |_| mutex.try_acquire(1).is_ok()),
         case("mutex on the TSC", expect, move |_| mutex_tsc.try_acquire(1).is_ok()),
         case("ratelimit", expect, move |_| ratelimit.try_wait().is_ok()),
+        case("AtomicBucket", expect, move |_| take_word()),
         case("bare clock read", Expect::Admits, move |_| black_box(clock.raw()) > 0),
     ]
 }

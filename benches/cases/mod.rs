@@ -9,6 +9,8 @@ mod layer;
 pub mod mutex;
 #[cfg(feature = "sharded")]
 mod sharded;
+#[cfg(feature = "tokio")]
+mod waits;
 
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
@@ -42,6 +44,8 @@ pub fn sections() -> Vec<(&'static str, Vec<Group>)> {
         ("keyed", keyed::groups()),
         #[cfg(feature = "sharded")]
         ("sharded", sharded::groups()),
+        #[cfg(feature = "tokio")]
+        ("waits", waits::groups()),
         #[cfg(feature = "tower")]
         ("layer", layer::groups()),
     ]

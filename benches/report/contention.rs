@@ -14,7 +14,7 @@ const SAMPLE: usize = 16;
 fn measure(threads: u64, take: &(dyn Fn() -> bool + Sync)) -> [f64; 5] {
     let (clock, ready) = (quanta::Clock::new(), Barrier::new(threads as usize));
     let work = || {
-        let (mut kept, mut worst, mut calls) = (Vec::with_capacity(1 << 22), 0, 0);
+        let (mut kept, mut worst, mut calls) = (Vec::with_capacity(1 << 22), 0, 0usize);
         ready.wait();
         let start = clock.raw();
         let mut before = start;
@@ -27,7 +27,7 @@ fn measure(threads: u64, take: &(dyn Fn() -> bool + Sync)) -> [f64; 5] {
         }
         (kept, worst, calls as f64)
     };
-    let results = std::thread::scope(|scope| {
+    let results: Vec<_> = std::thread::scope(|scope| {
         let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
         workers.into_iter().map(|worker| worker.join().unwrap()).collect()
     });
@@ -49,7 +49,7 @@ pub fn table() -> String {
     let ours = RateLimiter::new(Quota::per_second(PLENTY));
     let governor = governor::RateLimiter::direct(governor_quota(PLENTY, SECOND, PLENTY));
     let mutex = MutexBucket::new(PLENTY, SECOND, PLENTY, SystemTime);
-    let contenders = [
+    let contenders: [(&str, &(dyn Fn() -> bool + Sync)); 3] = [
         ("atomic-limiter", &|| ours.try_acquire(1).is_ok()),
         ("governor", &|| governor.check().is_ok()),
         ("mutex", &|| mutex.try_acquire(1).is_ok()),
@@ -63,7 +63,8 @@ pub fn table() -> String {
         "A thread's share of an even split",
     ]);
     for threads in [cores(), 4 * cores()] {
-        let rounds = std::array::from_fn(|_| contenders.map(|(_, take)| measure(threads, take)));
+        let rounds: [_; 5] =
+            std::array::from_fn(|_| contenders.map(|(_, take)| measure(threads, take)));
         for (index, (name, _)) in contenders.iter().enumerate() {
             let [p50, p999, worst, least, most] =
                 std::array::from_fn(|figure| median(&rounds.map(|round| round[index][figure])));

@@ -18,7 +18,7 @@ fn resident() -> f64 {
 /// In a process of its own, so that neither limiter inherits the other's freed memory.
 pub fn child(limiter: &str) {
     let before = resident();
-    let take = if limiter == "governor" {
+    let take: Box<dyn Fn(u64) -> bool> = if limiter == "governor" {
         let governor = governor::RateLimiter::keyed(governor_quota(1, 3600 * SECOND, 1));
         Box::new(move |key| governor.check_key(&key).is_ok())
     } else {
@@ -51,7 +51,7 @@ pub fn table() -> String {
             .collect()
     };
     let limiters = ["atomic-limiter", "governor"];
-    let rounds = std::array::from_fn(|_| limiters.map(run));
+    let rounds: [_; 5] = std::array::from_fn(|_| limiters.map(run));
     let mut table = Table::new(&["", "Slowest call, ms: median (range)", "Resident bytes a key"]);
     for (index, name) in limiters.into_iter().enumerate() {
         let [slowest, least, most] =

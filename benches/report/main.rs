@@ -50,12 +50,12 @@ fn main() {
         ["--grow", limiter] => return growth::child(limiter),
         _ => {}
     }
-    let is_wanted = |name| words.is_empty() || words.iter().any(|word| word == name);
+    let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| word == name);
     write("machine", &machine());
     for (name, groups) in cases::sections().into_iter().filter(|(name, _)| is_wanted(name)) {
         write(name, &takes::table(groups));
     }
-    let others = [
+    let others: [(_, fn() -> String); 5] = [
         ("contention", contention::table),
         ("growth", growth::table),
         ("waiting", waiting::table),

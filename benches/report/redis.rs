@@ -72,7 +72,7 @@ fn fleet(url: &str) -> f64 {
             .spawn()
             .unwrap()
     };
-    let count = |child| {
+    let count = |child: Child| {
         String::from_utf8(child.wait_with_output().unwrap().stdout)
             .unwrap()
             .trim()

@@ -66,7 +66,7 @@ pub fn table() -> String {
     // One thread serves and one loads.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    let serve = |(name, app)| {
+    let serve = |(name, app): (_, Router)| {
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let address = listener.local_addr().unwrap();
         runtime.spawn(

@@ -17,7 +17,8 @@ pub fn table(groups: Vec<Group>) -> String {
             .chain(cases.iter().map(|case| case.name))
             .collect();
         for threads in threads {
-            let nanos = |case, calls| (case.run)(threads, calls).as_nanos() as f64 / calls as f64;
+            let nanos =
+                |case: &Case, calls| (case.run)(threads, calls).as_nanos() as f64 / calls as f64;
             let calls: Vec<u64> =
                 cases.iter().map(|case| (NANOS_A_ROUND / nanos(case, 500_000)) as u64).collect();
             let samples =
@@ -31,8 +32,10 @@ pub fn table(groups: Vec<Group>) -> String {
                 .collect();
             table.get_or_insert_with(|| Table::new(&heads)).row(&cells);
             if name == "admit" && threads <= 2 {
-                let limiters =
-                    cases.iter().zip(&samples).filter(|(case, _)| !case.name.contains("clock"));
+                let limiters = cases
+                    .iter()
+                    .zip(&samples)
+                    .filter(|(case, _)| !["AtomicBucket", "bare clock read"].contains(&case.name));
                 bars.extend(limiters.map(|(case, samples)| Bar {
                     name: case.name,
                     threads,

@@ -15,7 +15,7 @@ async fn measure<L, F>(burst: u64, limiter: L, wait: impl Fn(Arc<L>) -> F) -> [f
 where
     F: Future<Output = ()> + Send + 'static,
 {
-    let (limiter, ended) = (Arc::new(limiter), Arc::default());
+    let (limiter, ended) = (Arc::new(limiter), Arc::new(Mutex::new(Vec::new())));
     let (start, cpu) = (Instant::now(), cpu_time::ProcessTime::now());
     let spawn = |task| {
         let (turn, ended) = (wait(limiter.clone()), ended.clone());
@@ -54,7 +54,7 @@ pub fn table() -> String {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let mut table = Table::new(&["", "Burst", "Time over the ideal", "CPU, ms", "Out of order"]);
     for burst in [1, 10] {
-        let rounds = std::array::from_fn(|_| runtime.block_on(round(burst)));
+        let rounds: [_; 3] = std::array::from_fn(|_| runtime.block_on(round(burst)));
         for (index, name) in ["atomic-limiter", "governor", "leaky-bucket"].into_iter().enumerate()
         {
             let [over, cpu, jumps] =

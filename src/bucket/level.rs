@@ -51,7 +51,8 @@ impl Level {
         // Checked, so that no `n` can wrap round and look small.
         let cost = n.checked_mul(self.scale.token)?;
         let spare = self.scale.capacity.checked_sub(cost)?;
-        let owed = if n == 0 { self.owed } else { (self.missing() + cost) as i64 };
+        // The mask changes nothing. It shows the compiler that a take never leaves an overflow.
+        let owed = (self.missing() + cost) as i64 & i64::MAX;
         (self.missing() <= spare).then_some(self.owing(owed))
     }
 

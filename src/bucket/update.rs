@@ -28,8 +28,10 @@ pub(crate) trait Update {
 
     #[inline(always)]
     fn take(&self, n: u64) -> Result<Level, Denied> {
-        match self.update(move |level| Some((level.take(n)?, ()))) {
+        // A take of zero writes nothing, so that it leaves the bucket's overflow as it is.
+        match self.update(move |level| Some((level.take(n).filter(|_| n > 0)?, ()))) {
             Ok((level, ())) => Ok(level),
+            Err(level) if n == 0 && level.take(0).is_some() => Ok(level),
             Err(level) => Err(level.status().deny(n)),
         }
     }

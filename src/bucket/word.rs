@@ -23,24 +23,12 @@ pub(crate) const FLAG: u64 = 1;
 
 #[inline(always)]
 pub(crate) fn pack(level: &Level) -> u64 {
-    let Level { scale: Scale { mask, .. }, position, owed, flag, .. } = *level;
-    match u64::try_from(owed) {
-        Ok(owed) => fields(mask, position, owed) + flag,
-        Err(_) => overflowed(mask, position, owed) + flag,
-    }
-}
-
-/// The word cannot hold a negative debt. So a bucket that has overflowed is stored as a full one,
-/// stamped with the position at which it filled.
-#[cold]
-fn overflowed(mask: u64, position: u64, owed: i64) -> u64 {
-    fields(mask, position.wrapping_add_signed(owed), 0)
-}
-
-#[inline(always)]
-fn fields(mask: u64, position: u64, owed: u64) -> u64 {
+    // The word cannot hold a negative debt. So a bucket that has overflowed is stored as a full
+    // one, stamped with the position at which it filled.
+    let position = level.position.wrapping_add_signed(level.owed.min(0));
+    let mask = level.scale.mask;
     let into_tick = position & (mask >> 3);
-    ((position << 3) & !mask).wrapping_add((into_tick + owed) << 1)
+    ((position << 3) & !mask).wrapping_add((into_tick + level.missing()) << 1) + level.flag
 }
 
 /// The level of `word` at the time `elapsed`, or `None` if its timestamp seems to be later.

@@ -34,9 +34,10 @@ use std::time::Duration;
 pub fn try_acquire_all<const N: usize>(
     takes: [(&dyn Bucket, u64); N],
 ) -> Result<[Status; N], Refused> {
-    let mut takes = takes.map(|(bucket, n)| Take::new(bucket.as_member(), n));
+    let mut takes: [_; N] =
+        std::array::from_fn(|index| Take::new(takes[index].0.as_member(), takes[index].1));
     take_all(&mut takes, &Itself)?;
-    Ok(takes.map(|take| take.taken.expect("every bucket was taken from").0))
+    Ok(takes.each_ref().map(|take| take.taken.as_ref().expect("every bucket was taken from").0))
 }
 
 /// A bucket that can join [`try_acquire_all`]: a [`RateLimiter`], one key of a keyed limiter, or an
@@ -77,7 +78,8 @@ pub trait Member {
     /// The refusal that a take of `n` would get.
     fn refusal_of(&self, n: u64) -> Option<Denied>;
 
-    fn take_with_receipt(&self, n: u64) -> Result<(Status, Receipt), Denied>;
+    /// Writes the status and the receipt to `taken`, which is quicker than returning them.
+    fn take_into(&self, n: u64, taken: &mut Option<(Status, Receipt)>) -> Result<(), Denied>;
 
     fn undo_take(&self, receipt: Receipt) -> Status;
 }
@@ -93,8 +95,8 @@ impl<W: Waitable> Member for W {
     }
 
     #[inline]
-    fn take_with_receipt(&self, n: u64) -> Result<(Status, Receipt), Denied> {
-        self.take(n).map(|level| (level.status(), level.receipt(n)))
+    fn take_into(&self, n: u64, taken: &mut Option<(Status, Receipt)>) -> Result<(), Denied> {
+        self.take(n).map(|level| *taken = Some((level.status(), level.receipt(n))))
     }
 
     fn undo_take(&self, receipt: Receipt) -> Status {
@@ -142,9 +144,9 @@ pub(crate) fn take_all<B>(takes: &mut [Take<B>], buckets: &impl Find<B>) -> Resu
         }
     }
     for (index, take) in takes.iter_mut().enumerate() {
-        match buckets.with_bucket(&take.bucket, |it| it.take_with_receipt(take.n)) {
-            Ok(taken) => take.taken = Some(taken),
-            Err(denied) => return Err(undo_and_explain(takes, buckets, Refused { index, denied })),
+        let Take { bucket, n, taken } = take;
+        if let Err(denied) = buckets.with_bucket(bucket, |it| it.take_into(*n, taken)) {
+            return Err(undo_and_explain(takes, buckets, Refused { index, denied }));
         }
     }
     Ok(())

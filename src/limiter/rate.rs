@@ -5,7 +5,7 @@ use crate::bucket::{Denied, Level, Status, Terms, Update, cas, word};
 use crate::clock::{Clock, Stopwatch};
 use crate::quota::Quota;
 use crate::sync::{AtomicU64, Mutex, locked};
-use crate::wait::{Line, LineCount, Waitable, Waiter};
+use crate::wait::{self, Line, LineCount, Waitable};
 use crossbeam_utils::CachePadded;
 use std::fmt;
 use std::task::Waker;
@@ -222,8 +222,8 @@ impl RateLimiter {
     /// If it must sleep outside a tokio runtime that has its timer enabled.
     #[cfg(feature = "tokio")]
     #[inline]
-    pub async fn acquire(&self, n: u64) -> Result<Status, Denied> {
-        Waiter::new(self, n, None).await.map(|(level, _)| level.status())
+    pub fn acquire(&self, n: u64) -> impl Future<Output = Result<Status, Denied>> + Send {
+        wait::Acquire::new(self, n, None)
     }
 
     /// [`acquire`](Self::acquire) with a deadline, `timeout` from its first poll.
@@ -234,8 +234,13 @@ impl RateLimiter {
     /// # Errors
     /// As soon as it is clear that the deadline cannot be met, which is usually at once.
     #[cfg(feature = "tokio")]
-    pub async fn acquire_timeout(&self, n: u64, timeout: Duration) -> Result<Status, Denied> {
-        Waiter::new(self, n, Some(timeout)).await.map(|(level, _)| level.status())
+    #[inline]
+    pub fn acquire_timeout(
+        &self,
+        n: u64,
+        timeout: Duration,
+    ) -> impl Future<Output = Result<Status, Denied>> + Send {
+        wait::Acquire::new(self, n, Some(timeout))
     }
 
     /// Blocks this thread until it has `n` tokens, first in first out. Threads and tasks share one
@@ -255,7 +260,7 @@ impl RateLimiter {
     /// At once, if no wait would help: `n` is larger than the burst, or a total has run out.
     #[inline]
     pub fn acquire_blocking(&self, n: u64) -> Result<Status, Denied> {
-        Waiter::new(self, n, None).block().map(|(level, _)| level.status())
+        wait::block(self, n, n, None).map(|(level, _)| level.status())
     }
 
     /// [`acquire_blocking`](Self::acquire_blocking) with a deadline, `timeout` from now.
@@ -263,7 +268,7 @@ impl RateLimiter {
     /// # Errors
     /// As soon as it is clear that the deadline cannot be met, which is usually at once.
     pub fn acquire_blocking_timeout(&self, n: u64, timeout: Duration) -> Result<Status, Denied> {
-        Waiter::new(self, n, Some(timeout)).block().map(|(level, _)| level.status())
+        wait::block(self, n, n, Some(timeout)).map(|(level, _)| level.status())
     }
 }
 
@@ -271,8 +276,7 @@ impl RateLimiter {
 impl RateLimiter {
     /// A wait that the loom models poll by hand. It gives `None` until it has an answer.
     pub fn waiter(self: &std::sync::Arc<Self>, n: u64) -> impl FnMut() -> Option<bool> + use<> {
-        let mut waiter = Waiter::new(self.clone(), n, None);
-        move || waiter.poll_once()
+        wait::Waiter::by_hand(self.clone(), n)
     }
 }
 

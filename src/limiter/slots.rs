@@ -57,21 +57,20 @@ fn store(slot: &Slot, scale: Scale) {
     slot.iter().zip(encode(scale)).for_each(|(field, value)| field.store(value, Relaxed));
 }
 
-/// The refill takes three numbers. A steady rate has the first two, and a window the last two.
 fn encode(Scale { refill, token, capacity, mask, origin }: Scale) -> [u64; 7] {
     match refill {
-        Refill::Steady { whole, fraction } => [token, origin, capacity, whole, fraction, 0, mask],
-        Refill::Window { length, step } => [token, origin, capacity, 0, step, length, mask],
-        Refill::Never => [token, origin, capacity, 0, 0, 0, mask],
+        Refill::Steady { whole, fraction } => [token, origin, capacity, mask, 0, whole, fraction],
+        Refill::Window { length, step } => [token, origin, capacity, mask, 1, length, step],
+        Refill::Never => [token, origin, capacity, mask, 2, 0, 0],
     }
 }
 
 #[inline(always)]
-fn decode([token, origin, capacity, first, second, third, mask]: [u64; 7]) -> Scale {
-    let refill = match (first, second, third) {
-        (whole @ 1.., fraction, _) => Refill::Steady { whole, fraction },
-        (0, step, length @ 1..) => Refill::Window { length, step },
-        (0, _, 0) => Refill::Never,
+fn decode([token, origin, capacity, mask, variant, first, second]: [u64; 7]) -> Scale {
+    let refill = match variant {
+        0 => Refill::Steady { whole: first, fraction: second },
+        1 => Refill::Window { length: first, step: second },
+        _ => Refill::Never,
     };
     Scale { refill, token, capacity, mask, origin }
 }

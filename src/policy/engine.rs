@@ -6,11 +6,11 @@ use super::check::{PlanIndex, Proxies, check};
 use super::description::Description;
 use super::error::ConfigError;
 use super::in_process::InProcess;
-use super::limit::Per;
+use super::limit::{BucketName, Per};
 #[cfg(feature = "metrics")]
 use super::meters::Meters;
 use super::refusal::{Cause, Refusal};
-use super::store::{BucketName, Failure, Outcome, Store, Takes};
+use super::store::{Outcome, Store, Takes};
 use crate::bucket::Status;
 use crate::limiter::all::Take;
 use crate::limiter::named::{Digest, digest};
@@ -95,7 +95,7 @@ impl Policy {
         let Admission { takes, permit } = match self.claim(request) {
             Ok(claim) if !claim.takes.is_empty() => claim,
             Ok(nothing_to_take) => return Outcome::Now(Ok(nothing_to_take)),
-            Err(cause) => return Outcome::Now(self.refuse(cause)),
+            Err(cause) => return Outcome::Now(self.refuse(Refusal::new(cause))),
         };
         match self.store.take(takes) {
             Outcome::Now(answer) => Outcome::Now(self.conclude(answer, permit)),
@@ -155,20 +155,23 @@ impl Policy {
     }
 
     #[inline]
-    fn conclude(&self, answer: Result<Takes, Failure>, permit: Option<OwnedPermit>) -> Verdict {
+    fn conclude(
+        &self,
+        answer: Result<Takes, Box<Refusal>>,
+        permit: Option<OwnedPermit>,
+    ) -> Verdict {
         match answer {
             Ok(takes) => {
                 #[cfg(feature = "metrics")]
                 takes.iter().for_each(|take| self.meters.admitted(take.bucket.limit, &*self.store));
                 Ok(Admission { takes, permit })
             }
-            Err(Failure::Refused(bucket, denied)) => self.refuse(Cause::Rate(bucket, denied)),
-            Err(Failure::NoAnswer) => self.refuse(Cause::Store),
+            Err(refusal) => self.refuse(refusal),
         }
     }
 
-    fn refuse(&self, cause: Cause) -> Verdict {
-        let limit = match cause {
+    fn refuse(&self, mut refusal: Box<Refusal>) -> Verdict {
+        let limit = match refusal.cause {
             Cause::Rate(bucket, _) => &self.description.limits[bucket.limit].name,
             Cause::Busy => "max_concurrent",
             Cause::NoAddress => "no_address",
@@ -176,11 +179,12 @@ impl Policy {
         };
         self.refused.fetch_add(1, Relaxed);
         #[cfg(feature = "metrics")]
-        self.meters.refused(cause, limit, &*self.store);
+        self.meters.refused(refusal.cause, limit, &*self.store);
         if self.description.shadow {
             return Ok(Admission::default());
         }
-        Err(Box::new(Refusal { limit: limit.into(), cause }))
+        refusal.limit = limit.into();
+        Err(refusal)
     }
 
     /// The listed keys of a limit that `old` had on another plan, each with its new one.

@@ -1,8 +1,9 @@
 //! The store whose buckets are in this process.
 
 use super::error::ConfigError;
-use super::limit::{Limit, Per};
-use super::store::{Backend, BucketName, Failure, Outcome, Store, Takes};
+use super::limit::{BucketName, Limit, Per};
+use super::refusal::{Cause, Refusal};
+use super::store::{Backend, Outcome, Store, Takes};
 use crate::clock::Clock;
 use crate::limiter::RateLimiter;
 use crate::limiter::all::{Find, Member, take_all};
@@ -49,10 +50,12 @@ impl Backend for InProcess {
 }
 
 impl Store for LocalStore {
-    fn take(&self, mut takes: Takes) -> Outcome<Result<Takes, Failure>> {
+    fn take(&self, mut takes: Takes) -> Outcome<Result<Takes, Box<Refusal>>> {
         Outcome::Now(match take_all(&mut takes, self) {
             Ok(()) => Ok(takes),
-            Err(refused) => Err(Failure::Refused(takes[refused.index].bucket, refused.denied)),
+            Err(refused) => {
+                Err(Refusal::new(Cause::Rate(takes[refused.index].bucket, refused.denied)))
+            }
         })
     }
 

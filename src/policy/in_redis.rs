@@ -2,7 +2,8 @@
 
 use super::error::ConfigError;
 use super::limit::Limit;
-use super::store::{Backend, Failure, Outcome, Store, Takes};
+use super::refusal::{Cause, Refusal};
+use super::store::{Backend, Outcome, Store, Takes};
 use crate::clock::Clock;
 use crate::limiter::all::Take;
 use crate::limiter::named::{Digest, Plans};
@@ -65,7 +66,7 @@ impl SharedLimit {
 }
 
 impl Store for SharedStore {
-    fn take(&self, mut takes: Takes) -> Outcome<Result<Takes, Failure>> {
+    fn take(&self, mut takes: Takes) -> Outcome<Result<Takes, Box<Refusal>>> {
         let limits = self.limits.clone();
         Outcome::Later(Box::pin(async move {
             let keys: Vec<_> = takes.iter().map(|take| take.bucket.key.to_be_bytes()).collect();
@@ -76,9 +77,9 @@ impl Store for SharedStore {
             let mut targets: Vec<_> = targets.collect();
             take_all(&mut targets).await.map_err(|error| match error {
                 RedisError::Denied(refused) => {
-                    Failure::Refused(takes[refused.index].bucket, refused.denied)
+                    Refusal::new(Cause::Rate(takes[refused.index].bucket, refused.denied))
                 }
-                _ => Failure::NoAnswer,
+                _ => Refusal::new(Cause::Store),
             })?;
             takes.iter_mut().zip(targets).for_each(|(take, target)| take.taken = target.taken);
             Ok(takes)

@@ -32,6 +32,14 @@ pub(crate) struct Plan {
     pub(super) keys: Vec<Digest>,
 }
 
+/// Names one bucket: a limit and a plan by their numbers, and the client.
+#[derive(Clone, Copy)]
+pub(crate) struct BucketName {
+    pub(crate) limit: usize,
+    pub(crate) plan: usize,
+    pub(super) key: Digest,
+}
+
 impl Limit {
     pub(crate) fn new(name: String, per: Per, quota: Quota) -> Self {
         Self { name, per, quota, plans: Vec::new(), leased: false }

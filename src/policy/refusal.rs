@@ -1,12 +1,13 @@
 //! Why a request does not pass.
 
-use super::store::BucketName;
+use super::limit::BucketName;
 use crate::bucket::Denied;
 use std::fmt;
 use std::time::Duration;
 
 /// Why a request was refused, for [`Config::refusal_body`](crate::http::Config::refusal_body).
 pub struct Refusal {
+    /// The policy fills this in.
     pub(super) limit: String,
     pub(crate) cause: Cause,
 }
@@ -19,10 +20,16 @@ pub(crate) enum Cause {
     /// A limit needs the client's address, and the server gave none.
     NoAddress,
     /// The store gave no answer.
+    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
     Store,
 }
 
 impl Refusal {
+    /// Boxed, so that the verdict on a request that passes stays small.
+    pub(super) fn new(cause: Cause) -> Box<Self> {
+        Box::new(Self { limit: String::new(), cause })
+    }
+
     /// The name of the limit with the longest wait, or `max_concurrent`.
     #[must_use]
     pub fn limit(&self) -> &str {

@@ -1,20 +1,12 @@
 //! The one seam between a policy and the place where its buckets are.
 
 use super::error::ConfigError;
-use super::limit::Limit;
-use crate::bucket::Denied;
+use super::limit::{BucketName, Limit};
+use super::refusal::Refusal;
 use crate::limiter::all::Take;
 use crate::limiter::named::Digest;
 use std::any::Any;
 use std::pin::Pin;
-
-/// Names one bucket: a limit and a plan by their numbers, and the client.
-#[derive(Clone, Copy)]
-pub(crate) struct BucketName {
-    pub(crate) limit: usize,
-    pub(crate) plan: usize,
-    pub(super) key: Digest,
-}
 
 /// What one request takes from each limit that applies to it.
 pub(crate) type Takes = Vec<Take<BucketName>>;
@@ -26,17 +18,11 @@ pub(crate) enum Outcome<T> {
     Later(Pin<Box<dyn Future<Output = T> + Send>>),
 }
 
-pub(crate) enum Failure {
-    /// Of the buckets that refused, the one with the longest wait.
-    Refused(BucketName, Denied),
-    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
-    NoAnswer,
-}
-
 /// The buckets of a list of limits.
 pub(crate) trait Store: Any + Send + Sync {
-    /// Takes from every bucket or from none. The takes come back with their receipts.
-    fn take(&self, takes: Takes) -> Outcome<Result<Takes, Failure>>;
+    /// Takes from every bucket or from none. The takes come back with their receipts. A
+    /// refusal names the bucket with the longest wait.
+    fn take(&self, takes: Takes) -> Outcome<Result<Takes, Box<Refusal>>>;
 
     /// Gives back what has not refilled of those takes, and updates their statuses if it can do so
     /// at once.

@@ -2,12 +2,11 @@
 
 use crate::bucket::Receipt;
 use crate::limiter::RateLimiter;
-use crate::wait::{Waitable, Waiter};
+use crate::wait::{Waitable, block};
 use std::io::{self, ErrorKind};
 #[cfg(feature = "tokio")]
 use {
     crate::wait::Acquire,
-    std::pin::Pin,
     std::sync::Arc,
     std::task::{Context, Poll, ready},
 };
@@ -53,19 +52,17 @@ pub(super) fn pay_blocking(limiter: &RateLimiter, wanted: usize) -> io::Result<P
         return Ok(Paid(None));
     }
     loop {
-        let mut waiter = Waiter::new(limiter, piece(limiter, wanted)?, None);
-        waiter.allow_up_to(wanted as u64);
         // A refusal means that the quota or a total shrank meanwhile, so size the piece again.
-        if let Ok((_, receipt)) = waiter.block() {
+        if let Ok((_, receipt)) = block(limiter, piece(limiter, wanted)?, wanted as u64, None) {
             return Ok(Paid(Some(receipt)));
         }
     }
 }
 
-/// The size of the piece that a task is in line for, and its wait.
+/// A task's wait for its next piece.
 #[cfg(feature = "tokio")]
 #[derive(Default)]
-pub(super) struct Payment(Option<(u64, Acquire<Arc<RateLimiter>>)>);
+pub(super) struct Payment(Option<Acquire<Arc<RateLimiter>>>);
 
 #[cfg(feature = "tokio")]
 impl Payment {
@@ -77,20 +74,16 @@ impl Payment {
         context: &mut Context<'_>,
     ) -> Poll<io::Result<Paid>> {
         // The caller may come back with a smaller buffer than it started to wait for.
-        self.0.take_if(|(size, _)| *size > wanted as u64);
+        self.0.take_if(|acquire| acquire.tokens() > wanted as u64);
         if wanted == 0 {
             return Poll::Ready(Ok(Paid(None)));
         }
         loop {
-            let (_, acquire) = match &mut self.0 {
-                Some(waiting) => waiting,
-                None => {
-                    let size = piece(limiter, wanted)?;
-                    self.0.insert((size, Waiter::new(limiter.clone(), size, None).into_future()))
-                }
+            let acquire = match &mut self.0 {
+                Some(acquire) => acquire,
+                None => self.0.insert(Acquire::new(limiter.clone(), piece(limiter, wanted)?, None)),
             };
-            acquire.waiter.allow_up_to(wanted as u64);
-            let answer = ready!(Pin::new(acquire).poll(context));
+            let answer = ready!(acquire.poll_up_to(wanted as u64, context));
             self.0 = None;
             // A refusal means that the quota or a total shrank meanwhile, so size the piece again.
             if let Ok((_, receipt)) = answer {

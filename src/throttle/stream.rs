@@ -1,7 +1,7 @@
 //! A stream at one token an item.
 
 use crate::limiter::RateLimiter;
-use crate::wait::{Acquire, Waiter};
+use crate::wait::Acquire;
 use futures_core::Stream;
 use std::fmt;
 use std::pin::Pin;
@@ -62,9 +62,7 @@ impl<S: Stream> Stream for ThrottledStream<S> {
             };
             *this.item = Some(item);
         }
-        let wait = this
-            .wait
-            .get_or_insert_with(|| Waiter::new(Arc::clone(this.limiter), 1, None).into_future());
+        let wait = this.wait.get_or_insert_with(|| Acquire::new(Arc::clone(this.limiter), 1, None));
         let granted = ready!(Pin::new(wait).poll(context)).is_ok();
         *this.wait = None;
         Poll::Ready(this.item.take_if(|_| granted))

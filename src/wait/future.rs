@@ -3,37 +3,67 @@
 use super::line::Answer;
 use super::waitable::Waitable;
 use super::waiter::Waiter;
+use crate::bucket::{Denied, Level, Status};
 use std::ops::ControlFlow::{Break, Continue};
 use std::ops::Deref;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 use tokio::task::coop;
 use tokio::time::{Instant, Sleep, sleep};
 
+/// It is small and allocates nothing until it has to join the line.
 pub(crate) struct Acquire<B: Deref<Target: Waitable>> {
-    pub(crate) waiter: Waiter<B>,
+    bucket: B,
+    n: u64,
+    timeout: Option<Duration>,
     has_started: bool,
-    /// Boxed, since a wait whose tokens are there needs none.
+    in_line: Option<Box<InLine<B>>>,
+}
+
+struct InLine<B: Deref<Target: Waitable>> {
+    waiter: Waiter<B>,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-impl<B: Deref<Target: Waitable> + Unpin> IntoFuture for Waiter<B> {
-    type Output = Answer;
-    type IntoFuture = Acquire<B>;
+impl<B: Deref<Target: Waitable> + Clone + Unpin> Future for Acquire<B> {
+    type Output = Result<Status, Denied>;
 
-    #[inline]
-    fn into_future(self) -> Acquire<B> {
-        Acquire { waiter: self, has_started: false, timer: None }
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        ready!(self.spend_budget(context));
+        if let Some(status) = self.try_at_once(|level| level.status()) {
+            return Poll::Ready(Ok(status));
+        }
+        let n = self.n;
+        self.poll_in_line(n, context).map_ok(|(level, _)| level.status())
     }
 }
 
-impl<B: Deref<Target: Waitable> + Unpin> Future for Acquire<B> {
-    type Output = Answer;
-
+impl<B: Deref<Target: Waitable> + Clone> Acquire<B> {
     #[inline(always)]
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Answer> {
-        // Each wait spends from tokio's budget, so that a loop of them lets other tasks run. It
-        // yields only once and wakes itself, since under a nested executor the budget never returns.
+    pub(crate) fn new(bucket: B, n: u64, timeout: Option<Duration>) -> Self {
+        Self { bucket, n, timeout, has_started: false, in_line: None }
+    }
+
+    pub(crate) fn tokens(&self) -> u64 {
+        self.n
+    }
+
+    /// Polls for a caller that can use up to `most` tokens, and may want to undo the take.
+    pub(crate) fn poll_up_to(&mut self, most: u64, context: &mut Context<'_>) -> Poll<Answer> {
+        ready!(self.spend_budget(context));
+        match self.try_at_once(|level| (*level, level.receipt(self.n))) {
+            Some(taken) => Poll::Ready(Ok(taken)),
+            None => self.poll_in_line(most, context),
+        }
+    }
+
+    /// Each wait spends from tokio's budget as it starts, so that a loop of them lets other tasks
+    /// run. It yields only once and wakes itself, since under a nested executor the budget never
+    /// comes back.
+    #[inline(always)]
+    fn spend_budget(&mut self, context: &mut Context<'_>) -> Poll<()> {
         if !std::mem::replace(&mut self.has_started, true) {
             let Poll::Ready(budget) = coop::poll_proceed(context) else {
                 context.waker().wake_by_ref();
@@ -41,24 +71,28 @@ impl<B: Deref<Target: Waitable> + Unpin> Future for Acquire<B> {
             };
             budget.made_progress();
         }
-        match self.waiter.try_at_once() {
-            Some(answer) => Poll::Ready(answer),
-            None => self.poll_in_line(context),
-        }
+        Poll::Ready(())
     }
-}
 
-impl<B: Deref<Target: Waitable>> Acquire<B> {
+    #[inline(always)]
+    fn try_at_once<T>(&self, answer: impl FnOnce(&Level) -> T) -> Option<T> {
+        if self.in_line.is_none() { self.bucket.take_unless_in_line(self.n, answer) } else { None }
+    }
+
     #[inline(never)]
-    fn poll_in_line(&mut self, context: &mut Context<'_>) -> Poll<Answer> {
+    fn poll_in_line(&mut self, most: u64, context: &mut Context<'_>) -> Poll<Answer> {
+        let InLine { waiter, timer } = &mut **self.in_line.get_or_insert_with(|| {
+            let waiter = Waiter::new(self.bucket.clone(), self.n, self.timeout);
+            Box::new(InLine { waiter, timer: None })
+        });
         loop {
-            let duration = match self.waiter.poll(context.waker()) {
+            let duration = match waiter.poll(most, context.waker()) {
                 Break(answer) => return Poll::Ready(answer),
                 Continue(Some(duration)) if duration.is_zero() => continue,
                 Continue(Some(duration)) => duration,
                 Continue(None) => return Poll::Pending,
             };
-            let timer = self.timer.get_or_insert_with(|| Box::pin(sleep(duration)));
+            let timer = timer.get_or_insert_with(|| Box::pin(sleep(duration)));
             timer.as_mut().reset(Instant::now() + duration);
             ready!(timer.as_mut().poll(context));
         }

@@ -17,5 +17,7 @@ mod waiter;
 #[cfg(feature = "tokio")]
 pub(crate) use future::Acquire;
 pub(crate) use line::Line;
+pub(crate) use thread::block;
 pub(crate) use waitable::{LineCount, Waitable};
+#[cfg(atomic_limiter_loom)]
 pub(crate) use waiter::Waiter;

@@ -5,9 +5,9 @@ use super::waitable::Waitable;
 use super::waiter::Waiter;
 use crate::sync::{Thread, current, park, park_timeout};
 use std::ops::ControlFlow::{Break, Continue};
-use std::ops::Deref;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
+use std::time::Duration;
 
 struct Unpark(Thread);
 
@@ -17,31 +17,29 @@ impl Wake for Unpark {
     }
 }
 
-impl<B: Deref<Target: Waitable>> Waiter<B> {
-    #[inline(always)]
-    pub(crate) fn block(self) -> Answer {
-        match self.try_at_once() {
-            Some(answer) => answer,
-            None => self.block_in_line(),
-        }
+/// Waits for `n` tokens. `most` is as for [`Waiter::poll`].
+#[inline(always)]
+pub(crate) fn block(
+    bucket: &impl Waitable,
+    n: u64,
+    most: u64,
+    timeout: Option<Duration>,
+) -> Answer {
+    match bucket.take_unless_in_line(n, |level| (*level, level.receipt(n))) {
+        Some(taken) => Ok(taken),
+        None => block_in_line(bucket, n, most, timeout),
     }
+}
 
-    #[inline(never)]
-    fn block_in_line(mut self) -> Answer {
-        let waker = Waker::from(Arc::new(Unpark(current())));
-        loop {
-            match self.poll(&waker) {
-                Break(answer) => return answer,
-                Continue(Some(duration)) => park_timeout(duration),
-                Continue(None) => park(),
-            }
+#[inline(never)]
+fn block_in_line(bucket: &impl Waitable, n: u64, most: u64, timeout: Option<Duration>) -> Answer {
+    let mut waiter = Waiter::new(bucket, n, timeout);
+    let waker = Waker::from(Arc::new(Unpark(current())));
+    loop {
+        match waiter.poll(most, &waker) {
+            Break(answer) => return answer,
+            Continue(Some(duration)) => park_timeout(duration),
+            Continue(None) => park(),
         }
-    }
-
-    /// Polls once, as a runtime would. The loom models have none.
-    #[cfg(atomic_limiter_loom)]
-    pub(crate) fn poll_once(&mut self) -> Option<bool> {
-        let answer = self.try_at_once().or_else(|| self.poll(Waker::noop()).break_value());
-        answer.map(|answer| answer.is_ok())
     }
 }

@@ -41,6 +41,16 @@ pub(crate) trait Waitable: Update + Sized {
         Some(result)
     }
 
+    /// Takes the tokens if they are there and nobody is in line. This takes no line's lock.
+    #[inline(always)]
+    fn take_unless_in_line<T>(&self, n: u64, answer: impl FnOnce(&Level) -> T) -> Option<T> {
+        if self.line_count().is_zero() {
+            self.take(n).map(|level| answer(&level)).ok()
+        } else {
+            None
+        }
+    }
+
     /// Applies an operation that adds tokens, and tells any waiters.
     fn give(&self, operation: impl Fn(Level) -> Level) -> Level {
         let (level, units) = self.add(operation);
@@ -66,7 +76,7 @@ pub(crate) struct LineCount(AtomicU64);
 impl LineCount {
     /// It may miss a line that is being made, whose waiter then came at the same time as the caller.
     #[inline]
-    pub(super) fn is_zero(&self) -> bool {
+    fn is_zero(&self) -> bool {
         self.0.load(Relaxed) == 0
     }
 

@@ -7,7 +7,7 @@ use crate::clock::Stopwatch;
 use crate::limiter::all::{Member, Sealed};
 use crate::quota::Quota;
 use crate::sync::locked;
-use crate::wait::{Line, LineCount, Waitable, Waiter};
+use crate::wait::{self, Line, LineCount, Waitable};
 use std::borrow::Borrow;
 use std::fmt;
 use std::hash::Hash;
@@ -96,7 +96,7 @@ where
     /// At once, if no wait would help.
     #[cfg(feature = "tokio")]
     pub async fn acquire(&self, n: u64) -> Result<Status, Denied> {
-        Waiter::new(self, n, None).await.map(|(level, _)| level.status())
+        wait::Acquire::new(self, n, None).await
     }
 
     /// [`acquire`](Self::acquire) with a deadline, `timeout` from its first poll.
@@ -108,7 +108,7 @@ where
     /// As soon as it is clear that the deadline cannot be met.
     #[cfg(feature = "tokio")]
     pub async fn acquire_timeout(&self, n: u64, timeout: Duration) -> Result<Status, Denied> {
-        Waiter::new(self, n, Some(timeout)).await.map(|(level, _)| level.status())
+        wait::Acquire::new(self, n, Some(timeout)).await
     }
 
     /// [`RateLimiter::acquire_blocking`](crate::RateLimiter::acquire_blocking) for this key.
@@ -116,7 +116,7 @@ where
     /// # Errors
     /// At once, if no wait would help.
     pub fn acquire_blocking(&self, n: u64) -> Result<Status, Denied> {
-        Waiter::new(self, n, None).block().map(|(level, _)| level.status())
+        wait::block(self, n, n, None).map(|(level, _)| level.status())
     }
 
     /// [`acquire_blocking`](Self::acquire_blocking) with a deadline, `timeout` from now.
@@ -124,7 +124,7 @@ where
     /// # Errors
     /// As soon as it is clear that the deadline cannot be met.
     pub fn acquire_blocking_timeout(&self, n: u64, timeout: Duration) -> Result<Status, Denied> {
-        Waiter::new(self, n, Some(timeout)).block().map(|(level, _)| level.status())
+        wait::block(self, n, n, Some(timeout)).map(|(level, _)| level.status())
     }
 
     /// Gives this key a quota of its own, or with `None` puts it back on the common one. Either way
@@ -150,8 +150,7 @@ where
     /// A wait that the loom models poll by hand. It gives `None` until it has an answer.
     #[cfg(atomic_limiter_loom)]
     pub fn waiter(self, n: u64) -> impl FnMut() -> Option<bool> {
-        let mut waiter = Waiter::new(Box::new(self), n, None);
-        move || waiter.poll_once()
+        wait::Waiter::by_hand(Box::new(self), n)
     }
 
     #[cfg(feature = "_named")]
@@ -163,6 +162,21 @@ where
     #[inline]
     fn shard(&self) -> &Shard<K> {
         self.map.shard(self.hash)
+    }
+
+    /// Sweeps a shard if that was due at the time of an update, whose outcome it passes on.
+    #[inline(always)]
+    fn sweep_after<T>(&self, outcome: Result<(Level, T), Level>) -> Result<(Level, T), Level> {
+        match outcome {
+            Ok((level, result)) => {
+                self.map.sweep_if_due(level.elapsed);
+                Ok((level, result))
+            }
+            Err(level) => {
+                self.map.sweep_if_due(level.elapsed);
+                Err(level)
+            }
+        }
     }
 
     /// `update` for a key that a moment ago was not held, or was on another plan.
@@ -212,18 +226,14 @@ where
         operation: impl Fn(Level) -> Option<(Level, T)>,
     ) -> Result<(Level, T), Level> {
         let (table, stopwatch) = (locked(self.shard().table.read()), &self.map.stopwatch);
-        let outcome = if let Some((word, scale)) = table.find(self.hash, self.key, self.plan) {
-            let now = move || stopwatch.checked_elapsed();
-            let outcome = cas::update(word, now, move |_, _| Some(*scale), operation);
+        let Some((word, scale)) = table.find(self.hash, self.key, self.plan) else {
             drop(table);
-            outcome
-        } else {
-            drop(table);
-            self.update_exclusively(operation)
+            return self.sweep_after(self.update_exclusively(operation));
         };
-        let (Ok((Level { elapsed, .. }, _)) | Err(Level { elapsed, .. })) = outcome;
-        self.map.sweep_if_due(elapsed);
-        outcome
+        let now = move || stopwatch.checked_elapsed();
+        let outcome = cas::update(word, now, move |_, _| Some(*scale), operation);
+        drop(table);
+        self.sweep_after(outcome)
     }
 }
 
