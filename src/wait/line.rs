@@ -37,6 +37,9 @@ pub(crate) struct Line {
     turn: Option<Turn>,
     /// The absent waiter whose take is paid for.
     paid: Option<(Ticket, Reservation)>,
+    /// The tokens that absent waiters have freed, which the queue has not been told of. They are
+    /// often only a little late, so waking others for this is put off until someone overtakes.
+    freed: u64,
     /// When a waiter last passed late, and by how much. Whoever joins just after counts as having
     /// come that much sooner, so that one caller who waits in a loop keeps the rate too.
     late_pass: Option<(u64, u64)>,
@@ -95,6 +98,7 @@ impl Line {
 
     /// Takes a waiter out of the line, and gives back whatever was set aside for it.
     pub(super) fn cancel(&mut self, bucket: &impl Update, ticket: Ticket) {
+        self.now = bucket.look().elapsed;
         let wanted = self.queue.leave(ticket);
         let paid = self.paid.take_if(|(payee, _)| *payee == ticket).map(|(_, paid)| paid);
         let turn = self.turn.take_if(|turn| turn.ticket == ticket);
@@ -178,8 +182,11 @@ impl Line {
                         self.release(bucket, displaced);
                     }
                 }
-                Some(reservation) => self.release(bucket, reservation),
-                None => self.queue.gain(self.queue.place(turn.ticket).n, self.now),
+                unpaid => {
+                    let n = self.queue.place(turn.ticket).n;
+                    let freed = unpaid.map_or(n, |reservation| give_back(bucket, reservation));
+                    self.freed = self.freed.saturating_add(freed);
+                }
             }
             // The next turn began when this one was due, though nobody was there to see it.
             self.turn = self.queue.first().map(|next| Turn {
@@ -240,7 +247,10 @@ impl Line {
         }
         self.queue.leave(me);
         self.turn.take_if(|turn| turn.ticket == me);
-        if self.queue.first().is_some() {
+        if let Some(first) = self.queue.first() {
+            if first.ticket < me {
+                self.queue.gain(std::mem::take(&mut self.freed), self.now);
+            }
             self.give_turn(bucket);
         } else if request.most > request.n {
             return take_more(bucket, request, since).unwrap_or(taken);
@@ -276,9 +286,7 @@ impl Line {
             None => {
                 let until_due = lacking(&level, ahead, self.queue.place(me).n);
                 let until_turn = lacking(&level, ahead, 0);
-                let expects_gains = self.queue.has_gained_for(me);
-                let slack =
-                    if expects_gains { until_turn / 2 / u128::from(level.scale.token) } else { 0 };
+                let slack = self.queue.slack_for(me, until_turn / u128::from(level.scale.token));
                 let early = |units| time_when(&level, units - units_of(&level, slack));
                 // It also looks just after its turn should begin, in case nobody else hands it on.
                 (early(until_due).min(early(until_turn).saturating_add(LEEWAY)), slack)
@@ -308,6 +316,7 @@ impl Line {
                 let wait = wait.or(level.status().deny(n).wait()).unwrap_or(u64::MAX);
                 turn.due = turn.due.min(level.elapsed.saturating_add(wait));
                 turn.reservation = reservation;
+                self.queue.wake_if_later_than(turn.ticket, turn.due, self.now);
                 level
             }
             None if self.paid.is_some() => bucket.look(),
@@ -323,14 +332,17 @@ impl Line {
         let Some(turn) = self.turn.take_if(|turn| Some(turn.ticket) != first) else { return };
         match turn.reservation {
             Some(due) if due.is_due(&bucket.look()) => self.turn = Some(turn),
-            Some(reservation) => self.release(bucket, reservation),
+            // What this frees goes to the one who came back, so the others gain nothing by it.
+            Some(reservation) => {
+                self.freed = self.freed.saturating_add(give_back(bucket, reservation));
+                self.queue.wake_if_later_than(turn.ticket, self.now, self.now);
+            }
             None => {}
         }
     }
 
     fn release(&mut self, bucket: &impl Update, reservation: Reservation) {
-        let (level, units) = bucket.add(|level| reservation.cancel(level));
-        self.queue.gain(units.div_ceil(level.scale.token), level.elapsed);
+        self.queue.gain(give_back(bucket, reservation), self.now);
     }
 
     fn reservation_of(&self, ticket: Ticket) -> Option<Reservation> {
@@ -349,6 +361,12 @@ impl Line {
         let since = self.queue.place(me).since;
         self.queue.first().map_or(since, |first| first.since.min(since))
     }
+}
+
+/// Cancels a reservation, and returns the tokens that this freed.
+fn give_back(bucket: &impl Update, reservation: Reservation) -> u64 {
+    let (level, units) = bucket.add(|level| reservation.cancel(level));
+    units.div_ceil(level.scale.token)
 }
 
 /// Adds to a take as many more of its size as the leeway has room for. A burst that is smaller than

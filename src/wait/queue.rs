@@ -39,7 +39,7 @@ pub(super) struct Place {
     pub(super) missed_turns: u32,
     state: State,
     /// The queue's `gained` when the waiter last went to sleep.
-    gained_then: u128,
+    gained_then: Option<u128>,
     /// Its key among the sleepers, and its waker.
     sleep: Option<(u128, Waker)>,
 }
@@ -75,7 +75,7 @@ impl Queue {
             alarm: u64::MAX,
             missed_turns: 0,
             state: State::Present,
-            gained_then: self.gained,
+            gained_then: None,
             sleep: None,
         });
         ticket
@@ -127,9 +127,15 @@ impl Queue {
         }
     }
 
-    /// Whether there was a gain since the waiter last went to sleep, so that more are likely.
-    pub(super) fn has_gained_for(&self, ticket: Ticket) -> bool {
-        self.place(ticket).gained_then != self.gained
+    /// The slack for a waiter whose turn is `distance` away. It takes a little at first, so that
+    /// one gain does not wake a whole crowd at once. After that it takes half the distance while
+    /// gains keep coming, and otherwise none.
+    pub(super) fn slack_for(&self, ticket: Ticket, distance: u128) -> u128 {
+        match self.place(ticket).gained_then {
+            None => distance / 16,
+            Some(then) if then == self.gained => 0,
+            Some(_) => distance / 2,
+        }
     }
 
     /// Notes that the waiter will look again at `alarm`, which is soon enough for gains of `slack`.
@@ -137,7 +143,7 @@ impl Queue {
         let index = self.index(ticket);
         let place = &mut self.places[index];
         debug_assert!(place.sleep.is_none());
-        (place.alarm, place.gained_then) = (alarm, self.gained);
+        (place.alarm, place.gained_then) = (alarm, Some(self.gained));
         place.sleep = Some((self.gained + slack, waker.clone()));
         self.sleepers.insert((self.gained + slack, ticket));
     }
@@ -154,6 +160,14 @@ impl Queue {
         self.gained += u128::from(amount);
         let out_of_slack = self.sleepers.range(..(self.gained, 0));
         self.wake(out_of_slack.map(|(_, ticket)| *ticket).collect(), now);
+    }
+
+    /// Wakes a waiter whose alarm is after `time`.
+    pub(super) fn wake_if_later_than(&mut self, ticket: Ticket, time: u64, now: u64) {
+        let place = self.place(ticket);
+        if place.sleep.is_some() && place.alarm > time {
+            self.wake(vec![ticket], now);
+        }
     }
 
     pub(super) fn wake_all(&mut self, now: u64) {

@@ -48,7 +48,7 @@ fn simulate<'a>(
     let has_rivals = seed % 4 == 3;
     let (mut waiters, mut passes) = (Vec::<Waiter>::new(), Vec::new());
     for now in 0.. {
-        let mut passed = 0;
+        let mut passed = poll_all_due(&mut waiters, now, &mut rng);
         for _ in 0..if now < 200 && rng.u8(..10) == 0 { rng.u8(1..6) } else { 0 } {
             let n = (rng.u64(..=burst) >> rng.u32(..4)).max(1);
             let manner = match rng.u8(..8) {
@@ -59,21 +59,16 @@ fn simulate<'a>(
             };
             // Rivals can have what refills between two turns, which is up to the leeway and a tick.
             let turn = |n| refill_time(n) + if has_rivals { 7 } else { 0 };
-            let ahead = waiters.iter().filter(|it| it.task.is_some()).map(|it| turn(it.n));
+            // A late waiter can miss a turn, come back and have another.
+            let turns = |manner| if matches!(manner, Manner::Late(_)) { 3 } else { 1 };
+            let ahead = waiters.iter().filter(|it| it.task.is_some());
+            let ahead = ahead.map(|it| turn(it.n) * turns(it.manner));
             let limit = now + ahead.sum::<u64>() + turn(n) + 7;
             let task = Some(Task::new(acquire(n)));
             waiters.push(Waiter { task, n, manner, woken_at: None, limit, ended: None });
             passed += waiters.last_mut().unwrap().poll(now);
         }
-        loop {
-            let mut due: Vec<_> =
-                waiters.iter_mut().filter_map(|it| it.is_due(now).then_some(it)).collect();
-            if due.is_empty() {
-                break;
-            }
-            rng.shuffle(&mut due);
-            passed += due.into_iter().map(|waiter| waiter.poll(now)).sum::<u64>();
-        }
+        passed += poll_all_due(&mut waiters, now, &mut rng);
         passes.push(passed + if has_rivals { take_up_to(burst) } else { 0 });
         let waiting =
             || waiters.iter().filter(|it| it.task.is_some() && it.manner != Manner::Never);
@@ -97,6 +92,23 @@ fn simulate<'a>(
         used = u64::saturating_sub(used, if quota.is_fixed_window() { opens } else { count });
         used += passed * period;
         assert!(used <= (burst + one_take) * period + extra, "seed {seed}: too many at {now} ms");
+    }
+}
+
+/// Polls in random order until nobody is due. Gives the tokens that passed.
+fn poll_all_due(waiters: &mut [Waiter], now: u64, rng: &mut Rng) -> u64 {
+    let mut passed = 0;
+    loop {
+        let mut due: Vec<_> =
+            waiters.iter_mut().filter_map(|it| it.is_due(now).then_some(it)).collect();
+        if due.is_empty() {
+            return passed;
+        }
+        rng.shuffle(&mut due);
+        // One that comes back has kept its place. In the middle of a round it could take the tokens
+        // of one waiter after the next has passed, so these go first.
+        due.sort_by_key(|waiter| !matches!(waiter.manner, Manner::Late(_)));
+        passed += due.into_iter().map(|waiter| waiter.poll(now)).sum::<u64>();
     }
 }
 
