@@ -101,4 +101,5 @@ pub use {
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/servers.md")]
 #[doc = include_str!("../docs/redis.md")]
+#[doc = include_str!("../docs/how-it-works.md")]
 mod manual {}

@@ -122,7 +122,7 @@ impl Config {
 
     /// Keeps the buckets in Redis, shared with every server that has limits of the same names.
     #[cfg(feature = "redis")]
-    pub fn redis(mut self, store: crate::RedisStore) -> Self {
+    pub fn redis(mut self, store: crate::redis::RedisStore) -> Self {
         self.description.backend = Some(Arc::new(store));
         self
     }

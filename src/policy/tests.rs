@@ -1,7 +1,7 @@
 //! A policy by itself, with requests that are only attributes.
 
 use super::{Attributes, Description, Limit, Outcome, Per, Plan, Policy, Verdict};
-use crate::Clock;
+use crate::clock::Clock;
 use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
