@@ -85,7 +85,8 @@ pub(crate) fn update<T>(
             let elapsed = if first { now()? } else { now().unwrap_or(0) };
             let scale = scale_of(seen, first)?;
             // The CPU may read its counter before it loads the word, whatever order we wrote. The
-            // word then seems to come from the future, or if its burst is short, to be in debt.
+            // time can then be older than the word. Its timestamp seems to be in the future, or the
+            // missing refill makes a short burst seem to be in debt. Either is worth another look.
             let mut look_again = || {
                 looks += u32::from(!first);
                 looks <= LOOKS

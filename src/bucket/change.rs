@@ -11,7 +11,7 @@ use super::level::Level;
 use super::scale::{CAPACITY_BITS, Scale};
 use crate::quota::{Quota, Shape};
 
-/// The most overflow that a change keeps, in units. It is months of refill at the highest rate.
+/// The most overflow that a change puts in the word, in units. At `1/day` that is 4,096 tokens.
 const MAX_OVERFLOW: i128 = 1 << CAPACITY_BITS;
 
 /// The quota that a bucket is under, and what it remembers of earlier ones.
@@ -30,6 +30,9 @@ struct LargerBurst {
     refill_time: u64,
     /// Tokens of debt that did not fit under the lower burst.
     debt: u64,
+    /// Tokens above the lower burst that did not fit in the word's overflow. Like those that did,
+    /// they last only until the next take.
+    surplus: u64,
     /// The time from which it is forgotten.
     until: u64,
 }
@@ -56,7 +59,7 @@ impl Terms {
     /// is the same as a new one, so dropping it forgives nothing.
     pub(crate) fn is_as_new(&self, level: &Level) -> bool {
         match self.larger_at(level.elapsed) {
-            Some(larger) => fine_tokens(level) >= fine(larger.burst + larger.debt),
+            Some(larger) => larger.tokens(level) >= fine(larger.burst),
             None => level.owed <= 0,
         }
     }
@@ -69,24 +72,25 @@ impl Terms {
             return (full, Self { quota, scale, larger: None });
         }
         let remembered = self.larger_at(level.elapsed);
-        let (largest, old_debt) =
-            remembered.map_or((self.quota.burst, 0), |larger| (larger.burst, larger.debt));
+        let largest = remembered.map_or(self.quota.burst, |larger| larger.burst);
         // A total gains stock only by a refund.
         let upgrade = if quota.count() == 0 { 0 } else { quota.burst.saturating_sub(largest) };
-        let tokens = fine_tokens(&level) - fine(old_debt) + fine(upgrade);
+        let tokens = remembered.map_or(fine_tokens(&level), |it| it.tokens(&level)) + fine(upgrade);
 
         // The word holds a burst of debt at most. The rest is remembered, in whole tokens.
         let kept = tokens.max(-fine(quota.burst));
         let debt = ((kept - tokens + fine(1) - 1) >> CAPACITY_BITS) as u64;
         let units = kept >> (CAPACITY_BITS - scale.token.trailing_zeros());
-        let owed = (i128::from(scale.capacity) - units).max(-MAX_OVERFLOW);
+        let overflow = units - i128::from(scale.capacity);
+        let owed = -overflow.min(MAX_OVERFLOW);
+        let surplus = ((overflow + owed) / i128::from(scale.token)) as u64;
 
         let larger = (largest > quota.burst).then(|| {
             let mut refill_time = remembered.map_or(0, |larger| larger.refill_time);
             if self.quota.burst > quota.burst {
                 refill_time = refill_time.max(self.quota.refill_time().unwrap_or(u64::MAX));
             }
-            let larger = LargerBurst { burst: largest, refill_time, debt, until: 0 };
+            let larger = LargerBurst { burst: largest, refill_time, debt, surplus, until: 0 };
             let time = larger.time_to_forget(quota, level.elapsed);
             LargerBurst { until: level.elapsed.saturating_add(time), ..larger }
         });
@@ -99,12 +103,19 @@ impl Terms {
 }
 
 impl LargerBurst {
+    /// The tokens that the bucket would have under this burst, in the unit of [`fine`].
+    fn tokens(&self, level: &Level) -> i128 {
+        let is_untouched = i128::from(level.owed) <= -MAX_OVERFLOW;
+        fine_tokens(level) - fine(self.debt) + fine(if is_untouched { self.surplus } else { 0 })
+    }
+
     /// How long a bucket that was put on `quota` at the time `elapsed` must remember this.
     ///
-    /// A window forgets when the next one opens. Otherwise, a bucket with no change would gain on
-    /// the lowered one by the difference between their rates. Once it has gained all that the
-    /// lowered one cannot show, there is nothing left to remember. Under a rate that is no slower,
-    /// that time never comes.
+    /// A window forgets when the next one opens. Otherwise think of a twin that was never lowered.
+    /// It may owe more than this bucket, by up to the difference between their bursts, but it also
+    /// refills faster. Once that has made up the difference, forgetting gives this bucket no more
+    /// than its twin has. From `1000/day` to `10/day`, 990 tokens at 990 a day take one day. Under a
+    /// rate that is no slower, that time never comes.
     fn time_to_forget(&self, quota: Quota, elapsed: u64) -> u64 {
         if let Shape::Window { period, .. } = quota.shape {
             return period - elapsed % period;
@@ -116,8 +127,8 @@ impl LargerBurst {
         if gain == 0 {
             return u64::MAX;
         }
-        let unseen = u128::from(self.burst - quota.burst + self.debt);
-        (refill_time * unseen).div_ceil(gain).max(refill_time).try_into().unwrap_or(u64::MAX)
+        let difference = u128::from(self.burst - quota.burst + self.debt);
+        (refill_time * difference).div_ceil(gain).max(refill_time).try_into().unwrap_or(u64::MAX)
     }
 }
 

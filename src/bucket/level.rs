@@ -51,7 +51,7 @@ impl Level {
         // Checked, so that no `n` can wrap round and look small.
         let cost = n.checked_mul(self.scale.token)?;
         let spare = self.scale.capacity.checked_sub(cost)?;
-        // The mask changes nothing. It shows the compiler that a take never leaves an overflow.
+        // The sign bit is clear already. Clearing it tells the compiler so, which shortens `pack`.
         let owed = (self.missing() + cost) as i64 & i64::MAX;
         (self.missing() <= spare).then_some(self.owing(owed))
     }

@@ -47,7 +47,7 @@ enum Source {
     Manual(Arc<Manual>),
     #[cfg(feature = "tokio")]
     Tokio(tokio::time::Instant),
-    /// A panic in the function comes before any write, so it leaves no limiter half changed.
+    /// Asserted, so that limiters on any clock can still be used across `catch_unwind`.
     Function(Arc<AssertUnwindSafe<Box<dyn Fn() -> Duration + Send + Sync>>>),
 }
 
@@ -94,7 +94,7 @@ impl Clock {
     }
 
     /// A clock of your own, such as a simulator's. `now` gives the time since any fixed start, and
-    /// should never go back.
+    /// should neither go back nor panic.
     ///
     /// ```
     /// # use {atomic_limiter::*, std::time::Duration};

@@ -139,8 +139,8 @@ impl RateLimiter {
     ///
     /// A change never gives back what was used. The bucket keeps its tokens, fractions too, cut to
     /// the new burst. A burst above the largest that it has had adds the difference, so an upgrade
-    /// counts at once. A burst that is lowered and restored gives no more than if it had never
-    /// changed, though a fixed window forgets a larger burst when its next window opens.
+    /// counts at once. A burst that is lowered and restored, at no higher a rate, gives no more
+    /// than if it had never changed. A fixed window forgets a larger burst when the next one opens.
     ///
     /// ```
     /// # use atomic_limiter::*;
@@ -178,14 +178,14 @@ impl RateLimiter {
         let to = Terms::new(quota, *changes);
         let converted = self.slots.change(&self.word, terms.scale_after(&to), || {
             self.update(|level| {
-                let (level, terms, reservation) =
+                let (after, terms, reservation) =
                     Line::carry(line.as_deref(), level, |level| terms.change(level, &to));
-                Some((Level { flag: word::FLAG, ..level }, (terms, reservation)))
+                Some((Level { flag: word::FLAG, ..after }, (level, terms, reservation)))
             })
         });
-        let Ok((level, (new_terms, reservation))) = converted else { return };
+        let Ok((after, (before, new_terms, reservation))) = converted else { return };
         *terms = new_terms;
-        let woken = line.as_mut().map(|line| line.changed(&level, reservation));
+        let woken = line.as_mut().map(|line| line.changed(&before, &after, reservation));
         drop(guard);
         woken.into_iter().flatten().for_each(Waker::wake);
     }
@@ -260,7 +260,7 @@ impl RateLimiter {
     /// At once, if no wait would help: `n` is larger than the burst, or a total has run out.
     #[inline]
     pub fn acquire_blocking(&self, n: u64) -> Result<Status, Denied> {
-        wait::block(self, n, n, None).map(|(level, _)| level.status())
+        wait::block(self, n, false, None).map(|(level, _)| level.status())
     }
 
     /// [`acquire_blocking`](Self::acquire_blocking) with a deadline, `timeout` from now.
@@ -268,7 +268,7 @@ impl RateLimiter {
     /// # Errors
     /// As soon as it is clear that the deadline cannot be met, which is usually at once.
     pub fn acquire_blocking_timeout(&self, n: u64, timeout: Duration) -> Result<Status, Denied> {
-        wait::block(self, n, n, Some(timeout)).map(|(level, _)| level.status())
+        wait::block(self, n, false, Some(timeout)).map(|(level, _)| level.status())
     }
 }
 

@@ -125,7 +125,8 @@ impl RedisLimiter {
         }))
     }
 
-    /// Looks at the key's bucket in Redis. Leased tokens count as taken.
+    /// Looks at the key's bucket in Redis. Leased tokens count as taken. Like any call, this puts
+    /// the key under this limiter's quota.
     ///
     /// # Cancel safety
     /// Dropping the future costs nothing.

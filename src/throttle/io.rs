@@ -1,8 +1,6 @@
 //! A reader or writer at one token a byte.
 
-#[cfg(feature = "tokio")]
-use super::payment::Payment;
-use super::payment::{pay_blocking, read_ahead};
+use super::payment::{Payments, read_ahead};
 use crate::limiter::RateLimiter;
 use std::collections::VecDeque;
 use std::fmt;
@@ -27,6 +25,9 @@ const MAX_READ: usize = 64 * 1024;
 /// ```
 ///
 /// A buffer larger than the burst moves in pieces, and only bytes that really moved are charged.
+/// A burst that refills in under a millisecond is too short for a timer, so after the first piece
+/// of a buffer the bytes move a millisecond's worth at a time.
+///
 /// Pass an `Arc` to share one limit among connections. Reads and writes draw on the same limiter;
 /// split a socket to limit them apart. When no byte can ever pass, as after a total has run out,
 /// the error is [`io::ErrorKind::QuotaExceeded`].
@@ -41,10 +42,8 @@ pub struct ThrottledIo<T> {
     pub(super) limiter: Arc<RateLimiter>,
     /// Read but not yet paid for. Paying first would mean waiting for bytes that may never come.
     pub(super) unpaid: VecDeque<u8>,
-    #[cfg(feature = "tokio")]
-    pub(super) for_read: Payment,
-    #[cfg(feature = "tokio")]
-    pub(super) for_write: Payment,
+    pub(super) for_read: Payments,
+    pub(super) for_write: Payments,
 }
 
 impl<T> ThrottledIo<T> {
@@ -54,10 +53,8 @@ impl<T> ThrottledIo<T> {
             inner,
             limiter: limiter.into(),
             unpaid: VecDeque::new(),
-            #[cfg(feature = "tokio")]
-            for_read: Payment::default(),
-            #[cfg(feature = "tokio")]
-            for_write: Payment::default(),
+            for_read: Payments::default(),
+            for_write: Payments::default(),
         }
     }
 
@@ -83,9 +80,7 @@ impl<T> ThrottledIo<T> {
         wanted: usize,
         read: impl FnOnce(&mut T, &mut [u8]) -> io::Result<usize>,
     ) -> io::Result<()> {
-        // One byte even from a spent total, so that the end of the input is not taken for an error.
-        let size = read_ahead(&self.limiter, wanted.min(MAX_READ)).unwrap_or(1);
-        self.unpaid.resize(size, 0);
+        self.unpaid.resize(read_ahead(&self.limiter, wanted.min(MAX_READ)), 0);
         let outcome = read(&mut self.inner, self.unpaid.make_contiguous());
         self.unpaid.truncate(*outcome.as_ref().unwrap_or(&0));
         outcome.map(drop)
@@ -97,14 +92,14 @@ impl<T: Read> Read for ThrottledIo<T> {
         if self.unpaid.is_empty() {
             self.fetch(buffer.len(), T::read)?;
         }
-        let size = pay_blocking(&self.limiter, buffer.len().min(self.unpaid.len()))?.size();
+        let size = self.for_read.pay(&self.limiter, buffer.len().min(self.unpaid.len()))?.size();
         self.unpaid.read_exact(&mut buffer[..size]).map(|()| size)
     }
 }
 
 impl<T: Write> Write for ThrottledIo<T> {
     fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        let paid = pay_blocking(&self.limiter, buffer.len())?;
+        let paid = self.for_write.pay(&self.limiter, buffer.len())?;
         let outcome = self.inner.write(&buffer[..paid.size()]);
         paid.settle(&self.limiter, *outcome.as_ref().unwrap_or(&0));
         outcome

@@ -1,7 +1,7 @@
 //! [`ThrottledIo`] for tokio's readers and writers.
 
 use super::io::ThrottledIo;
-use super::payment::Payment;
+use super::payment::Payments;
 use std::io::{self, Read};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -24,7 +24,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for ThrottledIo<T> {
             ready!(progress);
         }
         let wanted = buffer.remaining().min(this.unpaid.len());
-        let size = ready!(this.for_read.poll(&this.limiter, wanted, context))?.size();
+        let size = ready!(this.for_read.poll_pay(&this.limiter, wanted, context))?.size();
         this.unpaid.read_exact(buffer.initialize_unfilled_to(size))?;
         buffer.advance(size);
         Poll::Ready(Ok(()))
@@ -38,8 +38,9 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for ThrottledIo<T> {
         buffer: &[u8],
     ) -> Poll<io::Result<usize>> {
         let this = self.get_mut();
-        let paid = ready!(this.for_write.poll(&this.limiter, buffer.len(), context))?;
+        let paid = ready!(this.for_write.poll_pay(&this.limiter, buffer.len(), context))?;
         let outcome = Pin::new(&mut this.inner).poll_write(context, &buffer[..paid.size()]);
+        this.for_write.note_ready(outcome.is_ready());
         // A stalled peer keeps no tokens: saved up, they would pass on top of a later full burst.
         paid.settle(&this.limiter, if let Poll::Ready(Ok(moved)) = outcome { moved } else { 0 });
         outcome
@@ -50,7 +51,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for ThrottledIo<T> {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.for_write = Payment::default();
+        self.for_write = Payments::default();
         Pin::new(&mut self.inner).poll_shutdown(context)
     }
 }

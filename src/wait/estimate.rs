@@ -1,11 +1,20 @@
 //! When a waiter's tokens will be there, as pure arithmetic.
 
-use crate::bucket::{Level, Refill};
+use crate::bucket::{Level, Refill, Status};
 
 /// How late a waiter may be, in nanoseconds. It keeps its turn for this long, and it may use what
 /// overflowed from the bucket in this long. Timers fire about a millisecond late, which would
 /// otherwise cap the rate of any quota with a small burst.
 pub(super) const LEEWAY: u64 = 5_000_000;
+
+/// The resolution of a timer, in nanoseconds.
+pub(super) const TICK: u64 = 1_000_000;
+
+/// The burst, or what refills in a timer's tick if that is more. A waiter can gather that much from
+/// the overflow, so a writer with a tiny burst needs one call for each tick and not for each burst.
+pub(crate) fn largest_take(status: &Status) -> u64 {
+    status.limit().max(status.refill.position(TICK).0 / status.token)
+}
 
 /// `level` with only the overflow that someone who has waited from `since` may use.
 pub(super) fn with_leeway(level: Level, since: u64) -> Level {
@@ -43,4 +52,18 @@ pub(super) fn refill_time(level: &Level, n: u64) -> u64 {
         }
         refill => refill.time_for(n.saturating_mul(level.scale.token), 0).unwrap_or(0),
     }
+}
+
+/// Tokens a nanosecond, if they come steadily. It only decides whom to wake, so it need not be exact.
+pub(super) fn steady_rate(level: &Level) -> Option<f64> {
+    let Refill::Steady { whole, fraction } = level.scale.refill else { return None };
+    Some((whole as f64 + fraction as f64 / 2f64.powi(64)) / level.scale.token as f64)
+}
+
+/// How many whole tokens a change of quota added, counting debt as fewer than none.
+pub(super) fn tokens_gained(before: &Level, after: &Level) -> u64 {
+    let tokens = |level: &Level| {
+        (level.scale.capacity as i64 - level.missing() as i64).div_euclid(level.scale.token as i64)
+    };
+    (tokens(after) - tokens(before)).max(0) as u64
 }

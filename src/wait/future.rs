@@ -35,8 +35,7 @@ impl<B: Deref<Target: Waitable> + Clone + Unpin> Future for Acquire<B> {
         if let Some(status) = self.try_at_once(|level| level.status()) {
             return Poll::Ready(Ok(status));
         }
-        let n = self.n;
-        self.poll_in_line(n, context).map_ok(|(level, _)| level.status())
+        self.poll_in_line(false, context).map_ok(|(level, _)| level.status())
     }
 }
 
@@ -50,22 +49,23 @@ impl<B: Deref<Target: Waitable> + Clone> Acquire<B> {
         self.n
     }
 
-    /// Polls for a caller that can use up to `most` tokens, and may want to undo the take.
-    pub(crate) fn poll_up_to(&mut self, most: u64, context: &mut Context<'_>) -> Poll<Answer> {
+    /// Polls for a piece of I/O, which may exceed the burst and may have to be undone.
+    pub(crate) fn poll_piece(&mut self, context: &mut Context<'_>) -> Poll<Answer> {
         ready!(self.spend_budget(context));
         match self.try_at_once(|level| (*level, level.receipt(self.n))) {
             Some(taken) => Poll::Ready(Ok(taken)),
-            None => self.poll_in_line(most, context),
+            None => self.poll_in_line(true, context),
         }
     }
 
     /// Each wait spends from tokio's budget as it starts, so that a loop of them lets other tasks
-    /// run. It yields only once and wakes itself, since under a nested executor the budget never
-    /// comes back.
+    /// run. It joins the line before it yields, so that it is not overtaken. It yields only once and
+    /// wakes itself, since under a nested executor the budget never comes back.
     #[inline(always)]
     fn spend_budget(&mut self, context: &mut Context<'_>) -> Poll<()> {
         if !std::mem::replace(&mut self.has_started, true) {
             let Poll::Ready(budget) = coop::poll_proceed(context) else {
+                self.join();
                 context.waker().wake_by_ref();
                 return Poll::Pending;
             };
@@ -79,14 +79,23 @@ impl<B: Deref<Target: Waitable> + Clone> Acquire<B> {
         if self.in_line.is_none() { self.bucket.take_unless_in_line(self.n, answer) } else { None }
     }
 
-    #[inline(never)]
-    fn poll_in_line(&mut self, most: u64, context: &mut Context<'_>) -> Poll<Answer> {
-        let InLine { waiter, timer } = &mut **self.in_line.get_or_insert_with(|| {
+    fn in_line(&mut self) -> &mut InLine<B> {
+        self.in_line.get_or_insert_with(|| {
             let waiter = Waiter::new(self.bucket.clone(), self.n, self.timeout);
             Box::new(InLine { waiter, timer: None })
-        });
+        })
+    }
+
+    #[cold]
+    fn join(&mut self) {
+        self.in_line().waiter.join();
+    }
+
+    #[inline(never)]
+    fn poll_in_line(&mut self, may_exceed_burst: bool, context: &mut Context<'_>) -> Poll<Answer> {
+        let InLine { waiter, timer } = self.in_line();
         loop {
-            let duration = match waiter.poll(most, context.waker()) {
+            let duration = match waiter.poll(may_exceed_burst, context.waker()) {
                 Break(answer) => return Poll::Ready(answer),
                 Continue(Some(duration)) if duration.is_zero() => continue,
                 Continue(Some(duration)) => duration,
@@ -94,7 +103,8 @@ impl<B: Deref<Target: Waitable> + Clone> Acquire<B> {
             };
             let timer = timer.get_or_insert_with(|| Box::pin(sleep(duration)));
             timer.as_mut().reset(Instant::now() + duration);
-            ready!(timer.as_mut().poll(context));
+            // With no budget left, tokio would not even set the timer.
+            ready!(Pin::new(&mut coop::unconstrained(timer.as_mut())).poll(context));
         }
     }
 }

@@ -14,6 +14,8 @@ pub(super) type Ticket = u64;
 
 #[derive(Default)]
 pub(super) struct Queue {
+    /// The time of the latest visit, which each visitor sets.
+    pub(super) now: u64,
     /// In order of ticket. Those who have left stay here until they are most of it.
     places: Vec<Place>,
     /// What each place wants, or zero if its waiter is not present.
@@ -53,6 +55,10 @@ enum State {
 }
 
 impl Place {
+    pub(super) fn has_slept(&self) -> bool {
+        self.gained_then.is_some()
+    }
+
     pub(super) fn wanted(&self) -> u64 {
         if self.state == State::Present { self.n } else { 0 }
     }
@@ -72,7 +78,7 @@ impl Queue {
             ticket,
             n,
             since,
-            alarm: u64::MAX,
+            alarm: self.now,
             missed_turns: 0,
             state: State::Present,
             gained_then: None,
@@ -83,7 +89,7 @@ impl Queue {
 
     /// Returns how much less is now wanted ahead of those behind it.
     pub(super) fn leave(&mut self, ticket: Ticket) -> u64 {
-        self.stop_sleeping(ticket);
+        debug_assert!(self.place(ticket).sleep.is_none());
         let freed = self.set_state(ticket, State::Left);
         self.waiters -= 1;
         if self.places.len() > 2 * self.waiters + 16 {
@@ -119,17 +125,20 @@ impl Queue {
         self.set_state(ticket, State::Absent);
     }
 
-    /// Marks as absent all who want more than `most`.
+    /// Marks as absent all who want more than `most`, and wakes them.
     pub(super) fn pass_over_more_than(&mut self, most: u64) {
         let too_large = self.places.iter().filter(|place| place.wanted() > most);
-        for ticket in too_large.map(|place| place.ticket).collect::<Vec<_>>() {
-            self.set_state(ticket, State::Absent);
-        }
+        let tickets: Vec<_> = too_large.map(|place| place.ticket).collect();
+        let freed = tickets.iter().map(|ticket| self.set_state(*ticket, State::Absent));
+        let freed = freed.fold(0, u64::saturating_add);
+        self.wake(tickets);
+        self.gain(freed);
     }
 
-    /// The slack for a waiter whose turn is `distance` away. It takes a little at first, so that
-    /// one gain does not wake a whole crowd at once. After that it takes half the distance while
-    /// gains keep coming, and otherwise none.
+    /// The slack for a waiter that has `distance` still to be served before its turn.
+    ///
+    /// On joining it takes a little, so that one gain does not wake a whole crowd at once. If there
+    /// was a gain during its last sleep, it expects more and takes half. Otherwise it takes none.
     pub(super) fn slack_for(&self, ticket: Ticket, distance: u128) -> u128 {
         match self.place(ticket).gained_then {
             None => distance / 16,
@@ -155,23 +164,23 @@ impl Queue {
         Some(waker)
     }
 
-    /// Adds a gain at the time `now`, and wakes those whose slack it uses up.
-    pub(super) fn gain(&mut self, amount: u64, now: u64) {
+    /// Adds a gain, and wakes those whose slack it uses up.
+    pub(super) fn gain(&mut self, amount: u64) {
         self.gained += u128::from(amount);
         let out_of_slack = self.sleepers.range(..(self.gained, 0));
-        self.wake(out_of_slack.map(|(_, ticket)| *ticket).collect(), now);
+        self.wake(out_of_slack.map(|(_, ticket)| *ticket).collect());
     }
 
     /// Wakes a waiter whose alarm is after `time`.
-    pub(super) fn wake_if_later_than(&mut self, ticket: Ticket, time: u64, now: u64) {
+    pub(super) fn wake_if_later_than(&mut self, ticket: Ticket, time: u64) {
         let place = self.place(ticket);
         if place.sleep.is_some() && place.alarm > time {
-            self.wake(vec![ticket], now);
+            self.wake(vec![ticket]);
         }
     }
 
-    pub(super) fn wake_all(&mut self, now: u64) {
-        self.wake(self.sleepers.iter().map(|(_, ticket)| *ticket).collect(), now);
+    pub(super) fn wake_all(&mut self) {
+        self.wake(self.sleepers.iter().map(|(_, ticket)| *ticket).collect());
     }
 
     pub(super) fn take_woken(&mut self) -> Vec<Waker> {
@@ -179,11 +188,11 @@ impl Queue {
     }
 
     /// Wakes them in the order of the queue, which is the order in which most runtimes then poll.
-    fn wake(&mut self, mut tickets: Vec<Ticket>, now: u64) {
+    fn wake(&mut self, mut tickets: Vec<Ticket>) {
         tickets.sort_unstable();
         for ticket in tickets {
             let index = self.index(ticket);
-            self.places[index].alarm = self.places[index].alarm.min(now);
+            self.places[index].alarm = self.places[index].alarm.min(self.now);
             let waker = self.stop_sleeping(ticket);
             self.woken.extend(waker);
         }

@@ -1,6 +1,6 @@
-//! Tokens set aside for a waiter, as pure arithmetic.
+//! Tokens set aside for a waiter.
 
-use crate::bucket::{Level, Receipt, Refill};
+use crate::bucket::{Level, Receipt, Refill, Update};
 
 /// A take that is written into the word ahead of its tokens, as debt. Other takers are refused
 /// until it has refilled, so they cannot starve it.
@@ -8,7 +8,8 @@ use crate::bucket::{Level, Receipt, Refill};
 pub(crate) struct Reservation {
     /// The position at which the tokens are the waiter's.
     due: u64,
-    /// Its stretch ends where the bucket is full again, since nobody takes before this is due.
+    /// These tokens count as the last to refill, so all of them can be given back until the bucket
+    /// is nearly full again.
     receipt: Receipt,
 }
 
@@ -26,7 +27,8 @@ impl Reservation {
             _ if lacking == 0 => (0, before + cost),
             Refill::Steady { .. } => (lacking, before + cost),
             Refill::Window { step, .. } => {
-                // A window's refill stops at the burst before the waiter takes from it.
+                // The waiter takes when its window opens. Refill above the burst is lost then, so
+                // the reservation uses that up as well.
                 let wait = lacking.next_multiple_of(step);
                 (wait, before.max(wait) + cost)
             }
@@ -64,6 +66,12 @@ impl Reservation {
         level.owing(level.owed - level.unrefilled(self.receipt) as i64)
     }
 
+    /// Cancels it in the word, and returns the tokens that this freed.
+    pub(super) fn give_back(&self, bucket: &impl Update) -> u64 {
+        let (level, units) = bucket.add(|level| self.cancel(level));
+        units.div_ceil(level.scale.token)
+    }
+
     /// The same reservation, for a bucket that may have been given tokens and so will fill sooner.
     /// Otherwise a later cancel would give back tokens that had refilled already.
     pub(super) fn shortened_to(mut self, level: &Level) -> Self {
@@ -75,6 +83,8 @@ impl Reservation {
     }
 
     /// The receipt for the `n` tokens of a reservation that is due, as its waiter takes them.
+    /// It is that of an ordinary take: in the window that was reserved, or else now. If some of the
+    /// tokens have refilled already, it dates from when that began.
     pub(super) fn collect(&self, level: &Level, n: u64) -> Receipt {
         let start = match level.scale.refill {
             Refill::Window { .. } => self.due,

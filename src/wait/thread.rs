@@ -17,26 +17,31 @@ impl Wake for Unpark {
     }
 }
 
-/// Waits for `n` tokens. `most` is as for [`Waiter::poll`].
+/// Waits for `n` tokens. `may_exceed_burst` is as for [`Waiter::poll`].
 #[inline(always)]
 pub(crate) fn block(
     bucket: &impl Waitable,
     n: u64,
-    most: u64,
+    may_exceed_burst: bool,
     timeout: Option<Duration>,
 ) -> Answer {
     match bucket.take_unless_in_line(n, |level| (*level, level.receipt(n))) {
         Some(taken) => Ok(taken),
-        None => block_in_line(bucket, n, most, timeout),
+        None => block_in_line(bucket, n, may_exceed_burst, timeout),
     }
 }
 
 #[inline(never)]
-fn block_in_line(bucket: &impl Waitable, n: u64, most: u64, timeout: Option<Duration>) -> Answer {
+fn block_in_line(
+    bucket: &impl Waitable,
+    n: u64,
+    may_exceed_burst: bool,
+    timeout: Option<Duration>,
+) -> Answer {
     let mut waiter = Waiter::new(bucket, n, timeout);
     let waker = Waker::from(Arc::new(Unpark(current())));
     loop {
-        match waiter.poll(most, &waker) {
+        match waiter.poll(may_exceed_burst, &waker) {
             Break(answer) => return answer,
             Continue(Some(duration)) => park_timeout(duration),
             Continue(None) => park(),

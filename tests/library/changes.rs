@@ -122,6 +122,7 @@ fn lowering_and_restoring_gives_back_nothing() {
         ("10/day", "to 1000/day; take 990; to 10/day; wait 2000; to 1000/day", 10),
         ("1000/day", "take 990; to 10/day; take 0; to 5/day; to 100/day; to 1000/day", 10),
         ("1000/day fixed window", "take 990; to 10/day fixed window; to 1000/day fixed window", 10),
+        ("1_000_000 total", "take 1; to 2/day; take 1; to 1_000_000 total", 1),
         ("100/s", "charge 200; to 10/s; to 100/s; wait 1100", 10),
     ]);
 }
@@ -131,6 +132,7 @@ fn lowering_and_restoring_loses_nothing_if_nothing_is_taken_between() {
     check(&[
         ("100 total", "take 20; to 0 total; to 100 total", 80),
         ("100 total", "to 0 total; to 100 total", 100),
+        ("1_000_000 total", "take 1; to 1/day; to 2/day; to 1_000_000 total", 999_999),
         ("1000/day", "take 400; to 1/day; refund 5; to 1000/day", 600),
         ("10/s burst 1000", "take 1000; to 10/s; wait 50000; to 10/s burst 1000", 500),
     ]);

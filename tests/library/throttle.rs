@@ -52,6 +52,17 @@ fn a_write_that_blocks_and_then_fails_gives_back_only_what_has_not_refilled() {
     }
 }
 
+/// Each write takes longer than the burst takes to refill, as a system call does.
+#[test]
+fn a_slow_writer_with_a_burst_of_one_byte_gets_a_millisecond_of_bytes_a_call() {
+    let mut writer = ThrottledIo::new(Vec::new(), RateLimiter::new(quota("1_000_000/s burst 1")));
+    let sizes = [(); 3].map(|()| {
+        std::thread::sleep(ms(1));
+        writer.write(&[0; 5_000]).unwrap()
+    });
+    assert_eq!(sizes, [1, 1_000, 1_000]);
+}
+
 #[test]
 fn a_total_passes_exactly_its_bytes_and_then_fails() {
     let mut writer = ThrottledIo::new(Vec::new(), manual("10 total").0);
@@ -158,6 +169,32 @@ mod with_tokio {
         let write = async || ThrottledIo::new(sink(), shared.clone()).write_all(&bytes).await;
         tokio::try_join!(write(), write()).unwrap();
         assert_eq!(start.elapsed(), ms(400));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_of_one_byte_is_not_starved_by_a_rival() {
+        let limiter = Arc::new(paused("1_000_000/s burst 1"));
+        let mut writer = ThrottledIo::new(sink(), limiter.clone());
+        let rival = async {
+            loop {
+                limiter.acquire_up_to(1);
+                tokio::time::sleep(ms(1)).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = rival => {}
+            written = timeout(ms(60_000), writer.write_all(&[0; 3_000])) => written.unwrap().unwrap(),
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn writers_nested_on_one_limiter_get_through() {
+        let limiter = Arc::new(paused("100_000/s burst 10_000"));
+        let inner =
+            ThrottledIo::new(ThrottledIo::new(Vec::new(), limiter.clone()), limiter.clone());
+        let mut writer = ThrottledIo::new(inner, limiter);
+        timeout(ms(6_000), writer.write_all(&[0; 65_536])).await.unwrap().unwrap();
     }
 
     #[test]

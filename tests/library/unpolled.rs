@@ -7,6 +7,7 @@ use fastrand::Rng;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::time::Instant;
 
 type Acquire<'a> = Pin<Box<dyn Future<Output = Result<Status, Denied>> + Send + 'a>>;
 
@@ -287,4 +288,64 @@ async fn a_thread_that_blocks_the_runtime_gets_past_that_runtimes_waiters() {
     for task in tasks {
         assert!(task.await.unwrap().is_ok());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_yields_keeps_its_place() {
+    for text in ["10/s burst 1", "10/s burst 300"] {
+        let (limiter, start) =
+            (RateLimiter::with_clock(quota(text), Clock::tokio()), Instant::now());
+        let wait = async |_| limiter.acquire(1).await.map(|_| start.elapsed()).unwrap();
+        assert!(futures_util::future::join_all((0..1_000).map(wait)).await.is_sorted(), "{text}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn waits_under_a_nested_executor_end_after_tokios_budget_is_spent() {
+    let limiter = RateLimiter::new(quota("1000/s burst 200"));
+    let task = tokio::spawn(async move {
+        for _ in 0..400 {
+            let mut task = Task::new(limiter.acquire(1));
+            let mut polls = (0..100_000).inspect(|_| std::thread::sleep(Duration::from_micros(50)));
+            assert!(polls.any(|_| task.answer().is_some()));
+        }
+    });
+    task.await.unwrap();
+}
+
+#[test]
+fn frequent_changes_of_rate_wake_each_waiter_only_a_few_times_and_none_late() {
+    let (limiter, clock) = empty("1000/s burst 1");
+    let mut tasks: Vec<_> = (0..2_000).map(|_| Task::queue(limiter.acquire(1))).collect();
+    let (mut wakes, mut refilled) = (0, 0);
+    for rate in (1_000..).step_by(10) {
+        limiter.set_quota(Quota::per_second(rate).burst(10));
+        for step in [0, 1] {
+            clock.advance(ms(step));
+            wakes += tasks.iter().filter(|task| task.is_woken()).count();
+            tasks.retain_mut(|task| task.answer().is_none());
+        }
+        refilled += rate;
+        assert!(tasks.len() as u64 <= 2_000u64.saturating_sub(refilled / 1_000), "at {rate}/s");
+        if tasks.is_empty() {
+            break;
+        }
+    }
+    assert!(wakes < 2_000 * 20, "{wakes} wakes");
+}
+
+#[test]
+fn frequent_changes_do_not_let_a_waiter_that_is_never_polled_keep_the_turn() {
+    let (limiter, clock) = empty("100/s burst 10");
+    let first = Task::queue(limiter.acquire(1));
+    let _never = Task::queue(limiter.acquire(10));
+    let mut waiter = Task::queue(limiter.acquire(1));
+    limiter.reset();
+    drop(first);
+    let ended = (1..100).find(|now| {
+        limiter.set_quota(Quota::per_second(100 + now % 2).burst(10));
+        clock.advance(ms(1));
+        waiter.answer().is_some()
+    });
+    assert!(ended.is_some_and(|ended| ended <= 10), "{ended:?}");
 }

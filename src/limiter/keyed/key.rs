@@ -116,7 +116,7 @@ where
     /// # Errors
     /// At once, if no wait would help.
     pub fn acquire_blocking(&self, n: u64) -> Result<Status, Denied> {
-        wait::block(self, n, n, None).map(|(level, _)| level.status())
+        wait::block(self, n, false, None).map(|(level, _)| level.status())
     }
 
     /// [`acquire_blocking`](Self::acquire_blocking) with a deadline, `timeout` from now.
@@ -124,7 +124,7 @@ where
     /// # Errors
     /// As soon as it is clear that the deadline cannot be met.
     pub fn acquire_blocking_timeout(&self, n: u64, timeout: Duration) -> Result<Status, Denied> {
-        wait::block(self, n, n, Some(timeout)).map(|(level, _)| level.status())
+        wait::block(self, n, false, Some(timeout)).map(|(level, _)| level.status())
     }
 
     /// Gives this key a quota of its own, or with `None` puts it back on the common one. Either way

@@ -95,6 +95,7 @@ impl<K: Hash + Eq> Map<K> {
             let mut lines = locked(shard.lines.lock());
             let mut table = locked(shard.table.write());
             let elapsed = self.stopwatch.elapsed();
+            let old = Level::full(table.class_of(None).terms.scale, elapsed);
             table.change_common(&common, elapsed, |key, level, from, to| {
                 change_with_line(
                     key.and_then(|key| lines.get_mut(key)),
@@ -108,7 +109,8 @@ impl<K: Hash + Eq> Map<K> {
             for (key, line) in lines.iter_mut() {
                 let hash = self.hasher.hash_one(key);
                 if table.get(hash, key, elapsed).is_none() {
-                    woken.extend(line.changed(&table.newcomer(hash, &common, elapsed).0, None));
+                    let (new, _) = table.newcomer(hash, &common, elapsed);
+                    woken.extend(line.changed(&old, &new, None));
                 }
             }
         }
@@ -211,8 +213,8 @@ pub(super) fn change_with_line(
     woken: &mut Vec<Waker>,
 ) -> (Level, Terms) {
     let Some(line) = line else { return from.change(level, to) };
-    let (level, terms, reservation) =
+    let (after, terms, reservation) =
         Line::carry(Some(line), level, |level| from.change(level, to));
-    woken.extend(line.changed(&level, reservation));
-    (level, terms)
+    woken.extend(line.changed(&level, &after, reservation));
+    (after, terms)
 }
