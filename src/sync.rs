@@ -46,9 +46,8 @@ mod real {
 mod model {
     pub(crate) use loom::sync::atomic::{AtomicU64, fence};
     pub(crate) use loom::sync::{Mutex, RwLock};
-    pub(crate) use loom::thread::{Thread, current, park};
-    use std::sync::OnceLock;
-    use std::sync::atomic::Ordering::Relaxed;
+    use std::sync::atomic::{AtomicI8, Ordering::Relaxed};
+    use std::sync::{Arc, OnceLock};
 
     /// Two fields show every kind of torn read. All seven are too many to explore.
     pub(crate) fn load_all(fields: &[AtomicU64; 7]) -> [u64; 7] {
@@ -61,6 +60,32 @@ mod model {
     }
 
     pub(crate) fn back_off() {}
+
+    /// Loom forgets an unpark if its thread waits for a mutex before it parks, and std does not. So
+    /// the models keep count themselves: one after an unpark, and minus one while parked.
+    #[derive(Clone)]
+    pub(crate) struct Thread(loom::thread::Thread, Arc<AtomicI8>);
+
+    impl Thread {
+        pub(crate) fn unpark(&self) {
+            if self.1.swap(1, Relaxed) < 0 {
+                self.0.unpark();
+            }
+        }
+    }
+
+    pub(crate) fn current() -> Thread {
+        loom::thread_local!(static CURRENT: Thread = Thread(loom::thread::current(), Arc::default()));
+        CURRENT.with(Thread::clone)
+    }
+
+    pub(crate) fn park() {
+        let Thread(_, unparks) = current();
+        if unparks.fetch_sub(1, Relaxed) == 0 {
+            loom::thread::park();
+            unparks.store(0, Relaxed);
+        }
+    }
 
     pub(crate) fn park_timeout(_: std::time::Duration) {
         unreachable!("models run on the manual clock, which sets no timers");
@@ -75,7 +100,7 @@ mod model {
         }
 
         pub(crate) fn get(&self) -> Option<&T> {
-            let me = current().id();
+            let me = loom::thread::current().id();
             let mut values = self.0.iter().filter_map(OnceLock::get);
             values.find(|(id, _)| *id == me).map(|(_, value)| value)
         }
@@ -85,7 +110,7 @@ mod model {
                 let value = create();
                 let free = self.0.iter().find(|slot| slot.get().is_none());
                 let free = free.expect("loom runs at most five threads");
-                &free.get_or_init(|| (current().id(), value)).1
+                &free.get_or_init(|| (loom::thread::current().id(), value)).1
             })
         }
     }
