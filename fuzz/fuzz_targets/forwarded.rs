@@ -10,7 +10,7 @@ static SEEN: Mutex<Option<IpAddr>> = Mutex::new(None);
 
 static LIMITS: LazyLock<Limits> = LazyLock::new(|| {
     let config = Config::new().max_concurrent(1).trust_proxies(["10.0.0.0/8", "fd00::/8"]);
-    let record = |request| {
+    let record = |request: &atomic_limiter::http::Request| {
         *SEEN.lock().unwrap() = request.address();
         true
     };
@@ -26,7 +26,7 @@ fn client(peer: &str, lines: &[u8]) -> Option<String> {
     Some(SEEN.lock().unwrap().take().unwrap().to_string())
 }
 
-libfuzzer_sys::fuzz_target!(|lines| {
+libfuzzer_sys::fuzz_target!(|lines: &[u8]| {
     if client("10.0.0.1:1", lines).is_some() {
         assert_eq!(client("192.0.2.1:1", lines).unwrap(), "192.0.2.1");
         assert_eq!(

@@ -3,7 +3,7 @@
 
 use atomic_limiter::{Clock, Quota, RateLimiter};
 
-libfuzzer_sys::fuzz_target!(|text| {
+libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(quota) = text.parse::<Quota>() else { return };
     assert_eq!(quota.to_string().parse(), Ok(quota));
     let clock = Clock::manual();
