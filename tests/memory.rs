@@ -54,21 +54,28 @@ fn a_known_key_allocates_nothing() {
             .for_each(|_| _ = (limiter.try_acquire("alice", 1), limiter.status("bob")))),
         0
     );
+    assert_eq!(allocations(|| limiter.try_acquire_each([("alice", 1); 100], |_, _| ())), 0);
 }
 
 #[cfg(feature = "keyed")]
-fn keys_cost_forty_bytes_at_most_and_give_them_back() {
+fn keys_cost_forty_eight_bytes_at_most_and_give_them_back() {
     let (clock, region) = (Clock::manual(), Region::new(ALLOCATOR));
     let limiter =
         atomic_limiter::KeyedLimiter::<u64>::with_clock(Quota::per_second(1), clock.clone());
     assert!(bytes_held(&region) < 64_000);
     for key in 1..=1_000_000 {
         limiter.try_acquire(&key, 1).unwrap();
-        assert!(key < 100_000 || bytes_held(&region) as u64 <= 40 * key, "at {key} keys");
+        assert!(key < 100_000 || bytes_held(&region) as u64 <= 48 * key, "at {key} keys");
     }
     clock.advance(std::time::Duration::from_secs(5));
     (0..200).for_each(|_| _ = limiter.try_acquire(&0, 1));
     assert!(bytes_held(&region) < 64_000);
+
+    let limiter = limiter.max_keys(100_000);
+    (0..500_000).for_each(|key| _ = limiter.try_acquire(&key, 1));
+    assert!(bytes_held(&region) <= 48 * 100_000, "a flood past the cap");
+    drop(limiter);
+    assert!(bytes_held(&region) < 1_000, "the limiter is dropped");
 }
 
 #[cfg(feature = "sharded")]
@@ -93,7 +100,7 @@ fn main() {
         #[cfg(feature = "keyed")]
         a_known_key_allocates_nothing,
         #[cfg(feature = "keyed")]
-        keys_cost_forty_bytes_at_most_and_give_them_back,
+        keys_cost_forty_eight_bytes_at_most_and_give_them_back,
         #[cfg(feature = "sharded")]
         short_lived_threads_leak_nothing
     ];

@@ -5,7 +5,14 @@ use super::refill::Refill;
 use super::scale::Scale;
 use super::word;
 use crate::sync::{AtomicU64, back_off};
+use core::convert::identity;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
+
+/// The level after an operation and its result, or else the level at which it wrote nothing.
+pub(crate) type Outcome<T> = Result<(Level, T), Level>;
+
+/// What one try makes of a word: the next word and a result, an error, or `None` to try again.
+type Try<T, E> = Option<Result<(u64, T), E>>;
 
 /// Tries between two pauses. With only one, a thread that has lost mostly loses again to the thread
 /// that has the cache line, and its calls make a long tail.
@@ -22,7 +29,7 @@ const LOOKS: u32 = 2;
 #[inline(always)]
 pub(crate) fn replace<T, E>(
     word: &AtomicU64,
-    mut step: impl FnMut(u64, bool) -> Option<Result<(u64, T), E>>,
+    mut step: impl FnMut(u64, bool) -> Try<T, E>,
 ) -> Result<T, E> {
     match try_once(word, &mut step, true) {
         Some(outcome) => outcome,
@@ -34,7 +41,7 @@ pub(crate) fn replace<T, E>(
 #[inline(never)]
 fn keep_trying<T, E>(
     word: &AtomicU64,
-    mut step: impl FnMut(u64, bool) -> Option<Result<(u64, T), E>>,
+    mut step: impl FnMut(u64, bool) -> Try<T, E>,
 ) -> Result<T, E> {
     loop {
         back_off();
@@ -49,7 +56,7 @@ fn keep_trying<T, E>(
 #[inline(always)]
 fn try_once<T, E>(
     word: &AtomicU64,
-    step: &mut impl FnMut(u64, bool) -> Option<Result<(u64, T), E>>,
+    step: &mut impl FnMut(u64, bool) -> Try<T, E>,
     first: bool,
 ) -> Option<Result<T, E>> {
     let seen = word.load(Acquire);
@@ -74,10 +81,31 @@ pub(crate) fn update<T>(
     now: impl Fn() -> Option<u64>,
     scale_of: impl Fn(u64, bool) -> Option<Scale>,
     operation: impl Fn(Level) -> Option<(Level, T)>,
-) -> Result<(Level, T), Level> {
+) -> Outcome<T> {
+    replace(word, step(now, scale_of, operation))
+}
+
+/// The first try of [`update`], for a caller that has its own way to try again.
+#[cfg(feature = "keyed")]
+#[inline(always)]
+pub(crate) fn update_once<T>(
+    word: &AtomicU64,
+    now: impl Fn() -> Option<u64>,
+    scale_of: impl Fn(u64, bool) -> Option<Scale>,
+    operation: impl Fn(Level) -> Option<(Level, T)>,
+) -> Option<Outcome<T>> {
+    try_once(word, &mut step(now, scale_of, operation), true)
+}
+
+#[inline(always)]
+fn step<T>(
+    now: impl Fn() -> Option<u64>,
+    scale_of: impl Fn(u64, bool) -> Option<Scale>,
+    operation: impl Fn(Level) -> Option<(Level, T)>,
+) -> impl FnMut(u64, bool) -> Try<(Level, T), Level> {
     let mut looks = 0;
-    replace(
-        word,
+    // A closure can have an attribute only as an argument.
+    identity(
         #[inline(always)]
         move |seen, first| {
             // The word first, then the clock. In the other order a delayed thread would hold an

@@ -64,6 +64,15 @@ impl Terms {
         }
     }
 
+    /// How much dropping the bucket would forgive, for comparing it with others.
+    #[cfg(feature = "keyed")]
+    pub(crate) fn used(&self, level: &Level) -> i128 {
+        match self.larger_at(level.elapsed) {
+            Some(larger) => fine(larger.burst) - larger.tokens(level),
+            None => fine(self.quota.burst) - fine_tokens(level),
+        }
+    }
+
     /// Moves a bucket from these terms to the quota of `to`.
     pub(crate) fn change(&self, level: Level, to: &Self) -> (Level, Self) {
         let (quota, scale) = (to.quota, self.scale_after(to));

@@ -88,7 +88,7 @@ impl fmt::Debug for Status {
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Denied {
-    status: Status,
+    pub(crate) status: Status,
     wanted: u64,
 }
 

@@ -8,7 +8,7 @@ pub(crate) trait Update {
     /// Runs [`cas::update`](super::cas::update) on the word.
     fn update<T>(
         &self,
-        operation: impl Fn(Level) -> Option<(Level, T)>,
+        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> Result<(Level, T), Level>;
 
     fn look(&self) -> Level {

@@ -29,6 +29,9 @@ pub(super) fn check(description: &Description) -> Result<(Proxies, Vec<PlanIndex
     if description.limits.is_empty() && description.max_concurrent.is_none() {
         return Err(ConfigError::new("there is no limit; add one, or set shadow to stop refusing"));
     }
+    if description.max_keys == 0 {
+        return Err(ConfigError::new("zero would refuse every client").at("max_keys"));
+    }
     let header = forwarded_header(&description.forwarded_header)
         .map_err(|error| error.at("forwarded_header"))?;
     let networks = description.trusted_proxies.iter().map(|text| network(text));

@@ -164,6 +164,11 @@ impl Line {
         self.queue.is_empty() && self.head_start(now.max(self.queue.now)) == 0
     }
 
+    #[cfg(feature = "keyed")]
+    pub(crate) fn has_waiters(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
     fn head_start(&self, now: u64) -> u64 {
         self.late_pass.filter(|(at, _)| now.saturating_sub(*at) <= LEEWAY).map_or(0, |(_, by)| by)
     }

@@ -1,14 +1,16 @@
-use crate::{drain, manual, ms, quota, race};
+use crate::{manual, ms, quota, race};
 use atomic_limiter::{Clock, KeyedLimiter, try_acquire_all};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
-fn keyed<K: std::hash::Hash + Eq>(text: &str) -> (KeyedLimiter<K>, Clock) {
+pub fn keyed<K>(text: &str) -> (KeyedLimiter<K>, Clock) {
     let clock = Clock::manual();
     (KeyedLimiter::with_clock(quota(text), clock.clone()), clock)
 }
 
 /// Enough calls, on a key that is not held, for every shard to be swept.
-fn pass_traffic(limiter: &KeyedLimiter<u64>) {
+pub fn pass_traffic(limiter: &KeyedLimiter<u64>) {
     (0..200).for_each(|_| _ = limiter.status(&u64::MAX));
 }
 
@@ -81,39 +83,6 @@ fn a_spike_is_swept_by_calls_on_one_key_and_no_key_that_owes_goes_with_it() {
 }
 
 #[test]
-fn a_flood_past_the_cap_is_limited_and_leaves_known_keys_alone() {
-    let (limiter, clock) = keyed::<u64>("2/h");
-    let limiter = limiter.max_keys(100);
-    (0..100).for_each(|key| _ = limiter.try_acquire(&key, 1));
-    assert_eq!(limiter.overflowed(), 0);
-    assert_eq!(drain(|| limiter.try_acquire(&100, 1).is_ok()), 2);
-    let admitted = (101..500_000).filter(|key| limiter.try_acquire(key, 1).is_ok()).count();
-    assert!((100_000..=2 * 65_536).contains(&admitted));
-    assert_eq!((limiter.len(), limiter.overflowed()), (100, admitted as u64 + 2));
-    assert!((0..100).all(|key| drain(|| limiter.try_acquire(&key, 1).is_ok()) == 1));
-
-    limiter.reset(&100);
-    assert!(limiter.try_acquire(&100, 1).is_err(), "a shared bucket takes no refund");
-    clock.advance(ms(3_602_000));
-    pass_traffic(&limiter);
-    assert!(limiter.is_empty());
-}
-
-#[test]
-fn a_key_that_moves_out_of_overflow_gets_no_second_burst() {
-    let (limiter, clock) = keyed::<u64>("1/s burst 10");
-    let limiter = limiter.max_keys(1);
-    limiter.try_acquire(&0, 1).unwrap();
-    limiter.try_acquire(&1, 10).unwrap();
-    limiter.set_quota(quota("1/s burst 20"));
-    limiter.reset(&0);
-    clock.advance(ms(3_000));
-    pass_traffic(&limiter);
-    assert_eq!(drain(|| limiter.try_acquire(&1, 1).is_ok()), 3 + 10, "the refill and the upgrade");
-    assert_eq!((limiter.len(), limiter.overflowed()), (1, 1));
-}
-
-#[test]
 fn takes_racing_with_growth_and_sweeps_get_exactly_one_burst_a_round() {
     let (limiter, clock) = keyed::<u64>("2/s");
     for round in 0..6 {
@@ -154,4 +123,148 @@ fn each_key_has_its_own_line_which_follows_its_quota() {
     limiter.set_quota(quota("2/s burst 4"));
     a.ends_in(&clock, ms(1_000));
     behind_a.ends_in(&clock, ms(500));
+}
+
+#[test]
+fn entries_lists_each_key_once_with_its_status() {
+    let (limiter, _) = keyed::<u64>("100/h");
+    (0..5_000).for_each(|key| _ = limiter.try_acquire(&key, 1 + key % 100));
+    limiter.set_quota(quota("50/h"));
+    (5_000..6_000).for_each(|key| _ = limiter.try_acquire(&key, 1));
+    limiter.set_key_quota(&6_000, Some(quota("7/s")));
+    let mut listed: Vec<_> = limiter.entries().collect();
+    listed.sort_by_key(|(key, _)| *key);
+    assert_eq!(listed, (0..=6_000).map(|key| (key, limiter.status(&key))).collect::<Vec<_>>());
+
+    limiter.entries().for_each(|(key, _)| limiter.reset(&key));
+    assert!(limiter.entries().all(|(_, status)| status.remaining() == status.limit()));
+}
+
+#[test]
+fn a_batch_answers_as_its_takes_would_one_by_one() {
+    let texts = ["3/s burst 5", "4/2s fixed window", "500 total", "1000/s burst 5"];
+    for seed in 0..40 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (batched, clock) = keyed::<String>(texts[seed as usize % 4]);
+        let single = KeyedLimiter::with_clock(batched.quota(), clock.clone());
+        for limiter in [&batched, &single] {
+            limiter.set_key_quota("0", Some(quota("9/s")));
+        }
+        for _ in 0..50 {
+            let size = |rng: &mut fastrand::Rng| rng.choice([0, 1, 1, 2, 6, u64::MAX]).unwrap();
+            let takes: Vec<_> =
+                (0..rng.usize(..100)).map(|_| (rng.u8(..40).to_string(), size(&mut rng))).collect();
+            let takes = takes.iter().map(|(key, n)| (key.as_str(), *n));
+            let mut answers = Vec::new();
+            batched.try_acquire_each(takes.clone(), |index, answer| answers.push((index, answer)));
+            let expected = takes.map(|(key, n)| single.try_acquire(key, n)).enumerate();
+            assert_eq!(answers, expected.collect::<Vec<_>>(), "seed {seed}");
+            clock.advance(ms(rng.u64(..1_500)));
+        }
+    }
+}
+
+#[test]
+fn a_batch_of_known_keys_reads_the_clock_once() {
+    let reads = Arc::new(AtomicUsize::new(0));
+    let counted = reads.clone();
+    let clock = Clock::from_fn(move || {
+        counted.fetch_add(1, SeqCst);
+        Duration::ZERO
+    });
+    let limiter = KeyedLimiter::<u64>::with_clock(quota("3/h"), clock);
+    let keys: Vec<_> = (0..32).map(|index| index % 8).collect();
+    (0..8).for_each(|key| _ = limiter.try_acquire(&key, 1));
+    let (before, mut passed) = (reads.load(SeqCst), 0);
+    limiter
+        .try_acquire_each(keys.iter().map(|key| (key, 1)), |_, it| passed += u8::from(it.is_ok()));
+    assert_eq!((passed, reads.load(SeqCst) - before), (16, 1));
+}
+
+#[test]
+fn batches_racing_with_growth_get_exactly_one_burst() {
+    let (limiter, _) = keyed::<u64>("3/h");
+    let keys: Vec<_> = (0..60_000).map(|index| index / 2).collect();
+    let passed = race(4, |_| {
+        let mut passed = 0;
+        limiter.try_acquire_each(keys.iter().map(|key| (key, 1)), |_, answer| {
+            passed += usize::from(answer.is_ok());
+        });
+        passed
+    });
+    assert_eq!(passed, 90_000);
+}
+
+/// A key that runs a hook when it is cloned, as a rebuild does under its shard's lock.
+#[derive(Debug)]
+struct Hooked(u64, Option<Arc<dyn Hook>>);
+
+trait Hook: Send + Sync + std::fmt::Debug {
+    fn run(&self);
+}
+
+impl Clone for Hooked {
+    fn clone(&self) -> Self {
+        self.1.iter().for_each(|hook| hook.run());
+        Self(self.0, self.1.clone())
+    }
+}
+
+impl PartialEq for Hooked {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Eq for Hooked {}
+
+/// All these keys collide, so they share one shard.
+impl std::hash::Hash for Hooked {
+    fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
+}
+
+#[test]
+fn a_known_key_is_served_while_its_tables_rebuild_is_stalled() {
+    #[derive(Debug)]
+    struct Stall(AtomicUsize, Barrier);
+    impl Hook for Stall {
+        fn run(&self) {
+            // The first clone stores the key, and the second is a rebuild's.
+            if self.0.fetch_add(1, SeqCst) == 1 {
+                self.1.wait();
+                self.1.wait();
+            }
+        }
+    }
+    let (limiter, clock) = keyed::<Hooked>("5/h");
+    let stall = Arc::new(Stall(AtomicUsize::new(0), Barrier::new(2)));
+    limiter.try_acquire(&Hooked(0, Some(stall.clone())), 1).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| (1..50).for_each(|key| _ = limiter.try_acquire(&Hooked(key, None), 1)));
+        stall.1.wait();
+        // Every shard's sweep is now due as well.
+        clock.advance(ms(2_000));
+        let passed = (0..300).filter(|_| limiter.try_acquire(&Hooked(0, None), 1).is_ok()).count();
+        stall.1.wait();
+        assert_eq!(passed, 4);
+    });
+    assert_eq!(limiter.status(&Hooked(0, None)).remaining(), 0);
+}
+
+#[test]
+fn a_panic_in_a_keys_clone_changes_nothing() {
+    #[derive(Debug)]
+    struct Panic(AtomicUsize);
+    impl Hook for Panic {
+        fn run(&self) {
+            assert_ne!(self.0.fetch_add(1, SeqCst), 1, "the hook panics once");
+        }
+    }
+    let (limiter, _) = keyed::<Hooked>("1/h");
+    let passes =
+        |key| std::panic::catch_unwind(|| limiter.try_acquire(&Hooked(key, None), 1).is_ok());
+    limiter.try_acquire(&Hooked(0, Some(Arc::new(Panic(0.into())))), 1).unwrap();
+    assert_eq!((1..50).filter(|key| passes(*key).is_err()).count(), 1);
+    assert_eq!(limiter.len(), 49);
+    assert_eq!((0..50).filter(|key| passes(*key).unwrap()).count(), 1);
 }

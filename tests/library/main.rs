@@ -9,6 +9,8 @@ mod control;
 mod exact;
 mod faulty_counter;
 #[cfg(feature = "keyed")]
+mod key_cap;
+#[cfg(feature = "keyed")]
 mod keyed;
 mod quota;
 #[cfg(feature = "sharded")]

@@ -61,6 +61,7 @@ async fn toml_and_json_say_the_same() {
 #[test]
 fn an_error_names_its_place_and_no_secret() {
     for (from, to, expected) in [
+        ("max_keys = 1_000", "max_keys = 0", "max_keys: zero would refuse every client"),
         ("shadow", "shadwo", "line 7: unknown field `shadwo`"),
         (
             "\"9/min\", keys = [\"b\"]",

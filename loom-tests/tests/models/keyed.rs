@@ -1,6 +1,7 @@
-//! Eviction and overflow. Under loom the map has one shard and one overflow word.
+//! Takes against all that moves or drops a key's word. Under loom the map has one shard, whose first
+//! table has room for three keys.
 
-use crate::{exactly, explore};
+use crate::{Part, exactly, explore, explore_within};
 use loom_tests::{Clock, KeyedLimiter, Quota};
 use std::time::Duration;
 
@@ -40,14 +41,98 @@ fn a_sweep_racing_a_take_gives_no_second_burst() {
     );
 }
 
+/// Keys 0 to 2 have one token left, and fill the table.
+fn full_table() -> Keys {
+    let keys = Keys::with_clock(Quota::per_second(2), Clock::manual());
+    (0..3).for_each(|key| _ = take(&keys, key));
+    keys
+}
+
 #[test]
-fn two_new_keys_at_the_cap_are_both_served_once() {
-    let found = explore(
-        || fresh().max_keys(1),
-        &[|s| take(s, 0), |s| take(s, 1)],
-        |s| (take(s, 0) + take(s, 1)) * 100 + s.len() as u64 * 10 + s.overflowed(),
-    );
-    assert_eq!(found, exactly(&[[1, 1, 11]]));
+fn a_take_racing_a_rebuild_is_counted_once() {
+    let found = explore(full_table, &[|s| take(s, 1), |s| take(s, 3)], |s| take(s, 1));
+    assert_eq!(found, exactly(&[[1, 1, 0]]));
+}
+
+#[test]
+fn two_takes_racing_a_rebuild_share_one_word() {
+    let parts: [Part<Keys>; 3] = [|s| take(s, 1), |s| take(s, 1), |s| take(s, 3)];
+    let found = explore_within(Some(2), full_table, &parts, |s| take(s, 1));
+    assert_eq!(found, exactly(&[[1, 0, 1, 0], [0, 1, 1, 0]]));
+}
+
+#[test]
+fn a_batch_racing_a_rebuild_and_a_take_gets_no_more_than_there_is() {
+    let batch = |keys: &Keys| {
+        let mut passed = 0;
+        keys.try_acquire_each([(&1, 1), (&1, 1)], |_, answer| passed += u64::from(answer.is_ok()));
+        passed
+    };
+    let found =
+        explore_within(Some(3), full_table, &[batch, |s| take(s, 3) * take(s, 1)], |s| take(s, 1));
+    assert_eq!(found, exactly(&[[1, 0, 0], [0, 1, 0]]));
+}
+
+/// Key 0 is the fuller until its take lands. Then key 1 must go in its place.
+#[test]
+fn an_eviction_never_forgets_a_take_that_it_did_not_weigh() {
+    let at_cap = || {
+        let keys = Keys::with_clock(Quota::per_second(9), Clock::manual()).max_keys(2);
+        assert!(keys.try_acquire(&0, 1).is_ok() && keys.try_acquire(&1, 3).is_ok());
+        keys
+    };
+    let take_five = |keys: &Keys| keys.try_acquire(&0, 5).unwrap().remaining();
+    let left = |keys: &Keys| keys.status(&0).remaining() * 10 + keys.len() as u64;
+    let found = explore_within(Some(3), at_cap, &[take_five, |s| take(s, 2)], left);
+    let (kept, evicted_first) = ([3, 1, 32], [4, 1, 42]);
+    assert_eq!(found, exactly(&[kept, evicted_first]));
+}
+
+#[test]
+fn two_first_takes_of_a_key_at_the_cap_store_it_once() {
+    let at_cap = || {
+        let keys = Keys::with_clock(Quota::per_second(2), Clock::manual()).max_keys(1);
+        take(&keys, 0);
+        keys
+    };
+    let take_all = |keys: &Keys| keys.try_acquire(&1, 2).is_ok().into();
+    let held = |keys: &Keys| keys.len() as u64 * 10 + keys.entries().count() as u64;
+    let found = explore_within(Some(3), at_cap, &[take_all, take_all], held);
+    assert_eq!(found, exactly(&[[1, 0, 11], [0, 1, 11]]));
+}
+
+#[test]
+fn two_new_keys_at_the_cap_both_pass() {
+    let at_cap = || {
+        let keys = fresh().max_keys(1);
+        take(&keys, 0);
+        keys
+    };
+    let found =
+        explore_within(Some(3), at_cap, &[|s| take(s, 1), |s| take(s, 2)], |s| s.len() as u64);
+    assert_eq!(found, exactly(&[[1, 1, 1]]));
+}
+
+#[test]
+fn a_change_of_quota_keeps_a_racing_take_on_a_known_key() {
+    let known = || {
+        let keys = Keys::with_clock(Quota::per_second(3), Clock::manual());
+        take(&keys, 0);
+        keys
+    };
+    let common = |keys: &Keys| {
+        keys.set_quota(Quota::per_second(5));
+        0
+    };
+    let own = |keys: &Keys| {
+        keys.set_key_quota(&0, Some(Quota::per_second(5)));
+        0
+    };
+    let take = |keys: &Keys| keys.try_acquire(&0, 1).unwrap().limit();
+    for change in [common, own] {
+        let found = explore(known, &[take, change], |s| s.status(&0).remaining());
+        assert_eq!(found, exactly(&[[3, 0, 3], [5, 0, 3]]));
+    }
 }
 
 #[test]

@@ -1,10 +1,11 @@
 //! Which quota a key is under, and why.
 
-use crate::bucket::Terms;
+use crate::bucket::{Refill, Terms};
 use crate::sync::AtomicU64;
 use std::sync::Arc;
 
 /// What keys with the same quota and the same past have in common. They share one in an `Arc`.
+#[derive(Clone)]
 pub(crate) struct Class {
     pub(crate) terms: Terms,
     pub(crate) group: Arc<Group>,
@@ -14,7 +15,7 @@ pub(crate) struct Class {
 
 /// The keys of one plan, or all those that are on no plan. Each group has its own cap.
 pub(crate) struct Group {
-    #[cfg_attr(not(feature = "_named"), allow(dead_code))]
+    /// Empty for the keys that are on no plan.
     pub(crate) name: String,
     /// It guards no other data, so `Relaxed` is enough.
     pub(crate) held: AtomicU64,
@@ -30,7 +31,27 @@ pub(crate) struct Plan<'a> {
     pub(crate) edition: u64,
 }
 
+impl Plan<'_> {
+    /// Whether a key of this class is on the plan already.
+    #[inline]
+    pub(super) fn is_followed_by(&self, class: &Class) -> bool {
+        self.class.map_or(class.group.name.is_empty(), |plan| class.follows(plan))
+    }
+}
+
 impl Class {
+    /// The class `like`, with these terms. Most keys of one change end with the same ones, so this
+    /// makes a new class only if neither `like` nor the `latest` that it made will do.
+    pub(super) fn shared(latest: &mut Arc<Self>, terms: Terms, like: &Arc<Self>) -> Arc<Self> {
+        if terms == like.terms {
+            return like.clone();
+        }
+        if !(latest.follows(like) && latest.terms == terms) {
+            *latest = Arc::new(like.with_terms(terms));
+        }
+        latest.clone()
+    }
+
     pub(super) fn with_terms(&self, terms: Terms) -> Self {
         Self { terms, group: self.group.clone(), is_own: self.is_own }
     }
@@ -46,6 +67,15 @@ impl Class {
         self.is_in(&other.group)
             && self.is_own == other.is_own
             && self.terms.quota == other.terms.quota
+    }
+
+    /// Whether the two are the same in every way.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || self.follows(other) && self.terms == other.terms
+    }
+
+    pub(super) fn is_total(&self) -> bool {
+        self.terms.scale.refill == Refill::Never
     }
 }
 

@@ -1,8 +1,11 @@
-//! One key's bucket, and the way from the key to its word.
+//! One key's bucket, and all that can be done with it.
 
 use super::class::Plan;
-use super::map::{Map, Shard, change_with_line};
-use crate::bucket::{Denied, Level, Status, Update, cas};
+use super::lookup::Lookup;
+use super::map::{Map, change_with_line};
+use super::schedule::shard_of;
+use crate::bucket::cas::Outcome;
+use crate::bucket::{Denied, Level, Status, Update};
 use crate::clock::Stopwatch;
 use crate::limiter::all::{Member, Sealed};
 use crate::quota::Quota;
@@ -11,7 +14,6 @@ use crate::wait::{self, Line, LineCount, Waitable};
 use std::borrow::Borrow;
 use std::fmt;
 use std::hash::Hash;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -30,23 +32,21 @@ use std::time::Duration;
 /// ```
 #[must_use]
 pub struct Key<'a, K, Q: ?Sized = K> {
-    map: &'a Map<K>,
-    key: &'a Q,
-    hash: u64,
+    pub(super) map: &'a Map<K>,
+    pub(super) key: &'a Q,
+    pub(super) hash: u64,
     /// The plan to move the key to, if it is on another.
-    plan: Option<Plan<'a>>,
-    /// Whether operations leave no trace unless the key has a word of its own.
-    only_if_held: bool,
+    pub(super) plan: Option<Plan<'a>>,
 }
 
 impl<'a, K, Q> Key<'a, K, Q>
 where
-    K: Hash + Eq + Borrow<Q>,
+    K: Hash + Eq + Clone + Send + Sync + 'static + Borrow<Q>,
     Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
 {
     #[inline]
     pub(crate) fn new(map: &'a Map<K>, key: &'a Q) -> Self {
-        Self { map, key, hash: map.hasher.hash_one(key), plan: None, only_if_held: false }
+        Self { map, key, hash: map.hasher.hash_one(key), plan: None }
     }
 
     /// Takes `n` tokens now, or none. A known key costs no allocation.
@@ -74,16 +74,14 @@ where
         self.look().status()
     }
 
-    /// Gives `n` tokens back, stopping at the burst. It does nothing for a key that is not held, so
-    /// it never credits an overflow bucket that others share.
+    /// Gives `n` tokens back, stopping at the burst.
     pub fn refund(&self, n: u64) {
-        Self { only_if_held: true, ..*self }.give(|level| level.refund(n));
+        self.give(|level| level.refund(n));
     }
 
-    /// Fills the bucket, and forgives any debt and what it used under earlier quotas. Like a
-    /// refund, it is for keys that are held.
+    /// Fills the bucket, and forgives any debt and what it used under earlier quotas.
     pub fn reset(&self) {
-        locked(self.shard().table.write()).forget(self.hash, self.key);
+        self.map.write(self.shard(), |writer| writer.forget(self.hash, self.key));
         self.refund(u64::MAX);
     }
 
@@ -132,18 +130,15 @@ where
     /// key with its own quota is held until you put it back, even past the limiter's `max_keys`.
     pub fn set_quota(&self, quota: Option<Quota>) {
         let mut woken = Vec::new();
-        {
-            let mut lines = locked(self.shard().lines.lock());
-            let mut table = locked(self.shard().table.write());
-            let to = match quota {
-                Some(quota) => self.map.new_class(quota, true),
-                None => table.class_of(None).clone(),
-            };
-            let elapsed = self.map.stopwatch.elapsed();
-            table.change_key((self.hash, self.key), &to, elapsed, |level, from, to| {
+        let mut lines = locked(self.map.locks[self.shard()].lines.lock());
+        self.map.write(self.shard(), |writer| {
+            let own = quota.map(|quota| self.map.new_class(quota, true));
+            let to = own.as_ref().unwrap_or(writer.class_of(None));
+            writer.change_key((self.hash, self.key), to, |level, from, to| {
                 change_with_line(lines.get_mut(self.key), level, from, to, &mut woken)
             });
-        }
+        });
+        drop(lines);
         woken.into_iter().for_each(Waker::wake);
     }
 
@@ -160,86 +155,36 @@ where
     }
 
     #[inline]
-    fn shard(&self) -> &Shard<K> {
-        self.map.shard(self.hash)
+    fn shard(&self) -> usize {
+        shard_of(self.hash)
     }
 
-    /// Sweeps a shard if that was due at the time of an update, whose outcome it passes on.
-    #[inline(always)]
-    fn sweep_after<T>(&self, outcome: Result<(Level, T), Level>) -> Result<(Level, T), Level> {
-        match outcome {
-            Ok((level, result)) => {
-                self.map.sweep_if_due(level.elapsed);
-                Ok((level, result))
-            }
-            Err(level) => {
-                self.map.sweep_if_due(level.elapsed);
-                Err(level)
-            }
+    /// Counts or stops counting the key as one that has waiters, and so is never replaced.
+    fn set_waited_on(&self, is_waited_on: bool) {
+        let waited_on = &mut locked(self.map.locks[self.shard()].writer.lock()).waited_on;
+        let keys = waited_on.remove(&self.hash).unwrap_or(0);
+        match if is_waited_on { keys + 1 } else { keys - 1 } {
+            0 => waited_on.shrink_to(waited_on.len() * 4),
+            keys => _ = waited_on.insert(self.hash, keys),
         }
-    }
-
-    /// `update` for a key that a moment ago was not held, or was on another plan.
-    #[inline(never)]
-    fn update_exclusively<T>(
-        &self,
-        operation: impl Fn(Level) -> Option<(Level, T)>,
-    ) -> Result<(Level, T), Level> {
-        let Self { map, key, hash, plan, .. } = *self;
-        let mut table = locked(self.shard().table.write());
-        let elapsed = map.stopwatch.elapsed();
-        let is_latest = plan.is_some_and(|plan| plan.edition == map.edition.load(Relaxed));
-        if is_latest && table.get(hash, key, elapsed).is_some() {
-            let to = table.class_of(plan).clone();
-            table.change_key((hash, key), &to, elapsed, |level, from, to| from.change(level, to));
-        }
-        if let Some((word, scale)) = table.find(hash, key, None) {
-            return cas::update(word, || Some(elapsed), move |_, _| Some(*scale), operation);
-        }
-        let (before, class) = table.newcomer(hash, table.class_of(plan), elapsed);
-        let (after, result) = operation(before).ok_or(before)?;
-        if self.only_if_held || after.owed == before.owed {
-            return Ok((after, result));
-        }
-        if map.admit_key(&class.group) {
-            let class = (!table.is_common(class)).then(|| class.clone());
-            table.insert(hash, key.to_owned(), &after, class);
-        } else {
-            let class = class.clone();
-            table.set_overflow(hash, &after, class);
-            if after.owed > before.owed {
-                map.count_overflow();
-            }
-        }
-        Ok((after, result))
     }
 }
 
 impl<K, Q> Update for Key<'_, K, Q>
 where
-    K: Hash + Eq + Borrow<Q>,
+    K: Hash + Eq + Clone + Send + Sync + 'static + Borrow<Q>,
     Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
 {
     #[inline(always)]
-    fn update<T>(
-        &self,
-        operation: impl Fn(Level) -> Option<(Level, T)>,
-    ) -> Result<(Level, T), Level> {
-        let (table, stopwatch) = (locked(self.shard().table.read()), &self.map.stopwatch);
-        let Some((word, scale)) = table.find(self.hash, self.key, self.plan) else {
-            drop(table);
-            return self.sweep_after(self.update_exclusively(operation));
-        };
-        let now = move || stopwatch.checked_elapsed();
-        let outcome = cas::update(word, now, move |_, _| Some(*scale), operation);
-        drop(table);
-        self.sweep_after(outcome)
+    fn update<T>(&self, operation: impl Fn(Level) -> Option<(Level, T)> + Copy) -> Outcome<T> {
+        let Self { map, key, hash, plan } = *self;
+        Lookup { map, key, hash, plan }.update(operation)
     }
 }
 
 impl<K, Q> Waitable for Key<'_, K, Q>
 where
-    K: Hash + Eq + Borrow<Q>,
+    K: Hash + Eq + Clone + Send + Sync + 'static + Borrow<Q>,
     Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
 {
     fn stopwatch(&self) -> &Stopwatch {
@@ -248,7 +193,7 @@ where
 
     #[inline]
     fn line_count(&self) -> &LineCount {
-        &self.shard().line_count
+        &self.map.shards[self.shard()].line_count
     }
 
     fn key_hash(&self) -> u64 {
@@ -256,9 +201,17 @@ where
     }
 
     fn lock_line<T>(&self, visit: impl FnOnce(&mut Option<Box<Line>>) -> T) -> T {
-        let mut lines = locked(self.shard().lines.lock());
+        let mut lines = locked(self.map.locks[self.shard()].lines.lock());
         let (key, mut line) = lines.remove_entry(self.key).unzip();
+        let has_waiters =
+            |line: &Option<Box<Line>>| line.as_ref().is_some_and(|it| it.has_waiters());
+        if !has_waiters(&line) {
+            self.set_waited_on(true);
+        }
         let result = visit(&mut line);
+        if !has_waiters(&line) {
+            self.set_waited_on(false);
+        }
         if let Some(line) = line {
             lines.insert(key.unwrap_or_else(|| self.key.to_owned()), line);
         }
@@ -268,7 +221,7 @@ where
 
 impl<K, Q> Sealed for Key<'_, K, Q>
 where
-    K: Hash + Eq + Borrow<Q>,
+    K: Hash + Eq + Clone + Send + Sync + 'static + Borrow<Q>,
     Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
 {
     fn as_member(&self) -> &dyn Member {

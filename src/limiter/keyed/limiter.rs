@@ -1,7 +1,9 @@
 //! The limiter with a bucket for each key.
 
+use super::batch::take_each;
 use super::key::Key;
 use super::map::Map;
+use super::schedule::SHARDS;
 use crate::bucket::{Denied, Status};
 use crate::clock::Clock;
 use crate::quota::Quota;
@@ -23,23 +25,28 @@ use std::time::Duration;
 ///
 /// # Memory
 ///
-/// A key is stored when it first owes a token, and costs its own size plus one word. A full bucket
+/// A key is stored when it first owes a token, and a `u64` key costs 48 bytes at most. A full bucket
 /// is the same as none, so keys leave once they have refilled: calls on any key pay for that in
-/// passing, with no thread and nothing for you to call. A key that owes is never dropped, and
-/// that includes what it used under a larger quota, for as long as a change back would count it.
+/// passing, with no thread and nothing for you to call. A key that owes is not swept, and that
+/// includes what it used under a larger quota, for as long as a change back would count it.
 ///
-/// At most [`max_keys`](Self::max_keys) are held. Past that, those held carry on exactly, and new
-/// keys share 65,536 overflow buckets by a randomly keyed hash. They are never admitted too often,
-/// but may be refused early. [`overflowed`](Self::overflowed) shows when that happens.
+/// At most [`max_keys`](Self::max_keys) are held. Past that, a new key replaces the fullest of a
+/// sample of those held, which starts afresh if it comes back. So a flood does not lock newcomers
+/// out, and those who owe most are forgotten last. A key that has waiters or its own quota is never
+/// replaced, and nor is a total's. If no key can go, the newcomer is refused with no retry time.
 ///
 /// # Locks
 ///
-/// Keys are spread over 128 shards. A take on a known key holds its shard's read lock around the
-/// usual CAS. A key that is not held takes that shard's write lock. About once in 8 ms, one call
-/// also takes the write lock of one shard to sweep it. Waiting takes a mutex of the key's shard.
+/// A take on a key that is held takes no lock, and writes nothing shared but that key's word, even
+/// while its table grows. It waits only while that key's quota is being changed.
+///
+/// Keys are spread over 256 shards. A key that is not held takes its shard's lock, and so does
+/// waiting. About once in 8 ms, one call also sweeps two shards, if their locks are free.
+///
+/// Keys are cloned when a table grows, and any thread may drop them some time after they have left.
 pub struct KeyedLimiter<K>(Map<K>);
 
-impl<K: Hash + Eq> KeyedLimiter<K> {
+impl<K> KeyedLimiter<K> {
     /// Gives every key a full bucket of `quota`, on the [default clock](Clock).
     #[must_use]
     pub fn new(quota: Quota) -> Self {
@@ -52,7 +59,8 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
         Self(Map::new(quota, clock))
     }
 
-    /// Sets how many keys may be held at once. The default is five million.
+    /// Sets how many keys may be held at once. The default is five million. With zero, every take
+    /// is refused.
     ///
     /// ```
     /// # use atomic_limiter::*;
@@ -65,7 +73,9 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
         self.0.set_max_keys(keys);
         self
     }
+}
 
+impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
     /// One key's bucket, for several calls on it or for [`try_acquire_all`](crate::try_acquire_all).
     /// This stores nothing.
     ///
@@ -95,6 +105,36 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
         self.key(key).try_acquire(n)
+    }
+
+    /// Takes for many keys in one call, which is faster when they are not in the CPU's cache. Each
+    /// take is a key and a number of tokens. `answer` gets the index of each in turn, with what
+    /// [`try_acquire`](Self::try_acquire) would have said. Known keys cost no allocation.
+    ///
+    /// The takes are independent, and are made in order. Up to 32 share one read of the clock, and
+    /// are all made before their answers are given.
+    ///
+    /// ```
+    /// # use atomic_limiter::*;
+    /// let senders = KeyedLimiter::<String>::new(Quota::per_minute(1));
+    /// let mut dropped = Vec::new();
+    /// senders.try_acquire_each([("alice", 1), ("bob", 1), ("alice", 1)], |index, answer| {
+    ///     if answer.is_err() {
+    ///         dropped.push(index);
+    ///     }
+    /// });
+    /// assert_eq!(dropped, [2]);
+    /// ```
+    #[inline]
+    pub fn try_acquire_each<'a, Q>(
+        &self,
+        takes: impl IntoIterator<Item = (&'a Q, u64)>,
+        answer: impl FnMut(usize, Result<Status, Denied>),
+    ) where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized + 'a,
+    {
+        take_each(&self.0, takes.into_iter(), answer);
     }
 
     /// [`Key::acquire_up_to`] for this key.
@@ -209,6 +249,25 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
         self.key(key).acquire_blocking_timeout(n, timeout)
     }
 
+    /// Lists the keys held, each with its status, in no order. That includes keys that have refilled
+    /// but not yet been swept.
+    ///
+    /// It copies one shard at a time, and holds no lock between items. Takes carry on meanwhile. A
+    /// key that is held throughout is listed exactly once.
+    ///
+    /// ```
+    /// # use atomic_limiter::*;
+    /// let users = KeyedLimiter::<String>::new(Quota::per_day(2));
+    /// users.try_acquire("alice", 2)?;
+    /// users.try_acquire("bob", 1)?;
+    /// let spent = users.entries().filter(|(_, status)| status.remaining() == 0);
+    /// assert_eq!(spent.map(|(user, _)| user).collect::<Vec<_>>(), ["alice"]);
+    /// # Ok::<(), Denied>(())
+    /// ```
+    pub fn entries(&self) -> impl Iterator<Item = (K, Status)> {
+        (0..SHARDS).flat_map(|shard| self.0.list(shard))
+    }
+
     /// The quota of keys that have none of their own.
     pub fn quota(&self) -> Quota {
         self.0.quota()
@@ -216,7 +275,7 @@ impl<K: Hash + Eq> KeyedLimiter<K> {
 
     /// Changes the quota of every key that has none of its own, each by the rule of
     /// [`RateLimiter::set_quota`](crate::RateLimiter::set_quota). This visits every key held, one
-    /// shard at a time. A key that must remember a larger burst costs one more word until it leaves.
+    /// shard at a time. A key that must remember a larger burst costs a little more until it leaves.
     pub fn set_quota(&self, quota: Quota) {
         self.0.set_quota(quota);
     }
@@ -253,8 +312,8 @@ impl<K> KeyedLimiter<K> {
         self.len() == 0
     }
 
-    /// How many takes have been served from overflow buckets. If this grows, so should
-    /// [`max_keys`](Self::max_keys), unless it is a flood.
+    /// How many new keys have come past the cap, and so have replaced another or been refused. If
+    /// this grows, so should [`max_keys`](Self::max_keys), unless it is a flood.
     #[must_use]
     pub fn overflowed(&self) -> u64 {
         self.0.overflowed()

@@ -2,24 +2,26 @@
 
 use super::class::{Class, Group};
 use super::schedule::{ROUND, SHARDS, Schedule};
-use super::table::Table;
-use crate::bucket::{Level, Terms, cas};
+use super::shard::{Locks, Shard, WriterState};
+use super::words::Storable;
+use super::writer::Writer;
+use crate::bucket::{Level, Status, Terms, cas, word};
 use crate::clock::{Clock, Stopwatch};
 use crate::quota::Quota;
-use crate::sync::{AtomicU64, Mutex, RwLock, locked};
-use crate::wait::{Line, LineCount};
+use crate::sync::{AtomicU64, Guard, Mutex, MutexGuard, free_retired, locked, try_locked};
+use crate::wait::Line;
 use ahash::RandomState;
 use crossbeam_utils::CachePadded;
-use std::collections::HashMap;
-use std::hash::Hash;
+use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::task::Waker;
 
 pub(crate) const DEFAULT_MAX_KEYS: usize = 5_000_000;
 
 pub(crate) struct Map<K> {
-    shards: Box<[CachePadded<Shard<K>>; SHARDS]>,
+    pub(super) shards: Box<[Shard<K>; SHARDS]>,
+    pub(super) locks: Box<[CachePadded<Locks<K>>; SHARDS]>,
     pub(super) hasher: RandomState,
     pub(super) stopwatch: Stopwatch,
     schedule: Schedule,
@@ -33,13 +35,6 @@ pub(crate) struct Map<K> {
     quota: Mutex<Quota>,
 }
 
-pub(super) struct Shard<K> {
-    pub(super) table: RwLock<Table<K>>,
-    /// Locked before `table` by whoever needs both.
-    pub(super) lines: Mutex<HashMap<K, Box<Line>>>,
-    pub(super) line_count: LineCount,
-}
-
 /// These guard no other data, so `Relaxed` is enough.
 struct Counts {
     max_keys: AtomicU64,
@@ -47,7 +42,7 @@ struct Counts {
     changes: AtomicU64,
 }
 
-impl<K: Hash + Eq> Map<K> {
+impl<K> Map<K> {
     pub(crate) fn new(quota: Quota, clock: Clock) -> Self {
         // Loom replays each schedule, so its tables must be laid out the same every time.
         let hasher = if cfg!(atomic_limiter_loom) {
@@ -58,13 +53,8 @@ impl<K: Hash + Eq> Map<K> {
         let group = Arc::new(Group::new(""));
         let common =
             Arc::new(Class { terms: Terms::new(quota, 0), group: group.clone(), is_own: false });
-        let shards = Box::new(std::array::from_fn(|_| {
-            CachePadded::new(Shard {
-                table: RwLock::new(Table::new(common.clone(), hasher.clone())),
-                lines: Mutex::new(HashMap::new()),
-                line_count: LineCount::default(),
-            })
-        }));
+        let shards = Box::new(std::array::from_fn(|_| Shard::new()));
+        let locks = Box::new(std::array::from_fn(|_| CachePadded::new(Locks::new(common.clone()))));
         let counts = CachePadded::new(Counts {
             max_keys: AtomicU64::new(DEFAULT_MAX_KEYS as u64),
             overflowed: AtomicU64::new(0),
@@ -73,6 +63,7 @@ impl<K: Hash + Eq> Map<K> {
         let (stopwatch, schedule) = (Stopwatch::start(clock), Schedule::new());
         Self {
             shards,
+            locks,
             hasher,
             stopwatch,
             schedule,
@@ -81,83 +72,6 @@ impl<K: Hash + Eq> Map<K> {
             counts,
             quota: Mutex::new(quota),
         }
-    }
-
-    /// Changes the common quota, one shard at a time.
-    pub(crate) fn set_quota(&self, quota: Quota) {
-        let mut current = locked(self.quota.lock());
-        if std::mem::replace(&mut *current, quota) == quota {
-            return;
-        }
-        let common = self.new_class(quota, false);
-        let mut woken = Vec::new();
-        for shard in self.shards.iter() {
-            let mut lines = locked(shard.lines.lock());
-            let mut table = locked(shard.table.write());
-            let elapsed = self.stopwatch.elapsed();
-            let old = Level::full(table.class_of(None).terms.scale, elapsed);
-            table.change_common(&common, elapsed, |key, level, from, to| {
-                change_with_line(
-                    key.and_then(|key| lines.get_mut(key)),
-                    level,
-                    from,
-                    to,
-                    &mut woken,
-                )
-            });
-            // A key can have waiters and not be held, if they have not been polled since it refilled.
-            for (key, line) in lines.iter_mut() {
-                let hash = self.hasher.hash_one(key);
-                if table.get(hash, key, elapsed).is_none() {
-                    let (new, _) = table.newcomer(hash, &common, elapsed);
-                    woken.extend(line.changed(&old, &new, None));
-                }
-            }
-        }
-        drop(current);
-        woken.into_iter().for_each(Waker::wake);
-    }
-
-    /// Moves the keys of plans to the classes that `target` gives. Such keys have no waiters.
-    #[cfg(feature = "_named")]
-    pub(crate) fn change_classes<'a>(&self, target: impl Fn(&Class) -> Option<&'a Arc<Class>>) {
-        let target = |class: &Class| target(class).filter(|to| class.is_in(&to.group));
-        for shard in self.shards.iter() {
-            let mut table = locked(shard.table.write());
-            let elapsed = self.stopwatch.elapsed();
-            table.change_classes(elapsed, target, |_, level, from, to| from.change(level, to));
-        }
-    }
-
-    /// The caller must hold no table's lock.
-    #[inline(always)]
-    pub(super) fn sweep_if_due(&self, elapsed: u64) {
-        if let Some(index) = self.schedule.shard_due(elapsed) {
-            self.sweep(&self.shards[index], elapsed);
-        }
-    }
-
-    #[cold]
-    fn sweep(&self, shard: &Shard<K>, elapsed: u64) {
-        // While there is room, a key stays for a round after it has refilled, in case it comes back.
-        let grace = if self.len() < self.counts.max_keys.load(Relaxed) { ROUND } else { 0 };
-        locked(shard.table.write()).sweep(elapsed.saturating_sub(grace));
-        // The caller may be a waiter that holds this very lock.
-        if let Ok(mut lines) = shard.lines.try_lock() {
-            let before = lines.len();
-            lines.retain(|_, line| !line.is_idle(elapsed));
-            let after = lines.len();
-            lines.shrink_to(after * 2);
-            shard.line_count.remove(before - after);
-        }
-    }
-}
-
-impl<K> Map<K> {
-    /// The table uses a hash's lowest and highest bits, so shards go by the middle ones.
-    #[inline]
-    pub(super) fn shard(&self, hash: u64) -> &Shard<K> {
-        &self.shards[(hash >> 32) as usize % SHARDS]
     }
 
     pub(super) fn quota(&self) -> Quota {
@@ -201,6 +115,144 @@ impl<K> Map<K> {
 
     pub(super) fn count_overflow(&self) {
         self.counts.overflowed.fetch_add(1, Relaxed);
+    }
+
+    /// Runs `visit` under a shard's lock.
+    pub(super) fn write<T>(&self, shard: usize, visit: impl FnOnce(&mut Writer<'_, K>) -> T) -> T {
+        self.write_with(shard, locked(self.locks[shard].writer.lock()), visit)
+    }
+
+    /// Runs `visit` under the locks of all the shards, which it takes in order.
+    pub(super) fn write_all<T>(&self, visit: impl FnOnce(&[Writer<'_, K>]) -> T) -> T {
+        let guard = Guard::new();
+        let lock =
+            |shard: usize| self.writer(shard, &guard, locked(self.locks[shard].writer.lock()));
+        let result = visit(&(0..SHARDS).map(lock).collect::<Vec<_>>());
+        drop(guard);
+        free_retired();
+        result
+    }
+
+    /// Runs `visit` under a lock that is held already, and then frees the tables that it replaced.
+    fn write_with<T>(
+        &self,
+        shard: usize,
+        state: MutexGuard<'_, WriterState>,
+        visit: impl FnOnce(&mut Writer<'_, K>) -> T,
+    ) -> T {
+        let guard = Guard::new();
+        let mut writer = self.writer(shard, &guard, state);
+        let (result, has_retired) = (visit(&mut writer), writer.has_retired.get());
+        drop(writer);
+        drop(guard);
+        if has_retired {
+            free_retired();
+        }
+        result
+    }
+
+    fn writer<'g>(
+        &'g self,
+        shard: usize,
+        guard: &'g Guard,
+        state: MutexGuard<'g, WriterState>,
+    ) -> Writer<'g, K> {
+        let (Self { hasher, stopwatch, .. }, shard) = (self, &self.shards[shard]);
+        Writer { shard, state, guard, hasher, stopwatch, has_retired: Cell::new(false) }
+    }
+}
+
+impl<K: Storable> Map<K> {
+    /// Changes the common quota, one shard at a time.
+    pub(crate) fn set_quota(&self, quota: Quota) {
+        let mut current = locked(self.quota.lock());
+        if std::mem::replace(&mut *current, quota) == quota {
+            return;
+        }
+        let common = self.new_class(quota, false);
+        let mut woken = Vec::new();
+        for shard in 0..SHARDS {
+            let mut lines = locked(self.locks[shard].lines.lock());
+            self.write(shard, |writer| {
+                let old = writer.state.common.terms.scale;
+                writer.change_classes(
+                    |class| class.is_in(&common.group).then_some(&common),
+                    |key, level, from, to| {
+                        change_with_line(lines.get_mut(key), level, from, to, &mut woken)
+                    },
+                );
+                // A key can have waiters and not be held, if they have not been polled since it
+                // refilled.
+                let full = |scale| Level::full(scale, self.stopwatch.elapsed());
+                for (key, line) in lines.iter_mut() {
+                    if writer.get(self.hasher.hash_one(key), key).is_none() {
+                        woken.extend(line.changed(&full(old), &full(common.terms.scale), None));
+                    }
+                }
+            });
+        }
+        drop(current);
+        woken.into_iter().for_each(Waker::wake);
+    }
+
+    /// Moves the keys of plans to the classes that `target` gives. Such keys have no waiters.
+    #[cfg(feature = "_named")]
+    pub(crate) fn change_classes<'a>(&self, target: impl Fn(&Class) -> Option<&'a Arc<Class>>) {
+        let target = |class: &Class| target(class).filter(|to| class.is_in(&to.group));
+        for shard in 0..SHARDS {
+            self.write(shard, |writer| {
+                writer.change_classes(target, |_, level, from, to| from.change(level, to));
+            });
+        }
+    }
+
+    /// The keys that one shard holds, each with its status.
+    pub(super) fn list(&self, shard: usize) -> Vec<(K, Status)> {
+        self.write(shard, |writer| {
+            let classed = writer.classed_keys(false, 0).chain(writer.classed_keys(true, 0));
+            let keys = writer.plain_keys(0).chain(classed).map(|held| {
+                let (seen, scale) = (held.place.word.load(Acquire), held.class.terms.scale);
+                let level = word::unpack_anyway(seen, scale, self.stopwatch.elapsed());
+                (held.key.clone(), level.status())
+            });
+            keys.collect()
+        })
+    }
+
+    /// Sweeps the shards that are due, if their locks are free.
+    #[inline(always)]
+    pub(super) fn sweep_if_due(&self, elapsed: u64) {
+        if let Some(shards) = self.schedule.shards_due(elapsed) {
+            shards.for_each(|shard| self.sweep(shard, elapsed));
+        }
+    }
+
+    #[cold]
+    fn sweep(&self, shard: usize, elapsed: u64) {
+        // While there is room, a key stays for a round after it has refilled, in case it comes back.
+        let grace = if self.len() < self.counts.max_keys.load(Relaxed) { ROUND } else { 0 };
+        if let Some(state) = try_locked(self.locks[shard].writer.try_lock()) {
+            self.write_with(shard, state, |writer| writer.sweep(elapsed.saturating_sub(grace)));
+        }
+        if let Some(mut lines) = try_locked(self.locks[shard].lines.try_lock()) {
+            let before = lines.len();
+            lines.retain(|_, line| !line.is_idle(elapsed));
+            let after = lines.len();
+            lines.shrink_to(after * 2);
+            self.shards[shard].line_count.remove(before - after);
+        }
+    }
+}
+
+/// The tables are freed now, and not whenever this thread next uses a keyed limiter.
+impl<K> Drop for Map<K> {
+    fn drop(&mut self) {
+        for Shard { plain, classed, own, .. } in self.shards.iter() {
+            plain.clear();
+            classed.clear();
+            own.clear();
+        }
+        free_retired();
     }
 }
 

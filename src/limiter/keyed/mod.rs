@@ -1,14 +1,22 @@
 //! A bucket for each key, in bounded memory.
 //!
-//! `limiter.rs` is the public type and `key.rs` has a key's operations. `map.rs` spreads keys over
-//! shards, and `table.rs` holds the words of one shard.
+//! From the outside in: `limiter.rs` is the public type, and `key.rs` has a key's operations.
+//! `lookup.rs` takes one to the key's word, and `map.rs` spreads keys over shards. Takers search a
+//! shard through `shard.rs`, and whoever holds its lock changes it through `writer.rs`. `words.rs`
+//! replaces a table under its takers, and `table.rs` is one such table.
 
+mod batch;
 mod class;
+mod evict;
 mod key;
 mod limiter;
+mod lookup;
 mod map;
 mod schedule;
+mod shard;
 mod table;
+mod words;
+mod writer;
 
 pub use key::Key;
 pub use limiter::KeyedLimiter;

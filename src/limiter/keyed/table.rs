@@ -1,324 +1,155 @@
-//! One shard's words. Takers share a table under its read lock. Whatever moves or drops a word has
-//! the write lock, so no take can land on a word that is gone. The lock also orders every access.
+//! A hash table of fixed size, which any thread can search while one thread adds and removes.
+//!
+//! It uses linear probing, with each key beside its word, so a take mostly costs one cache miss. A
+//! slot's key is written once, so a reader never sees it change. Removing a key leaves a dead slot,
+//! whose room comes back when [`Words`](super::words::Words) replaces the table.
 
-use super::class::{Class, Plan};
-use crate::bucket::{Level, Scale, Terms, word};
+use crate::bucket::word::FLAG;
 use crate::sync::AtomicU64;
-use ahash::RandomState;
-use hashbrown::HashTable;
 use std::borrow::Borrow;
-use std::collections::HashMap;
-use std::hash::Hash;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::mem::needs_drop;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-const OVERFLOW_BUCKETS: usize = if cfg!(atomic_limiter_loom) { 1 } else { 512 };
+/// The word of a slot that is empty or dead. No key's bucket has the flag set.
+const GONE: u64 = FLAG;
 
-/// Below this size a table grows without a sweep, so that a modest set of busy keys is not dropped
-/// and stored again each time that it refills.
-const SMALL: usize = 200;
+/// No search starts this near the end of the table, so these steps need not wrap round.
+const BLIND_STEPS: usize = 2;
 
-pub(super) struct Table<K> {
-    /// Keys on the common quota that remember no other. They need nothing but a word.
-    plain: HashTable<(K, AtomicU64)>,
-    /// The common quota's scale, kept here to save a take from following a pointer.
-    scale: Scale,
-    common: Arc<Class>,
-    /// Keys with a quota of their own, on a plan, or that remember a larger burst.
-    classed: HashTable<(K, Classed)>,
-    /// Buckets shared by the keys of a group that found no room.
-    overflow: HashMap<(usize, usize), Classed, RandomState>,
+/// Up to this many slots, the tables of all the shards fit in a core's own cache.
+const CACHED: usize = 256;
+
+pub(super) struct Table<K, V> {
+    slots: Box<[Slot<K, V>]>,
+    /// Only the writer uses the two counts, so `Relaxed` loads and stores are enough.
+    live: AtomicUsize,
+    /// The live slots and the dead ones.
+    used: AtomicUsize,
 }
 
-struct Classed {
+struct Slot<K, V> {
+    /// First written with `Release` after the contents, and read with `Acquire`.
     word: AtomicU64,
-    class: Arc<Class>,
+    contents: OnceLock<(K, V)>,
 }
 
-impl<K: Hash + Eq> Table<K> {
-    pub(super) fn new(common: Arc<Class>, hasher: RandomState) -> Self {
-        Self {
-            plain: HashTable::new(),
-            scale: common.terms.scale,
-            common,
-            classed: HashTable::new(),
-            overflow: HashMap::with_hasher(hasher),
-        }
+pub(super) struct Entry<'a, K, V> {
+    pub(super) key: &'a K,
+    pub(super) value: &'a V,
+    pub(super) place: Place<'a>,
+}
+
+/// A key's word, and what it takes to remove it.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'a> {
+    pub(super) word: &'a AtomicU64,
+    live: &'a AtomicUsize,
+}
+
+/// The slots of a new table for so many keys. A slot for a `u64` key takes 24 bytes, so such a key
+/// costs 45 at most.
+pub(super) fn slots_for(keys: usize) -> usize {
+    keys * 15 / 8 + BLIND_STEPS + 1
+}
+
+impl<K, V> Table<K, V> {
+    pub(super) fn with_slots(slots: usize) -> Self {
+        let slot = |_| Slot { word: AtomicU64::new(GONE), contents: OnceLock::new() };
+        Self { slots: (0..slots).map(slot).collect(), live: 0.into(), used: 0.into() }
     }
 
-    /// The class of a new key on this plan, or on none.
-    #[inline]
-    pub(super) fn class_of<'a>(&'a self, plan: Option<Plan<'a>>) -> &'a Arc<Class> {
-        plan.and_then(|plan| plan.class).unwrap_or(&self.common)
+    pub(super) fn len(&self) -> usize {
+        self.live.load(Relaxed)
     }
 
-    pub(super) fn is_common(&self, class: &Arc<Class>) -> bool {
-        Arc::ptr_eq(class, &self.common)
+    pub(super) fn slots(&self) -> usize {
+        self.slots.len()
     }
 
-    /// The key's word, if it is held, and if it is on `plan` where one is given.
+    /// Whether another key fits. A quarter of the slots stay empty, so that every search ends soon.
+    pub(super) fn has_room(&self) -> bool {
+        self.used.load(Relaxed) < self.slots() * 3 / 4
+    }
+
     #[inline(always)]
-    pub(super) fn find<Q: Eq + ?Sized>(
-        &self,
-        hash: u64,
-        key: &Q,
-        plan: Option<Plan<'_>>,
-    ) -> Option<(&AtomicU64, &Scale)>
+    pub(super) fn find<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<Entry<'_, K, V>>
     where
         K: Borrow<Q>,
     {
-        if plan.is_none_or(|plan| plan.class.is_none()) {
-            // In a large table a lookup misses the cache twice in a row: on the control bytes, then
-            // on the entry. Touching the entry's likely place first lets the two misses overlap.
-            if self.plain.len() > SMALL {
-                let home = self.plain.get_bucket(hash as usize & (self.plain.num_buckets() - 1));
-                std::hint::black_box(home.map(|(_, word)| word.load(Relaxed)));
-            }
-            if let Some((_, word)) = self.plain.find(hash, |entry| entry.0.borrow() == key) {
-                return Some((word, &self.scale));
+        let (slots, mut index) = (&*self.slots, self.home(hash));
+        // A third of keys are not in their first slot, and the CPU cannot predict which. So keys that
+        // are cheap to compare take their first steps by arithmetic, with no branch.
+        // In a large table it is better to guess, and let the CPU work ahead during the cache miss.
+        if size_of::<K>() <= 8 && !needs_drop::<K>() && slots.len() <= CACHED {
+            for _ in 0..BLIND_STEPS {
+                index += usize::from(slots.get(index)?.contents.get()?.0.borrow() != key);
             }
         }
-        let (_, found) = self.classed.find(hash, |entry| entry.0.borrow() == key)?;
-        (plan.is_none() || found.class.follows(self.class_of(plan)))
-            .then_some((&found.word, &found.class.terms.scale))
-    }
-
-    /// The level and the class of a key that is held.
-    pub(super) fn get<Q: Eq + ?Sized>(
-        &self,
-        hash: u64,
-        key: &Q,
-        elapsed: u64,
-    ) -> Option<(Level, &Arc<Class>)>
-    where
-        K: Borrow<Q>,
-    {
-        if let Some((_, word)) = self.plain.find(hash, |entry| entry.0.borrow() == key) {
-            return Some((
-                word::unpack_anyway(word.load(Relaxed), self.scale, elapsed),
-                &self.common,
-            ));
-        }
-        let (_, found) = self.classed.find(hash, |entry| entry.0.borrow() == key)?;
-        Some((found.level(elapsed), &found.class))
-    }
-
-    /// The level and the class of a key that is not held, and would be of `class`. It may have taken
-    /// from its overflow bucket, so it starts from there.
-    pub(super) fn newcomer<'a>(
-        &'a self,
-        hash: u64,
-        class: &'a Arc<Class>,
-        elapsed: u64,
-    ) -> (Level, &'a Arc<Class>) {
-        match self.overflow.get(&overflow_key(hash, class)) {
-            Some(shared) => (shared.level(elapsed), &shared.class),
-            None => (Level::full(class.terms.scale, elapsed), class),
-        }
-    }
-
-    pub(super) fn set_overflow(&mut self, hash: u64, level: &Level, class: Arc<Class>) {
-        self.overflow.insert(overflow_key(hash, &class), Classed::new(level, class));
-    }
-
-    /// Stores a key that is not held, under `class` or else the common quota. The caller counts it
-    /// in its group.
-    pub(super) fn insert(&mut self, hash: u64, key: K, level: &Level, class: Option<Arc<Class>>) {
-        let (hasher, elapsed) = (self.overflow.hasher(), level.elapsed);
-        match class.filter(|class| !is_same(class, &class.terms, &self.common)) {
-            Some(class) => {
-                make_room(&mut self.classed, hasher, |classed| drop_as_new(classed, elapsed));
-                let entry = (key, Classed::new(level, class));
-                self.classed.insert_unique(hash, entry, |entry| hasher.hash_one(&entry.0));
+        loop {
+            let entry = self.entry(slots.get(index)?)?;
+            if entry.key.borrow() == key && entry.place.word.load(Acquire) != GONE {
+                return Some(entry);
             }
-            None => {
-                make_room(&mut self.plain, hasher, |plain| drop_full(plain, &self.common, elapsed));
-                let entry = (key, AtomicU64::new(word::pack(level)));
-                self.plain.insert_unique(hash, entry, |entry| hasher.hash_one(&entry.0));
-            }
+            index = if index + 1 == slots.len() { 0 } else { index + 1 };
         }
     }
 
-    fn remove<Q: Eq + ?Sized>(&mut self, hash: u64, key: &Q) -> Option<K>
-    where
-        K: Borrow<Q>,
-    {
-        match self.plain.find_entry(hash, |entry| entry.0.borrow() == key) {
-            Ok(entry) => Some(entry.remove().0.0),
-            Err(_) => {
-                let entry = self.classed.find_entry(hash, |entry| entry.0.borrow() == key).ok()?;
-                Some(entry.remove().0.0)
-            }
-        }
+    /// Starts to bring the slots where `hash` belongs into the cache.
+    #[inline(always)]
+    pub(super) fn touch(&self, hash: u64) {
+        let word = |index: usize| self.slots.get(index).map_or(0, |slot| slot.word.load(Relaxed));
+        std::hint::black_box(word(self.home(hash)) ^ word(self.home(hash) + 2));
     }
 
-    /// Puts one key under `to`, if it is held or `to` is its own quota. `change` is as for
-    /// [`change_classes`](Self::change_classes), less the key.
-    pub(super) fn change_key<Q: Eq + ToOwned<Owned = K> + ?Sized>(
-        &mut self,
-        (hash, key): (u64, &Q),
-        to: &Arc<Class>,
-        elapsed: u64,
-        change: impl FnOnce(Level, &Terms, &Terms) -> (Level, Terms),
-    ) where
-        K: Borrow<Q>,
-    {
-        let held = self.get(hash, key, elapsed);
-        let (level, from) = match held {
-            Some((_, from)) if from.follows(to) => return,
-            Some(held) => held,
-            None if to.is_own => self.newcomer(hash, &self.common, elapsed),
-            None => return,
-        };
-        let (level, terms) = change(level, &from.terms, &to.terms);
-        from.group.held.fetch_sub(held.is_some().into(), Relaxed);
-        to.group.held.fetch_add(1, Relaxed);
-        let key = self.remove(hash, key).unwrap_or_else(|| key.to_owned());
-        self.insert(hash, key, &level, Some(share(&mut to.clone(), terms, to)));
+    /// Adds a key that is not in the table, which must have room.
+    pub(super) fn insert(&self, hash: u64, key: K, value: V, word: u64) -> &AtomicU64 {
+        debug_assert!(self.has_room());
+        let empty = self.slots_from(hash).find(|slot| slot.contents.get().is_none());
+        let slot = empty.expect("some slots stay empty");
+        slot.contents.get_or_init(|| (key, value));
+        slot.word.store(word, Release);
+        self.live.store(self.len() + 1, Relaxed);
+        self.used.store(self.used.load(Relaxed) + 1, Relaxed);
+        &slot.word
     }
 
-    /// Makes a key forget any larger burst that it had.
-    pub(super) fn forget<Q: Eq + ?Sized>(&mut self, hash: u64, key: &Q)
-    where
-        K: Borrow<Q>,
-    {
-        if let Some((_, found)) = self.classed.find_mut(hash, |entry| entry.0.borrow() == key) {
-            let class = &found.class;
-            found.class = share(&mut class.clone(), class.terms.forgetting(), class);
-        }
+    /// Every live entry, starting from where `hash` belongs.
+    pub(super) fn entries(&self, hash: u64) -> impl Iterator<Item = Entry<'_, K, V>> {
+        let live = self.slots_from(hash).filter(|slot| slot.word.load(Acquire) != GONE);
+        live.filter_map(|slot| self.entry(slot))
     }
 
-    /// Changes the common quota. `change` is as for [`change_classes`](Self::change_classes).
-    pub(super) fn change_common(
-        &mut self,
-        common: &Arc<Class>,
-        elapsed: u64,
-        mut change: impl FnMut(Option<&K>, Level, &Terms, &Terms) -> (Level, Terms),
-    ) {
-        let follows_common = |class: &Class| class.is_in(&common.group) && !class.is_own;
-        self.change_classes(elapsed, |class| follows_common(class).then_some(common), &mut change);
-        let old = std::mem::replace(&mut self.common, common.clone());
-        self.scale = common.terms.scale;
-
-        // A key that must remember the old burst leaves the plain table.
-        let mut classes = Vec::new();
-        let mut latest = common.clone();
-        let leaving = self.plain.extract_if(|(key, word)| {
-            let level = word::unpack_anyway(word.load(Relaxed), old.terms.scale, elapsed);
-            let (level, terms) = change(Some(key), level, &old.terms, &common.terms);
-            word.store(word::pack(&level), Relaxed);
-            let leaves = terms != common.terms;
-            classes.extend(leaves.then(|| share(&mut latest, terms, common)));
-            leaves
-        });
-        let hasher = self.overflow.hasher();
-        for ((key, word), class) in leaving.collect::<Vec<_>>().into_iter().zip(classes) {
-            let (hash, entry) = (hasher.hash_one(&key), (key, Classed { word, class }));
-            self.classed.insert_unique(hash, entry, |entry| hasher.hash_one(&entry.0));
-        }
+    fn slots_from(&self, hash: u64) -> impl Iterator<Item = &Slot<K, V>> {
+        let (before, after) = self.slots.split_at(self.home(hash));
+        after.iter().chain(before)
     }
 
-    /// Moves each bucket that has a class to the one that `target` gives for it, in the same group.
-    /// `change` gets the key if it has one, the level, and the old and new terms.
-    pub(super) fn change_classes<'a>(
-        &mut self,
-        elapsed: u64,
-        target: impl Fn(&Class) -> Option<&'a Arc<Class>>,
-        mut change: impl FnMut(Option<&K>, Level, &Terms, &Terms) -> (Level, Terms),
-    ) {
-        let keyed = self.classed.iter_mut().map(|(key, bucket)| (Some(&*key), bucket));
-        let mut latest = self.common.clone();
-        for (key, bucket) in keyed.chain(self.overflow.values_mut().map(|bucket| (None, bucket))) {
-            if let Some(to) = target(&bucket.class).filter(|to| !bucket.class.follows(to)) {
-                let (level, terms) =
-                    change(key, bucket.level(elapsed), &bucket.class.terms, &to.terms);
-                *bucket = Classed::new(&level, share(&mut latest, terms, to));
-            }
-        }
+    #[inline(always)]
+    fn entry<'a>(&'a self, slot: &'a Slot<K, V>) -> Option<Entry<'a, K, V>> {
+        let (key, value) = slot.contents.get()?;
+        Some(Entry { key, value, place: Place { word: &slot.word, live: &self.live } })
     }
 
-    /// Drops the keys that were as new at `elapsed`, and returns spare memory.
-    pub(super) fn sweep(&mut self, elapsed: u64) {
-        drop_full(&mut self.plain, &self.common, elapsed);
-        drop_as_new(&mut self.classed, elapsed);
-        self.overflow.retain(|_, shared| !shared.is_as_new(elapsed));
-        self.overflow.shrink_to(self.overflow.len() * 2);
-        let hasher = self.overflow.hasher();
-        self.plain.shrink_to(self.plain.len() * 2, |entry| hasher.hash_one(&entry.0));
-        self.classed.shrink_to(self.classed.len() * 2, |entry| hasher.hash_one(&entry.0));
+    /// The slot at which a search starts. This scales the hash's low half to the table's size.
+    #[inline(always)]
+    fn home(&self, hash: u64) -> usize {
+        ((u64::from(hash as u32) * (self.slots.len() - BLIND_STEPS) as u64) >> 32) as usize
     }
 }
 
-impl Classed {
-    fn new(level: &Level, class: Arc<Class>) -> Self {
-        Self { word: AtomicU64::new(word::pack(level)), class }
+impl Place<'_> {
+    /// Removes the key, and gives its last word.
+    pub(super) fn remove(self) -> u64 {
+        self.live.store(self.live.load(Relaxed) - 1, Relaxed);
+        self.word.swap(GONE, AcqRel)
     }
 
-    fn level(&self, elapsed: u64) -> Level {
-        word::unpack_anyway(self.word.load(Relaxed), self.class.terms.scale, elapsed)
-    }
-
-    fn is_as_new(&self, elapsed: u64) -> bool {
-        let terms = &self.class.terms;
-        word::unpack(self.word.load(Relaxed), terms.scale, elapsed)
-            .is_some_and(|level| terms.is_as_new(&level))
-    }
-}
-
-/// Whether `class` with these terms would be no different from `other`.
-fn is_same(class: &Class, terms: &Terms, other: &Class) -> bool {
-    class.is_in(&other.group) && class.is_own == other.is_own && *terms == other.terms
-}
-
-/// The class `like`, with these terms. Most keys of one change end with the same ones, so this
-/// makes a new class only if neither `like` nor the `latest` that it made will do.
-fn share(latest: &mut Arc<Class>, terms: Terms, like: &Arc<Class>) -> Arc<Class> {
-    if terms == like.terms {
-        return like.clone();
-    }
-    if !is_same(like, &terms, latest) {
-        *latest = Arc::new(like.with_terms(terms));
-    }
-    latest.clone()
-}
-
-/// Uses bits of the hash that neither the shard nor the table does.
-fn overflow_key(hash: u64, class: &Class) -> (usize, usize) {
-    (Arc::as_ptr(&class.group).addr(), (hash >> 40) as usize % OVERFLOW_BUCKETS)
-}
-
-/// Before `table` would grow, runs `sweep` on it.
-fn make_room<K: Hash, V>(
-    table: &mut HashTable<(K, V)>,
-    hasher: &RandomState,
-    sweep: impl FnOnce(&mut HashTable<(K, V)>),
-) {
-    if table.len() < table.capacity() || table.len() < SMALL {
-        return;
-    }
-    sweep(table);
-    // A new table has no tombstones and is no larger than need be. The spare eighth keeps the cost
-    // of sweeping constant for each new key.
-    let room = table.len() + table.len() / 8;
-    for entry in std::mem::replace(table, HashTable::with_capacity(room)) {
-        table.insert_unique(hasher.hash_one(&entry.0), entry, |entry| hasher.hash_one(&entry.0));
-    }
-}
-
-fn drop_full<K>(plain: &mut HashTable<(K, AtomicU64)>, common: &Class, elapsed: u64) {
-    let (before, scale) = (plain.len(), common.terms.scale);
-    plain.retain(|(_, word)| {
-        word::unpack(word.load(Relaxed), scale, elapsed).is_none_or(|level| level.owed > 0)
-    });
-    if plain.len() < before {
-        common.group.held.fetch_sub((before - plain.len()) as u64, Relaxed);
-    }
-}
-
-fn drop_as_new<K>(classed: &mut HashTable<(K, Classed)>, elapsed: u64) {
-    let dropped =
-        classed.extract_if(|(_, bucket)| !bucket.class.is_own && bucket.is_as_new(elapsed));
-    for (_, bucket) in dropped {
-        bucket.class.group.held.fetch_sub(1, Relaxed);
+    /// Removes the key, unless its word is no longer `seen`.
+    pub(super) fn remove_if(self, seen: u64) -> bool {
+        let is_removed = self.word.compare_exchange(seen, GONE, AcqRel, Acquire).is_ok();
+        self.live.store(self.live.load(Relaxed) - usize::from(is_removed), Relaxed);
+        is_removed
     }
 }

@@ -94,7 +94,7 @@ impl Plans {
         }
     }
 
-    /// The keys held, and the takes that were served from overflow buckets.
+    /// The keys held, and the new keys that have come past the cap.
     pub(crate) fn counts(&self) -> (u64, u64) {
         let on_plans: u64 = self.classes.iter().map(|class| class.group.held.load(Relaxed)).sum();
         (self.map.len() + on_plans, self.map.overflowed())

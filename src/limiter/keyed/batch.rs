@@ -1,0 +1,126 @@
+//! Takes for many keys at once.
+//!
+//! One take at a time waits for its own cache miss. Here all the keys of a chunk are looked up
+//! first, so that their misses overlap, and the clock is read once for all of them.
+
+use super::key::Key;
+use super::map::Map;
+use super::schedule::shard_of;
+use super::words::Storable;
+use crate::bucket::{Denied, Level, Refill, Scale, Status, cas, word};
+use crate::sync::{AtomicU64, Guard};
+use std::borrow::Borrow;
+use std::hash::Hash;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+const CHUNK: usize = 32;
+
+struct Take<'a, Q: ?Sized> {
+    key: &'a Q,
+    hash: u64,
+    n: u64,
+}
+
+/// Whether a take passed, and the status after it. It is quicker to copy than a `Result`.
+type Answer = (bool, Status);
+
+const UNANSWERED: Answer =
+    (false, Status { refill: Refill::Never, phase: 0, token: 0, capacity: 0, missing: 0 });
+
+/// A key's word, and a value of it that is no later than the chunk's time.
+#[derive(Clone, Copy)]
+struct Found<'g> {
+    word: &'g AtomicU64,
+    scale: &'g Scale,
+    seen: u64,
+}
+
+/// The user's iterator and callback run with no guard held, since they may block.
+#[inline]
+pub(super) fn take_each<'a, K, Q>(
+    map: &Map<K>,
+    takes: impl Iterator<Item = (&'a Q, u64)>,
+    mut answer: impl FnMut(usize, Result<Status, Denied>),
+) where
+    K: Storable + Borrow<Q>,
+    Q: Hash + Eq + ToOwned<Owned = K> + ?Sized + 'a,
+{
+    let mut takes = takes.fuse().map(|(key, n)| Take { key, hash: map.hasher.hash_one(key), n });
+    let mut done = 0;
+    while let Some(first) = takes.next() {
+        let (mut chunk, mut length) = ([(); CHUNK].map(|()| Take { ..first }), 1);
+        for (place, take) in chunk[1..].iter_mut().zip(&mut takes) {
+            (*place, length) = (take, length + 1);
+        }
+        let mut answers = [UNANSWERED; CHUNK];
+        take_chunk(map, &chunk[..length], &mut answers);
+        for ((has_passed, status), take) in answers.iter().zip(&chunk[..length]) {
+            answer(done, if *has_passed { Ok(*status) } else { Err(status.deny(take.n)) });
+            done += 1;
+        }
+    }
+}
+
+#[inline]
+fn take_chunk<K, Q>(map: &Map<K>, takes: &[Take<'_, Q>], answers: &mut [Answer; CHUNK])
+where
+    K: Storable + Borrow<Q>,
+    Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+{
+    let guard = Guard::new();
+    for take in takes {
+        if let Some(plain) = map.shards[shard_of(take.hash)].plain.current(&guard) {
+            plain.table.touch(take.hash);
+        }
+    }
+    let mut found = [None; CHUNK];
+    for (found, &Take { key, hash, .. }) in found.iter_mut().zip(takes) {
+        let shard = &map.shards[shard_of(hash)];
+        let any = || shard.find(&guard, hash, key).map(|it| (it.place.word, &it.class.terms.scale));
+        if let Some((word, scale)) = shard.find_plain(&guard, hash, key).or_else(any) {
+            *found = Some(Found { word, scale, seen: word.load(Acquire) });
+        }
+    }
+    // The words first and then the clock, as for any take.
+    let elapsed = map.stopwatch.elapsed();
+    for (index, (answer, take)) in answers.iter_mut().zip(takes).enumerate() {
+        match take_as_of(elapsed, take.n, &mut found[..=index]) {
+            Some((has_passed, level)) => *answer = (has_passed, level.status()),
+            None => *answer = take_alone(map, take),
+        }
+    }
+    drop(guard);
+    map.sweep_if_due(elapsed);
+}
+
+/// Takes from the last word of `found` at the chunk's time. Gives `None` if there is no such word,
+/// or if another thread has written it since, and so may have seen a later time.
+#[inline(always)]
+fn take_as_of(elapsed: u64, n: u64, found: &mut [Option<Found<'_>>]) -> Option<(bool, Level)> {
+    let (last, earlier) = found.split_last_mut()?;
+    let Found { word, scale, seen } = last.as_mut().filter(|_| n > 0)?;
+    if word.load(Relaxed) != *seen {
+        // The key may have come before in this chunk.
+        *seen = earlier.iter().rev().flatten().find(|it| std::ptr::eq(it.word, *word))?.seen;
+    }
+    let scale_of = |now, _| (now == *seen && now & word::FLAG == 0).then_some(**scale);
+    match cas::update_once(word, || Some(elapsed), scale_of, |level| Some((level.take(n)?, ())))? {
+        Ok((level, ())) => {
+            *seen = word::pack(&level);
+            Some((true, level))
+        }
+        Err(level) => Some((false, level)),
+    }
+}
+
+#[inline(never)]
+fn take_alone<K, Q>(map: &Map<K>, &Take { key, hash, n }: &Take<'_, Q>) -> Answer
+where
+    K: Storable + Borrow<Q>,
+    Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+{
+    match (Key { map, key, hash, plan: None }).try_acquire(n) {
+        Ok(status) => (true, status),
+        Err(denied) => (false, denied.status),
+    }
+}

@@ -1,0 +1,149 @@
+//! The way from a key to its word, in three steps that are each rarer and dearer than the last.
+//!
+//! 1. One try at a plain key, inlined into the caller.
+//! 2. Any key that is held, with as many tries as it takes. This needs no lock either.
+//! 3. A key that is new or has changed plan, under its shard's lock. Past a small cap, making room
+//!    takes the locks of all the shards.
+
+use super::class::Plan;
+use super::evict::{Eviction, evict};
+use super::map::Map;
+use super::schedule::shard_of;
+use super::words::Storable;
+use super::writer::Writer;
+use crate::bucket::cas::{self, Outcome};
+use crate::bucket::word::FLAG;
+use crate::bucket::{Level, Refill, Scale};
+use crate::sync::Guard;
+use std::borrow::Borrow;
+use std::slice::from_ref;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub(super) struct Lookup<'a, K, Q: ?Sized> {
+    pub(super) map: &'a Map<K>,
+    pub(super) key: &'a Q,
+    pub(super) hash: u64,
+    /// The plan to move the key to, if it is on another.
+    pub(super) plan: Option<Plan<'a>>,
+}
+
+impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K, Q> {
+    /// Runs [`cas::update`] on the key's word, and then a sweep if one is due.
+    #[inline(always)]
+    pub(super) fn update<T>(
+        self,
+        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
+    ) -> Outcome<T> {
+        let (map, guard) = (self.map, Guard::new());
+        if let Some(outcome) = self.update_plain_once(&guard, operation) {
+            drop(guard);
+            return sweep_after(map, outcome);
+        }
+        // The copy keeps the first step's values in registers.
+        sweep_after(map, Self { ..self }.update_any(guard, operation))
+    }
+
+    #[inline(always)]
+    fn update_plain_once<T>(
+        &self,
+        guard: &Guard,
+        operation: impl Fn(Level) -> Option<(Level, T)>,
+    ) -> Option<Outcome<T>> {
+        let Self { map, key, hash, plan } = *self;
+        if plan.is_some_and(|plan| plan.class.is_some()) {
+            return None;
+        }
+        let (word, scale) = map.shards[shard_of(hash)].find_plain(guard, hash, key)?;
+        let scale_of = |seen, _| (seen & FLAG == 0).then_some(*scale);
+        cas::update_once(word, || map.stopwatch.checked_elapsed(), scale_of, operation)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn update_any<T>(
+        self,
+        guard: Guard,
+        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
+    ) -> Outcome<T> {
+        let Self { map, key, hash, plan } = self;
+        while let Some(held) = map.shards[shard_of(hash)].find(&guard, hash, key) {
+            if plan.is_some_and(|plan| !plan.is_followed_by(held.class)) {
+                break;
+            }
+            let (now, scale) = (|| map.stopwatch.checked_elapsed(), &held.class.terms.scale);
+            let if_live = move |level: Level| if level.flag == 0 { operation(level) } else { None };
+            match cas::update(held.place.word, now, |_, _| Some(*scale), if_live) {
+                Err(level) if level.flag != 0 => continue,
+                outcome => return outcome,
+            }
+        }
+        drop(guard);
+        self.update_new(operation)
+    }
+
+    #[inline(never)]
+    fn update_new<T>(&self, operation: impl Fn(Level) -> Option<(Level, T)> + Copy) -> Outcome<T> {
+        let in_shard = |writer: &mut Writer<'_, K>| self.update_locked(from_ref(writer), operation);
+        let in_all = || self.map.write_all(|writers| self.update_locked(writers, operation));
+        let outcome = self.map.write(shard_of(self.hash), in_shard).or_else(in_all);
+        outcome.expect("every shard was locked")
+    }
+
+    /// Updates the key, and stores it if it now owes anything. `writers` is its shard, or else all
+    /// of them. Gives `None` if it needs them all to make room.
+    fn update_locked<T>(
+        &self,
+        writers: &[Writer<'_, K>],
+        operation: impl Fn(Level) -> Option<(Level, T)>,
+    ) -> Option<Outcome<T>> {
+        let Self { map, key, hash, plan } = *self;
+        let writer = &writers[shard_of(hash) % writers.len()];
+        let (class, mut held) = (writer.class_of(plan), writer.get(hash, key));
+        if held.is_some() && plan.is_some_and(|plan| plan.edition == map.edition.load(Relaxed)) {
+            writer.change_key((hash, key), class, |level, from, to| from.change(level, to));
+            held = writer.get(hash, key);
+        }
+        if let Some(held) = held {
+            let (now, scale) = (|| map.stopwatch.checked_elapsed(), held.class.terms.scale);
+            return Some(cas::update(held.place.word, now, |_, _| Some(scale), operation));
+        }
+        let full = Level::full(class.terms.scale, map.stopwatch.elapsed());
+        let (level, result) = match operation(full) {
+            Some((level, result)) if level.owed > 0 => (level, result),
+            unchanged => return Some(unchanged.ok_or(full)),
+        };
+        // The user's `Clone` code runs before the key is counted, in case it panics.
+        let key = key.to_owned();
+        writer.make_room_for(class, 1, full.elapsed);
+        if !map.admit_key(&class.group) {
+            match evict(writers, hash, class, full.elapsed) {
+                Eviction::Done => map.count_overflow(),
+                Eviction::NeedsEveryShard => return None,
+                Eviction::NoKeyCanGo => {
+                    map.count_overflow();
+                    // Nothing says when there will be room, so the answer is that of a spent total.
+                    let scale = Scale { refill: Refill::Never, ..full.scale };
+                    return Some(Err(Level { scale, ..full }.owing(scale.capacity as i64)));
+                }
+            }
+        }
+        writer.insert(hash, key, &level, class);
+        Some(Ok((level, result)))
+    }
+}
+
+/// Sweeps a shard if that was due at the time of an update, whose outcome it passes on. Taking the
+/// outcome apart keeps it out of memory.
+#[inline(always)]
+fn sweep_after<K: Storable, T>(map: &Map<K>, outcome: Outcome<T>) -> Outcome<T> {
+    match outcome {
+        Ok((level, result)) => {
+            map.sweep_if_due(level.elapsed);
+            Ok((level, result))
+        }
+        Err(level) => {
+            map.sweep_if_due(level.elapsed);
+            Err(level)
+        }
+    }
+}

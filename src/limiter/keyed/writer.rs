@@ -1,0 +1,231 @@
+//! Adding, moving and dropping the keys of one shard, under its lock.
+//!
+//! Takers do not hold that lock, so any word can change at any time. A key is dropped only by a swap
+//! from the very word that was judged. To change its class, the writer removes it, reads the clock,
+//! and stores it again. A taker who comes in between finds no key, and waits for the lock.
+
+use super::class::{Class, Plan};
+use super::shard::{Held, Shard, WriterState};
+use super::table::slots_for;
+use super::words::{Storable, Words};
+use crate::bucket::{Level, Terms, word};
+use crate::clock::Stopwatch;
+use crate::sync::{Guard, MutexGuard};
+use ahash::RandomState;
+use std::borrow::Borrow;
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Below this many slots a table doubles without a sweep, so that a modest set of busy keys is not
+/// dropped and stored again each time that it refills.
+const SMALL: usize = 128;
+
+pub(super) struct Writer<'g, K> {
+    pub(super) shard: &'g Shard<K>,
+    pub(super) state: MutexGuard<'g, WriterState>,
+    pub(super) guard: &'g Guard,
+    pub(super) hasher: &'g RandomState,
+    pub(super) stopwatch: &'g Stopwatch,
+    /// Whether a table was replaced, which leaves the old one to be freed.
+    pub(super) has_retired: Cell<bool>,
+}
+
+impl<'g, K: Storable> Writer<'g, K> {
+    /// The class of a new key on this plan, or on none.
+    pub(super) fn class_of<'a>(&'a self, plan: Option<Plan<'a>>) -> &'a Arc<Class> {
+        plan.and_then(|plan| plan.class).unwrap_or(&self.state.common)
+    }
+
+    pub(super) fn get<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<Held<'g, K>>
+    where
+        K: Borrow<Q>,
+    {
+        self.shard.find(self.guard, hash, key)
+    }
+
+    /// The plain keys, starting from where `hash` belongs.
+    pub(super) fn plain_keys(&self, hash: u64) -> impl Iterator<Item = Held<'g, K>> + use<'g, K> {
+        self.shard.plain.current(self.guard).into_iter().flat_map(move |version| {
+            version.table.entries(hash).map(|entry| Held::plain(entry, &version.common))
+        })
+    }
+
+    /// The keys that have a class, either of their own or not, starting from where `hash` belongs.
+    pub(super) fn classed_keys(
+        &self,
+        is_own: bool,
+        hash: u64,
+    ) -> impl Iterator<Item = Held<'g, K>> + use<'g, K> {
+        let version = self.classed(is_own).current(self.guard);
+        version.into_iter().flat_map(move |it| it.table.entries(hash).map(Held::classed))
+    }
+
+    /// Stores a key that is not held. The caller counts it in its group.
+    pub(super) fn insert(&self, hash: u64, key: K, level: &Level, class: &Arc<Class>) {
+        self.make_room_for(class, 1, level.elapsed);
+        if class.is_like(&self.state.common) {
+            self.shard.plain.insert(self.guard, hash, key, (), word::pack(level));
+        } else {
+            let words = self.classed(class.is_own);
+            words.insert(self.guard, hash, key, class.clone(), word::pack(level));
+        }
+    }
+
+    /// If the table for keys of this class is full, sweeps it and makes room for `more` of them.
+    pub(super) fn make_room_for(&self, class: &Class, more: usize, elapsed: u64) {
+        if class.is_like(&self.state.common) {
+            self.make_room(&self.shard.plain, more, || self.sweep_plain(elapsed), || class.clone());
+        } else {
+            self.make_room(self.classed(class.is_own), more, || self.sweep_classed(elapsed), || ());
+        }
+    }
+
+    /// Puts one key under `to`, if it is held or `to` is its own quota. `change` gets its level,
+    /// and its old and new terms.
+    pub(super) fn change_key<Q: Eq + ToOwned<Owned = K> + ?Sized>(
+        &self,
+        (hash, key): (u64, &Q),
+        to: &Arc<Class>,
+        change: impl FnOnce(Level, &Terms, &Terms) -> (Level, Terms),
+    ) where
+        K: Borrow<Q>,
+    {
+        let held = self.get(hash, key);
+        if held.as_ref().map_or(!to.is_own, |held| held.class.follows(to)) {
+            return;
+        }
+        let key = key.to_owned();
+        let from = held.as_ref().map_or(&*self.state.common, |held| held.class);
+        let level = match &held {
+            Some(held) => self.take_out(held),
+            None => Level::full(from.terms.scale, self.stopwatch.elapsed()),
+        };
+        let (level, terms) = change(level, &from.terms, &to.terms);
+        from.group.held.fetch_sub(held.is_some().into(), Relaxed);
+        to.group.held.fetch_add(1, Relaxed);
+        self.insert(hash, key, &level, &Class::shared(&mut to.clone(), terms, to));
+    }
+
+    /// Makes a key forget any larger burst that it had.
+    pub(super) fn forget<Q: Eq + ?Sized>(&self, hash: u64, key: &Q)
+    where
+        K: Borrow<Q>,
+    {
+        let Some(held) = self.get(hash, key) else { return };
+        let terms = held.class.terms.forgetting();
+        if terms != held.class.terms {
+            let (key, class) = (held.key.clone(), Arc::new(held.class.with_terms(terms)));
+            self.insert(hash, key, &self.take_out(&held), &class);
+        }
+    }
+
+    /// Moves each key that has no quota of its own to the class that `target` gives for it, which
+    /// must be in the same group. `change` gets the key, its level, and its old and new terms.
+    pub(super) fn change_classes<'a>(
+        &mut self,
+        target: impl Fn(&Class) -> Option<&'a Arc<Class>>,
+        mut change: impl FnMut(&K, Level, &Terms, &Terms) -> (Level, Terms),
+    ) {
+        let new_class = |class: &Class| target(class).filter(|to| !class.follows(to));
+        let common = new_class(&self.state.common);
+        // The user's `Hash` and `Clone` code runs first, while takers carry on.
+        let mut moving = Vec::new();
+        let plain = common.into_iter().flat_map(|_| self.plain_keys(0));
+        plain.chain(self.classed_keys(false, 0)).for_each(|held| {
+            if let Some(to) = new_class(held.class) {
+                moving.push((self.hasher.hash_one(held.key), held.key.clone(), held, to));
+            }
+        });
+        let words: Vec<_> = moving.iter().map(|(.., held, _)| held.place.remove()).collect();
+        let elapsed = self.stopwatch.elapsed();
+        if let Some(common) = common {
+            self.state.common = common.clone();
+            self.shard.plain.clear();
+            self.has_retired.set(true);
+        }
+        let (mut latest, mut left) = (self.state.common.clone(), moving.len());
+        for ((hash, key, held, to), word) in moving.into_iter().zip(words) {
+            let level = word::unpack_anyway(word, held.class.terms.scale, elapsed);
+            let (level, terms) = change(&key, level, &held.class.terms, &to.terms);
+            let class = Class::shared(&mut latest, terms, to);
+            // Most keys end up in the same table, so it grows once, for all that are left.
+            self.make_room_for(&class, left, elapsed);
+            self.insert(hash, key, &level, &class);
+            left -= 1;
+        }
+    }
+
+    /// Drops the keys that were as new at `elapsed`, and returns spare memory.
+    pub(super) fn sweep(&self, elapsed: u64) {
+        self.sweep_plain(elapsed);
+        self.sweep_classed(elapsed);
+        self.shrink(&self.shard.plain, || Class::clone(&self.state.common));
+        self.shrink(&self.shard.classed, || ());
+        self.shrink(&self.shard.own, || ());
+    }
+
+    fn sweep_plain(&self, elapsed: u64) {
+        let dropped = self.plain_keys(0).filter(|held| held.drop_if_as_new(elapsed)).count();
+        if dropped > 0 {
+            self.state.common.group.held.fetch_sub(dropped as u64, Relaxed);
+        }
+    }
+
+    fn sweep_classed(&self, elapsed: u64) {
+        let dropped = self.classed_keys(false, 0).filter(|held| held.drop_if_as_new(elapsed));
+        dropped.for_each(|held| _ = held.class.group.held.fetch_sub(1, Relaxed));
+    }
+
+    fn classed(&self, is_own: bool) -> &'g Words<K, Arc<Class>, ()> {
+        if is_own { &self.shard.own } else { &self.shard.classed }
+    }
+
+    /// Removes a key, and gives its level. The clock is read after the last take has landed.
+    fn take_out(&self, held: &Held<'_, K>) -> Level {
+        let word = held.place.remove();
+        word::unpack_anyway(word, held.class.terms.scale, self.stopwatch.elapsed())
+    }
+
+    /// If `words` has no room, sweeps it and replaces it with a table that has room for `more` keys.
+    fn make_room<V: Clone + Send + Sync + 'static, C: Send + Sync + 'static>(
+        &self,
+        words: &Words<K, V, C>,
+        more: usize,
+        sweep: impl FnOnce(),
+        common: impl FnOnce() -> C,
+    ) {
+        let table = words.current(self.guard).map(|version| &version.table);
+        if table.is_some_and(|table| table.has_room()) {
+            return;
+        }
+        let old_slots = table.map_or(0, |table| table.slots());
+        if old_slots >= SMALL {
+            sweep();
+        }
+        let keys = table.map_or(0, |table| table.len()) + more;
+        words.rebuild(
+            self.guard,
+            self.hasher,
+            slots_for(keys).max(SMALL.min(2 * old_slots)),
+            common(),
+        );
+        self.has_retired.set(true);
+    }
+
+    fn shrink<V: Clone + Send + Sync + 'static, C: Send + Sync + 'static>(
+        &self,
+        words: &Words<K, V, C>,
+        common: impl FnOnce() -> C,
+    ) {
+        let Some(version) = words.current(self.guard) else { return };
+        match version.table.len() {
+            0 => words.clear(),
+            keys if version.table.slots() > 2 * slots_for(keys) => {
+                words.rebuild(self.guard, self.hasher, slots_for(keys), common());
+            }
+            _ => return,
+        }
+        self.has_retired.set(true);
+    }
+}

@@ -1,0 +1,27 @@
+//! The primitives that ship.
+
+pub(crate) use core::sync::atomic::AtomicU64;
+#[cfg(feature = "keyed")]
+pub(crate) use std::sync::MutexGuard;
+#[cfg(feature = "std")]
+pub(crate) use std::{
+    sync::{Mutex, atomic::fence},
+    thread::{Thread, current, park, park_timeout},
+};
+#[cfg(feature = "sharded")]
+pub(crate) use thread_local::ThreadLocal;
+
+#[cfg(feature = "std")]
+#[inline(always)]
+pub(crate) fn load_all(fields: &[AtomicU64; 7]) -> [u64; 7] {
+    let load = |index: usize| fields[index].load(core::sync::atomic::Ordering::Relaxed);
+    [load(0), load(1), load(2), load(3), load(4), load(5), load(6)]
+}
+
+/// Leaves the cache line to the thread that won, so that it gets several takes out of it.
+#[cold]
+pub(crate) fn back_off() {
+    for _ in 0..32 {
+        core::hint::spin_loop();
+    }
+}
