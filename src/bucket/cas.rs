@@ -43,11 +43,14 @@ fn keep_trying<T, E>(
     word: &AtomicU64,
     mut step: impl FnMut(u64, bool) -> Try<T, E>,
 ) -> Result<T, E> {
+    // A rival that has other work to do is gone by now. Only one that wins again is worth a pause.
+    let mut tries = 1;
     loop {
-        back_off();
-        if let Some(outcome) = (0..TRIES).find_map(|_| try_once(word, &mut step, false)) {
+        if let Some(outcome) = (0..tries).find_map(|_| try_once(word, &mut step, false)) {
             return outcome;
         }
+        back_off();
+        tries = TRIES;
     }
 }
 

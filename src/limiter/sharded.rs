@@ -1,9 +1,9 @@
 //! One quota for many cores: each thread spends from a small lease of its own.
 
-use crate::bucket::{Denied, Scale, cas};
+use crate::bucket::{Denied, Scale, Status, cas};
 use crate::clock::{Clock, Stopwatch};
 use crate::quota::{Quota, Shape};
-use crate::sync::{AtomicU64, ThreadLocal};
+use crate::sync::{AtomicU64, PerThread};
 use crossbeam_utils::CachePadded;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
@@ -38,7 +38,7 @@ const MAX_LEASES: u64 = 256;
 /// lease of one that has ended. Bursts under 10,000, fixed windows and totals get no leases, and
 /// are as exact as a [`RateLimiter`](crate::RateLimiter).
 pub struct ShardedLimiter {
-    leases: ThreadLocal<CachePadded<Lease>>,
+    leases: PerThread<CachePadded<Lease>>,
     lease_size: u64,
     max_leases: u64,
     /// Only hands out distinct numbers, so `Relaxed` is enough.
@@ -54,6 +54,10 @@ struct Lease {
     /// Zero for a thread that came too late for a lease.
     size: u64,
 }
+
+/// For a thread that can keep nothing. It stays empty, since its size is zero.
+static NO_LEASE: CachePadded<Lease> =
+    CachePadded::new(Lease { tokens: std::sync::atomic::AtomicU64::new(0), size: 0 });
 
 impl ShardedLimiter {
     /// A full limiter on the [default clock](Clock).
@@ -71,7 +75,7 @@ impl ShardedLimiter {
         let lease_size = spare.checked_div(max_leases).unwrap_or(0).min(MAX_LEASE);
         let scale = Scale::new(quota.burst(quota.burst - max_leases * lease_size));
         Self {
-            leases: ThreadLocal::new(),
+            leases: PerThread::new(),
             lease_size,
             max_leases,
             threads_seen: AtomicU64::new(0),
@@ -84,8 +88,8 @@ impl ShardedLimiter {
     /// Takes `n` tokens now, or none.
     ///
     /// # Errors
-    /// If this thread's lease and the centre together lack the tokens. The answer describes the
-    /// centre, and its retry time holds for this thread.
+    /// If this thread's lease and the centre together lack the tokens. The answer describes those
+    /// two, and its retry time holds for this thread.
     #[inline(always)]
     pub fn try_acquire(&self, n: u64) -> Result<(), Denied> {
         let lease = self.leases.get().unwrap_or_else(|| self.first_lease());
@@ -99,28 +103,35 @@ impl ShardedLimiter {
     /// A lease starts full: its tokens were kept out of the centre from the start.
     #[cold]
     fn first_lease(&self) -> &CachePadded<Lease> {
-        self.leases.get_or(|| {
+        let lease = self.leases.get_or(|| {
             let size = if self.threads_seen.fetch_add(1, Relaxed) < self.max_leases {
                 self.lease_size
             } else {
                 0
             };
             CachePadded::new(Lease { tokens: size.into(), size })
-        })
+        });
+        lease.unwrap_or(&NO_LEASE)
     }
 
     /// Takes what the lease lacks of `n` from the centre, and as much of a new lease as is there.
     #[inline(always)]
     fn renew(&self, lease: &Lease, n: u64) -> Result<(), Denied> {
-        let lacking = n - lease.tokens.load(Relaxed);
+        let in_hand = lease.tokens.load(Relaxed);
+        let lacking = n - in_hand;
         let (_, leased) = cas::update(
             &self.centre,
             move || self.stopwatch.checked_elapsed(),
             move |_, _| Some(self.scale),
             move |level| Some(level.take(lacking)?.take_up_to(lease.size, 0)),
         )
-        .map_err(|level| level.status().deny(lacking))?;
-        lease.tokens.store(leased, Relaxed);
+        .map_err(|level| {
+            let capacity = level.scale.capacity + in_hand * level.scale.token;
+            Status { capacity, ..level.status() }.deny(n)
+        })?;
+        if leased != in_hand {
+            lease.tokens.store(leased, Relaxed);
+        }
         Ok(())
     }
 }

@@ -4,6 +4,8 @@
 mod epoch;
 #[cfg(atomic_limiter_loom)]
 mod model;
+#[cfg(all(feature = "sharded", not(atomic_limiter_loom)))]
+mod per_thread;
 #[cfg(not(atomic_limiter_loom))]
 mod real;
 
@@ -11,6 +13,8 @@ mod real;
 pub(crate) use epoch::*;
 #[cfg(atomic_limiter_loom)]
 pub(crate) use model::*;
+#[cfg(all(feature = "sharded", not(atomic_limiter_loom)))]
+pub(crate) use per_thread::PerThread;
 #[cfg(not(atomic_limiter_loom))]
 pub(crate) use real::*;
 

@@ -51,9 +51,9 @@ pub(crate) fn park_timeout(_: std::time::Duration) {
 }
 
 /// A value for each loom thread. They all run on one system thread.
-pub(crate) struct ThreadLocal<T>([OnceLock<(loom::thread::ThreadId, T)>; 5]);
+pub(crate) struct PerThread<T>([OnceLock<(loom::thread::ThreadId, T)>; 5]);
 
-impl<T> ThreadLocal<T> {
+impl<T> PerThread<T> {
     pub(crate) fn new() -> Self {
         Self(std::array::from_fn(|_| OnceLock::new()))
     }
@@ -64,12 +64,12 @@ impl<T> ThreadLocal<T> {
         values.find(|(id, _)| *id == me).map(|(_, value)| value)
     }
 
-    pub(crate) fn get_or(&self, create: impl FnOnce() -> T) -> &T {
-        self.get().unwrap_or_else(|| {
+    pub(crate) fn get_or(&self, create: impl FnOnce() -> T) -> Option<&T> {
+        self.get().or_else(|| {
             let value = create();
             let free = self.0.iter().find(|slot| slot.get().is_none());
             let free = free.expect("loom runs at most five threads");
-            &free.get_or_init(|| (loom::thread::current().id(), value)).1
+            Some(&free.get_or_init(|| (loom::thread::current().id(), value)).1)
         })
     }
 }

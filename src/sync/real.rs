@@ -8,8 +8,6 @@ pub(crate) use std::{
     sync::{Mutex, atomic::fence},
     thread::{Thread, current, park, park_timeout},
 };
-#[cfg(feature = "sharded")]
-pub(crate) use thread_local::ThreadLocal;
 
 #[cfg(feature = "std")]
 #[inline(always)]
@@ -21,7 +19,7 @@ pub(crate) fn load_all(fields: &[AtomicU64; 7]) -> [u64; 7] {
 /// Leaves the cache line to the thread that won, so that it gets several takes out of it.
 #[cold]
 pub(crate) fn back_off() {
-    for _ in 0..32 {
+    for _ in 0..96 {
         core::hint::spin_loop();
     }
 }

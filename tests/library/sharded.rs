@@ -1,5 +1,7 @@
 use crate::{drain, ms, quota, race};
 use atomic_limiter::{Clock, ShardedLimiter};
+use std::cell::Cell;
+use std::sync::{Arc, mpsc};
 
 fn sharded(text: &str) -> (ShardedLimiter, Clock) {
     let clock = Clock::manual();
@@ -58,4 +60,34 @@ fn small_quotas_windows_and_totals_stay_exact() {
         assert_eq!(race(8, |_| limiter.try_acquire(1).is_ok().into()), 8);
         assert_eq!(drain(|| limiter.try_acquire(1).is_ok()), burst - 8);
     }
+}
+
+#[test]
+fn a_refusal_names_the_whole_take() {
+    let (limiter, _) = sharded("100_000/s");
+    let message = limiter.try_acquire(95_000).unwrap_err().to_string();
+    assert!(message.contains("a take of 95000 "), "{message}");
+}
+
+/// Thread-locals are dropped in no promised order, so this has one on each side of the first take.
+#[test]
+fn a_take_from_a_thread_locals_drop_is_answered() {
+    struct TakeOnDrop(Arc<ShardedLimiter>, mpsc::Sender<bool>);
+    impl Drop for TakeOnDrop {
+        fn drop(&mut self) {
+            self.1.send(self.0.try_acquire(1).is_ok()).unwrap();
+        }
+    }
+    thread_local! {
+        static BEFORE: Cell<Option<TakeOnDrop>> = const { Cell::new(None) };
+        static AFTER: Cell<Option<TakeOnDrop>> = const { Cell::new(None) };
+    }
+    let (limiter, (sender, answers)) = (Arc::new(sharded("100_000/s").0), mpsc::channel());
+    let thread = std::thread::spawn(move || {
+        BEFORE.set(Some(TakeOnDrop(limiter.clone(), sender.clone())));
+        limiter.try_acquire(1).unwrap();
+        AFTER.set(Some(TakeOnDrop(limiter, sender)));
+    });
+    thread.join().unwrap();
+    assert_eq!(answers.iter().collect::<Vec<_>>(), [true, true]);
 }
