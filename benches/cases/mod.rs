@@ -11,9 +11,13 @@ pub mod mutex;
 mod sharded;
 #[cfg(feature = "tokio")]
 mod waits;
+mod work;
 
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
+
+/// Adding this again and again spreads numbers evenly over all 64 bits.
+const STRIDE: u64 = 0x9E37_79B9_7F4A_7C15;
 
 /// Contenders for one job. The first is ours.
 pub struct Group {
@@ -40,6 +44,7 @@ pub enum Expect {
 pub fn sections() -> Vec<(&'static str, Vec<Group>)> {
     vec![
         ("direct", direct::groups()),
+        ("work", work::groups()),
         #[cfg(feature = "keyed")]
         ("keyed", keyed::groups()),
         #[cfg(feature = "sharded")]
@@ -98,7 +103,7 @@ fn case(name: &'static str, expect: Expect, take: impl Fn(u64) -> bool + Sync + 
 fn repeat(take: &impl Fn(u64) -> bool, mut mixed: u64, calls: u64) -> u64 {
     let mut admitted = 0;
     for _ in 0..calls {
-        mixed = mixed.wrapping_add(0x9E37_79B9_7F4A_7C15);
+        mixed = mixed.wrapping_add(STRIDE);
         admitted += u64::from(std::hint::black_box(take)(mixed));
     }
     admitted

@@ -87,9 +87,11 @@ impl fmt::Debug for Status {
 /// # Ok::<(), Denied>(())
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq)]
+// In this order, a `Result<Status, Denied>` gets a plain tag, which is quicker to set and to test.
+#[repr(C)]
 pub struct Denied {
-    pub(crate) status: Status,
     wanted: u64,
+    pub(crate) status: Status,
 }
 
 impl Denied {
