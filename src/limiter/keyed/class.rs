@@ -5,7 +5,6 @@ use crate::sync::AtomicU64;
 use std::sync::Arc;
 
 /// What keys with the same quota and the same past have in common. They share one in an `Arc`.
-#[derive(Clone)]
 pub(crate) struct Class {
     pub(crate) terms: Terms,
     pub(crate) group: Arc<Group>,

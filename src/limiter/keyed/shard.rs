@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Acquire;
 /// What takers read. It is kept apart from the [`Locks`], so that many shards share a cache line.
 pub(super) struct Shard<K> {
     /// Keys on the common quota that remember no other. They need nothing but a word.
-    pub(super) plain: Words<K, (), Class>,
+    pub(super) plain: Words<K, (), Arc<Class>>,
     /// Keys that are on a plan, or that remember a larger burst.
     pub(super) classed: Words<K, Arc<Class>, ()>,
     /// Keys with a quota of their own. They are never dropped, so no sweep or sample visits them.

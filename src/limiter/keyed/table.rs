@@ -7,19 +7,12 @@
 use crate::bucket::word::FLAG;
 use crate::sync::AtomicU64;
 use std::borrow::Borrow;
-use std::mem::needs_drop;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 /// The word of a slot that is empty or dead. No key's bucket has the flag set.
 const GONE: u64 = FLAG;
-
-/// No search starts this near the end of the table, so these steps need not wrap round.
-const BLIND_STEPS: usize = 2;
-
-/// Up to this many slots, the tables of all the shards fit in a core's own cache.
-const CACHED: usize = 256;
 
 pub(super) struct Table<K, V> {
     slots: Box<[Slot<K, V>]>,
@@ -51,7 +44,7 @@ pub(super) struct Place<'a> {
 /// The slots of a new table for so many keys. A slot for a `u64` key takes 24 bytes, so such a key
 /// costs 45 at most.
 pub(super) fn slots_for(keys: usize) -> usize {
-    keys * 15 / 8 + BLIND_STEPS + 1
+    keys * 15 / 8 + 3
 }
 
 impl<K, V> Table<K, V> {
@@ -79,14 +72,6 @@ impl<K, V> Table<K, V> {
         K: Borrow<Q>,
     {
         let (slots, mut index) = (&*self.slots, self.home(hash));
-        // A third of keys are not in their first slot, and the CPU cannot predict which. So keys that
-        // are cheap to compare take their first steps by arithmetic, with no branch.
-        // In a large table it is better to guess, and let the CPU work ahead during the cache miss.
-        if size_of::<K>() <= 8 && !needs_drop::<K>() && slots.len() <= CACHED {
-            for _ in 0..BLIND_STEPS {
-                index += usize::from(slots.get(index)?.contents.get()?.0.borrow() != key);
-            }
-        }
         loop {
             let entry = self.entry(slots.get(index)?)?;
             if entry.key.borrow() == key && entry.place.word.load(Acquire) != GONE {
@@ -135,7 +120,7 @@ impl<K, V> Table<K, V> {
     /// The slot at which a search starts. This scales the hash's low half to the table's size.
     #[inline(always)]
     fn home(&self, hash: u64) -> usize {
-        ((u64::from(hash as u32) * (self.slots.len() - BLIND_STEPS) as u64) >> 32) as usize
+        ((u64::from(hash as u32) * self.slots.len() as u64) >> 32) as usize
     }
 }
 

@@ -17,7 +17,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Below this many slots a table doubles without a sweep, so that a modest set of busy keys is not
+/// Below this many slots a table grows fourfold with no sweep, so that a modest set of busy keys is not
 /// dropped and stored again each time that it refills.
 const SMALL: usize = 128;
 
@@ -75,7 +75,12 @@ impl<'g, K: Storable> Writer<'g, K> {
     /// If the table for keys of this class is full, sweeps it and makes room for `more` of them.
     pub(super) fn make_room_for(&self, class: &Class, more: usize, elapsed: u64) {
         if class.is_like(&self.state.common) {
-            self.make_room(&self.shard.plain, more, || self.sweep_plain(elapsed), || class.clone());
+            self.make_room(
+                &self.shard.plain,
+                more,
+                || self.sweep_plain(elapsed),
+                || self.state.common.clone(),
+            );
         } else {
             self.make_room(self.classed(class.is_own), more, || self.sweep_classed(elapsed), || ());
         }
@@ -160,7 +165,7 @@ impl<'g, K: Storable> Writer<'g, K> {
     pub(super) fn sweep(&self, elapsed: u64) {
         self.sweep_plain(elapsed);
         self.sweep_classed(elapsed);
-        self.shrink(&self.shard.plain, || Class::clone(&self.state.common));
+        self.shrink(&self.shard.plain, || self.state.common.clone());
         self.shrink(&self.shard.classed, || ());
         self.shrink(&self.shard.own, || ());
     }
@@ -207,7 +212,7 @@ impl<'g, K: Storable> Writer<'g, K> {
         words.rebuild(
             self.guard,
             self.hasher,
-            slots_for(keys).max(SMALL.min(2 * old_slots)),
+            slots_for(keys).max(SMALL.min(4 * old_slots)),
             common(),
         );
         self.has_retired.set(true);
