@@ -17,7 +17,7 @@ pub(crate) struct Level {
     /// is full, and this much more has overflowed since. A take ignores the overflow and clears
     /// it. Only late waiters and a change back to a larger burst can draw on it.
     pub(crate) owed: i64,
-    /// The word's flag bit, which every write but a change of quota keeps as it is.
+    /// The word's flag bit, which a take or a refund keeps as it is.
     pub(crate) flag: u64,
 }
 

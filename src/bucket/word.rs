@@ -10,7 +10,8 @@
 //! the rounding drops is added to the tokens owed, so nothing is lost. That field has room for four
 //! ticks, and needs three: the rounding, a whole burst, and a burst of debt.
 //!
-//! The flag is set while the quota is being changed. Positions wrap at 61 bits.
+//! The flag is set while a limiter's quota is being changed, and in the word of a key that has moved
+//! or gone. Positions wrap at 61 bits.
 
 use super::level::Level;
 use super::scale::Scale;

@@ -98,3 +98,15 @@ fn racing_floods_all_pass_and_keep_to_the_cap() {
         assert_eq!((limiter.len(), limiter.entries().count()), (cap, cap));
     }
 }
+
+#[test]
+fn keys_that_give_up_their_own_quota_do_not_raise_the_cap() {
+    let (limiter, _) = capped("5/day", 20);
+    (0..20).for_each(|key| _ = limiter.try_acquire(&key, 1));
+    (100..400).for_each(|key| limiter.set_key_quota(&key, Some(quota("9/day"))));
+    (1_000..1_100).for_each(|key| _ = limiter.try_acquire(&key, 1));
+    assert_eq!(limiter.len(), 320, "the others keep their room meanwhile");
+    (100..400).for_each(|key| limiter.set_key_quota(&key, None));
+    assert!((2_000..2_400).all(|key| limiter.try_acquire(&key, 1).is_ok()));
+    assert_eq!((limiter.len(), limiter.entries().count()), (20, 20));
+}

@@ -16,8 +16,10 @@ pub(crate) struct Class {
 pub(crate) struct Group {
     /// Empty for the keys that are on no plan.
     pub(crate) name: String,
-    /// It guards no other data, so `Relaxed` is enough.
+    /// The counts guard no other data, so `Relaxed` is enough.
     pub(crate) held: AtomicU64,
+    /// Those of the keys held that have a quota of their own.
+    pub(super) own: AtomicU64,
 }
 
 /// The quota that a caller says a key is under.
@@ -80,6 +82,6 @@ impl Class {
 
 impl Group {
     pub(crate) fn new(name: &str) -> Self {
-        Self { name: name.into(), held: AtomicU64::new(0) }
+        Self { name: name.into(), held: AtomicU64::new(0), own: AtomicU64::new(0) }
     }
 }

@@ -8,9 +8,10 @@ use super::writer::Writer;
 use crate::bucket::word;
 use std::sync::atomic::Ordering::Acquire;
 
-/// Even if half of the keys owe a lot, only one sample in 65,536 has none of the others.
+/// Even if half of the keys owe a lot, fewer than one sample in a thousand has none of the others.
 const SAMPLE: usize = 16;
 
+#[derive(PartialEq, Eq)]
 pub(super) enum Eviction {
     /// The dropped key's place in its group's count is the caller's.
     Done,

@@ -25,15 +25,20 @@ use std::time::Duration;
 ///
 /// # Memory
 ///
-/// A key is stored when it first owes a token, and a `u64` key costs 48 bytes at most. A full bucket
-/// is the same as none, so keys leave once they have refilled: calls on any key pay for that in
-/// passing, with no thread and nothing for you to call. A key that owes is not swept, and that
-/// includes what it used under a larger quota, for as long as a change back would count it.
+/// A key is stored when it first owes a token, and a full bucket is the same as none, so keys leave
+/// once they have refilled: calls on any key pay for that in passing, with no thread and nothing
+/// for you to call. A key that owes is not swept, and that includes what it used under a larger
+/// quota, for as long as a change back would count it.
 ///
-/// At most [`max_keys`](Self::max_keys) are held. Past that, a new key replaces the fullest of a
-/// sample of those held, which starts afresh if it comes back. So a flood does not lock newcomers
-/// out, and those who owe most are forgotten last. A key that has waiters or its own quota is never
-/// replaced, and nor is a total's. If no key can go, the newcomer is refused with no retry time.
+/// A large table grows at 48 bytes or less for each `u64` key, and shrinks once half of its keys
+/// have left. A key that remembers a larger quota costs about 60 bytes, and one with its own about
+/// 220.
+///
+/// At most [`max_keys`](Self::max_keys) are held, though you can give any number their own quota,
+/// and those count towards the cap. Past it, a new key replaces the fullest of a sample of those
+/// held, which starts afresh if it comes back. So a flood does not lock newcomers out, and those
+/// who owe most are forgotten last. A key that has waiters or its own quota is never replaced, and
+/// nor is a total's. If no key can go, the newcomer is refused with no retry time.
 ///
 /// # Locks
 ///
@@ -41,9 +46,14 @@ use std::time::Duration;
 /// while its table grows. It waits only while that key's quota is being changed.
 ///
 /// Keys are spread over 256 shards. A key that is not held takes its shard's lock, and so does
-/// waiting. About once in 8 ms, one call also sweeps two shards, if their locks are free.
+/// waiting. Past a cap of under 5,000 or so, a new key takes all 256 for a few microseconds. About
+/// once in 8 ms, one call also sweeps two shards, if their locks are free.
 ///
 /// Keys are cloned when a table grows, and any thread may drop them some time after they have left.
+/// A thread may keep the last few tables that it replaced until its next call.
+///
+/// With `panic = "abort"`, do not call a `KeyedLimiter` from a thread-local's `Drop`. The `sdd`
+/// crate panics there. When panics unwind it catches that, and the call is answered.
 pub struct KeyedLimiter<K>(Map<K>);
 
 impl<K> KeyedLimiter<K> {
@@ -275,7 +285,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
 
     /// Changes the quota of every key that has none of its own, each by the rule of
     /// [`RateLimiter::set_quota`](crate::RateLimiter::set_quota). This visits every key held, one
-    /// shard at a time. A key that must remember a larger burst costs a little more until it leaves.
+    /// shard at a time. For five million keys that takes about a second.
     pub fn set_quota(&self, quota: Quota) {
         self.0.set_quota(quota);
     }

@@ -107,16 +107,17 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
             let (now, scale) = (|| map.stopwatch.checked_elapsed(), held.class.terms.scale);
             return Some(cas::update(held.place.word, now, |_, _| Some(scale), operation));
         }
-        let full = Level::full(class.terms.scale, map.stopwatch.elapsed());
+        let now = map.stopwatch.elapsed();
+        let full = Level::full(class.terms.scale, now);
         let (level, result) = match operation(full) {
             Some((level, result)) if level.owed > 0 => (level, result),
             unchanged => return Some(unchanged.ok_or(full)),
         };
         // The user's `Clone` code runs before the key is counted, in case it panics.
         let key = key.to_owned();
-        writer.make_room_for(class, 1, full.elapsed);
+        writer.make_room_for(class, 1, now);
         if !map.admit_key(&class.group) {
-            match evict(writers, hash, class, full.elapsed) {
+            match evict(writers, hash, class, now) {
                 Eviction::Done => map.count_overflow(),
                 Eviction::NeedsEveryShard => return None,
                 Eviction::NoKeyCanGo => {
@@ -125,6 +126,10 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
                     let scale = Scale { refill: Refill::Never, ..full.scale };
                     return Some(Err(Level { scale, ..full }.owing(scale.capacity as i64)));
                 }
+            }
+            // Replacing one key by another would never bring the count back down.
+            if map.is_overfull(&class.group) && evict(writers, hash, class, now) == Eviction::Done {
+                class.group.held.fetch_sub(1, Relaxed);
             }
         }
         writer.insert(hash, key, &level, class);

@@ -113,6 +113,13 @@ impl<K> Map<K> {
         cas::replace(&group.held, admit).is_ok()
     }
 
+    /// Whether `group` is past the cap, even without the keys that have their own quota. That happens
+    /// when such keys go back to the common one, or when the cap is lowered.
+    pub(super) fn is_overfull(&self, group: &Group) -> bool {
+        let keys = group.held.load(Relaxed).saturating_sub(group.own.load(Relaxed));
+        keys > self.counts.max_keys.load(Relaxed)
+    }
+
     pub(super) fn count_overflow(&self) {
         self.counts.overflowed.fetch_add(1, Relaxed);
     }

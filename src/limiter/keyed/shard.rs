@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
-/// What takers read. It is kept apart from the [`Locks`], so that many shards share a cache line.
+/// What takers read. It is kept apart from the [`Locks`], whose cache lines are often written.
 pub(super) struct Shard<K> {
     /// Keys on the common quota that remember no other. They need nothing but a word.
     pub(super) plain: Words<K, (), Arc<Class>>,

@@ -18,7 +18,7 @@ pub(super) struct Table<K, V> {
     slots: Box<[Slot<K, V>]>,
     /// Only the writer uses the two counts, so `Relaxed` loads and stores are enough.
     live: AtomicUsize,
-    /// The live slots and the dead ones.
+    /// How much of the table's room is used up. It is at least the live slots and the dead ones.
     used: AtomicUsize,
 }
 
@@ -91,12 +91,18 @@ impl<K, V> Table<K, V> {
     /// Adds a key that is not in the table, which must have room.
     pub(super) fn insert(&self, hash: u64, key: K, value: V, word: u64) -> &AtomicU64 {
         debug_assert!(self.has_room());
-        let empty = self.slots_from(hash).find(|slot| slot.contents.get().is_none());
+        let mut dead = 0;
+        let empty = self.slots_from(hash).find(|slot| {
+            dead += usize::from(slot.word.load(Relaxed) == GONE);
+            slot.contents.get().is_none()
+        });
         let slot = empty.expect("some slots stay empty");
         slot.contents.get_or_init(|| (key, value));
         slot.word.store(word, Release);
         self.live.store(self.len() + 1, Relaxed);
-        self.used.store(self.used.load(Relaxed) + 1, Relaxed);
+        // A key that changes its quota again and again leaves a long run of dead slots, which slows
+        // every search there. Charging for that brings the next rebuild closer.
+        self.used.store(self.used.load(Relaxed) + 1 + dead / 16, Relaxed);
         &slot.word
     }
 

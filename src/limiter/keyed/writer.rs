@@ -17,8 +17,8 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Below this many slots a table grows fourfold with no sweep, so that a modest set of busy keys is not
-/// dropped and stored again each time that it refills.
+/// Below this many slots a table grows fourfold with no sweep, so that a modest set of busy keys is
+/// not dropped and stored again each time that it refills.
 const SMALL: usize = 128;
 
 pub(super) struct Writer<'g, K> {
@@ -75,12 +75,8 @@ impl<'g, K: Storable> Writer<'g, K> {
     /// If the table for keys of this class is full, sweeps it and makes room for `more` of them.
     pub(super) fn make_room_for(&self, class: &Class, more: usize, elapsed: u64) {
         if class.is_like(&self.state.common) {
-            self.make_room(
-                &self.shard.plain,
-                more,
-                || self.sweep_plain(elapsed),
-                || self.state.common.clone(),
-            );
+            let common = || self.state.common.clone();
+            self.make_room(&self.shard.plain, more, || self.sweep_plain(elapsed), common);
         } else {
             self.make_room(self.classed(class.is_own), more, || self.sweep_classed(elapsed), || ());
         }
@@ -109,6 +105,8 @@ impl<'g, K: Storable> Writer<'g, K> {
         let (level, terms) = change(level, &from.terms, &to.terms);
         from.group.held.fetch_sub(held.is_some().into(), Relaxed);
         to.group.held.fetch_add(1, Relaxed);
+        from.group.own.fetch_sub(from.is_own.into(), Relaxed);
+        to.group.own.fetch_add(to.is_own.into(), Relaxed);
         self.insert(hash, key, &level, &Class::shared(&mut to.clone(), terms, to));
     }
 
@@ -159,6 +157,7 @@ impl<'g, K: Storable> Writer<'g, K> {
             self.insert(hash, key, &level, &class);
             left -= 1;
         }
+        self.shrink(&self.shard.classed, || ());
     }
 
     /// Drops the keys that were as new at `elapsed`, and returns spare memory.
@@ -209,12 +208,8 @@ impl<'g, K: Storable> Writer<'g, K> {
             sweep();
         }
         let keys = table.map_or(0, |table| table.len()) + more;
-        words.rebuild(
-            self.guard,
-            self.hasher,
-            slots_for(keys).max(SMALL.min(4 * old_slots)),
-            common(),
-        );
+        let slots = slots_for(keys).max(SMALL.min(4 * old_slots));
+        words.rebuild(self.guard, self.hasher, slots, common());
         self.has_retired.set(true);
     }
 
