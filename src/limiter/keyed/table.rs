@@ -8,14 +8,17 @@ use crate::bucket::word::FLAG;
 use crate::sync::AtomicU64;
 use std::borrow::Borrow;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicUsize};
 
 /// The word of a slot that is empty or dead. No key's bucket has the flag set.
 const GONE: u64 = FLAG;
 
 pub(super) struct Table<K, V> {
     slots: Box<[Slot<K, V>]>,
+    /// A byte of each slot's hash, which spares most comparisons with the wrong key. It is written
+    /// before the slot's contents and read after them, so `Relaxed` is enough.
+    tags: Box<[AtomicU8]>,
     /// Only the writer uses the two counts, so `Relaxed` loads and stores are enough.
     live: AtomicUsize,
     /// How much of the table's room is used up. It is at least the live slots and the dead ones.
@@ -48,9 +51,13 @@ pub(super) fn slots_for(keys: usize) -> usize {
 }
 
 impl<K, V> Table<K, V> {
+    /// A key that owns memory, such as a string, is slow to compare. Others need no tag.
+    const HAS_TAGS: bool = std::mem::needs_drop::<K>();
+
     pub(super) fn with_slots(slots: usize) -> Self {
         let slot = |_| Slot { word: AtomicU64::new(GONE), contents: OnceLock::new() };
-        Self { slots: (0..slots).map(slot).collect(), live: 0.into(), used: 0.into() }
+        let tags = (0..if Self::HAS_TAGS { slots } else { 0 }).map(|_| 0.into()).collect();
+        Self { slots: (0..slots).map(slot).collect(), tags, live: 0.into(), used: 0.into() }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -74,7 +81,8 @@ impl<K, V> Table<K, V> {
         let (slots, mut index) = (&*self.slots, self.home(hash));
         loop {
             let entry = self.entry(slots.get(index)?)?;
-            if entry.key.borrow() == key && entry.place.word.load(Acquire) != GONE {
+            let may_match = !Self::HAS_TAGS || self.tags[index].load(Relaxed) == tag(hash);
+            if may_match && entry.key.borrow() == key && entry.place.word.load(Acquire) != GONE {
                 return Some(entry);
             }
             index = if index + 1 == slots.len() { 0 } else { index + 1 };
@@ -91,12 +99,15 @@ impl<K, V> Table<K, V> {
     /// Adds a key that is not in the table, which must have room.
     pub(super) fn insert(&self, hash: u64, key: K, value: V, word: u64) -> &AtomicU64 {
         debug_assert!(self.has_room());
-        let mut dead = 0;
-        let empty = self.slots_from(hash).find(|slot| {
-            dead += usize::from(slot.word.load(Relaxed) == GONE);
-            slot.contents.get().is_none()
-        });
-        let slot = empty.expect("some slots stay empty");
+        let (mut index, mut dead) = (self.home(hash), 0);
+        while self.slots[index].contents.get().is_some() {
+            dead += usize::from(self.slots[index].word.load(Relaxed) == GONE);
+            index = if index + 1 == self.slots() { 0 } else { index + 1 };
+        }
+        if Self::HAS_TAGS {
+            self.tags[index].store(tag(hash), Relaxed);
+        }
+        let slot = &self.slots[index];
         slot.contents.get_or_init(|| (key, value));
         slot.word.store(word, Release);
         self.live.store(self.len() + 1, Relaxed);
@@ -108,13 +119,9 @@ impl<K, V> Table<K, V> {
 
     /// Every live entry, starting from where `hash` belongs.
     pub(super) fn entries(&self, hash: u64) -> impl Iterator<Item = Entry<'_, K, V>> {
-        let live = self.slots_from(hash).filter(|slot| slot.word.load(Acquire) != GONE);
-        live.filter_map(|slot| self.entry(slot))
-    }
-
-    fn slots_from(&self, hash: u64) -> impl Iterator<Item = &Slot<K, V>> {
         let (before, after) = self.slots.split_at(self.home(hash));
-        after.iter().chain(before)
+        let live = after.iter().chain(before).filter(|slot| slot.word.load(Acquire) != GONE);
+        live.filter_map(|slot| self.entry(slot))
     }
 
     #[inline(always)]
@@ -128,6 +135,11 @@ impl<K, V> Table<K, V> {
     fn home(&self, hash: u64) -> usize {
         ((u64::from(hash as u32) * self.slots.len() as u64) >> 32) as usize
     }
+}
+
+#[inline(always)]
+fn tag(hash: u64) -> u8 {
+    (hash >> 56) as u8
 }
 
 impl Place<'_> {

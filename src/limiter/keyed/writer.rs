@@ -17,7 +17,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Below this many slots a table grows fourfold with no sweep, so that a modest set of busy keys is
+/// Below this many slots a table grows eightfold with no sweep, so that a modest set of busy keys is
 /// not dropped and stored again each time that it refills.
 const SMALL: usize = 128;
 
@@ -208,7 +208,7 @@ impl<'g, K: Storable> Writer<'g, K> {
             sweep();
         }
         let keys = table.map_or(0, |table| table.len()) + more;
-        let slots = slots_for(keys).max(SMALL.min(4 * old_slots));
+        let slots = slots_for(keys).max(SMALL.min(8 * old_slots));
         words.rebuild(self.guard, self.hasher, slots, common());
         self.has_retired.set(true);
     }
