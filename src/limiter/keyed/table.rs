@@ -124,6 +124,16 @@ impl<K, V> Table<K, V> {
         live.filter_map(|slot| self.entry(slot))
     }
 
+    /// Removes each key whose word `should_go`, and says how many that was.
+    pub(super) fn remove_where(&self, should_go: impl Fn(u64) -> bool) -> usize {
+        let remove = |Slot { word, .. }: &&Slot<K, V>| {
+            let seen = word.load(Acquire);
+            // One branch for both, since nobody can predict which slots are empty.
+            (seen != GONE) & should_go(seen) && Place { word, live: &self.live }.remove_if(seen)
+        };
+        self.slots.iter().filter(remove).count()
+    }
+
     #[inline(always)]
     fn entry<'a>(&'a self, slot: &'a Slot<K, V>) -> Option<Entry<'a, K, V>> {
         let (key, value) = slot.contents.get()?;

@@ -170,7 +170,10 @@ impl<'g, K: Storable> Writer<'g, K> {
     }
 
     fn sweep_plain(&self, elapsed: u64) {
-        let dropped = self.plain_keys(0).filter(|held| held.drop_if_as_new(elapsed)).count();
+        let Some(plain) = self.shard.plain.current(self.guard) else { return };
+        let scale = plain.common.terms.scale;
+        let is_full = |seen| word::unpack(seen, scale, elapsed).is_some_and(|it| it.owed <= 0);
+        let dropped = plain.table.remove_where(is_full);
         if dropped > 0 {
             self.state.common.group.held.fetch_sub(dropped as u64, Relaxed);
         }
