@@ -137,10 +137,7 @@ struct Call<'a, F> {
 
 impl<F: Fn() -> Duration> Update for Call<'_, F> {
     #[inline(always)]
-    fn update<T>(
-        &self,
-        operation: impl Fn(Level) -> Option<(Level, T)>,
-    ) -> Result<(Level, T), Level> {
+    fn update<T>(&self, operation: impl Fn(Level) -> Option<(Level, T)>) -> cas::Outcome<T> {
         let Self { word, rate, ref now } = *self;
         cas::update(word, move || Some(nanos(now())), move |_, _| Some(rate.scale), operation)
     }

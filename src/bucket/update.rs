@@ -1,15 +1,13 @@
 //! The operations that every bucket has, wherever its word is kept.
 
+use super::cas::Outcome;
 use super::level::Level;
 use super::status::Denied;
 
 /// The way to one bucket's word.
 pub(crate) trait Update {
     /// Runs [`cas::update`](super::cas::update) on the word.
-    fn update<T>(
-        &self,
-        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
-    ) -> Result<(Level, T), Level>;
+    fn update<T>(&self, operation: impl Fn(Level) -> Option<(Level, T)> + Copy) -> Outcome<T>;
 
     fn look(&self) -> Level {
         let (Ok((level, ())) | Err(level)) = self.update(|_| None);

@@ -282,10 +282,7 @@ impl RateLimiter {
 
 impl Update for RateLimiter {
     #[inline(always)]
-    fn update<T>(
-        &self,
-        operation: impl Fn(Level) -> Option<(Level, T)>,
-    ) -> Result<(Level, T), Level> {
+    fn update<T>(&self, operation: impl Fn(Level) -> Option<(Level, T)>) -> cas::Outcome<T> {
         cas::update(
             &self.word,
             #[inline(always)]

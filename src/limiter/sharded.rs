@@ -34,9 +34,10 @@ const MAX_LEASES: u64 = 256;
 /// - One thread can be sure of 90% of the burst, not all of it, and no take can be larger.
 /// - A take returns no [`Status`](crate::Status), and there is no waiting or change of quota.
 ///
-/// There are at most 256 leases, and further threads go to the centre. A new thread inherits the
-/// lease of one that has ended. Bursts under 10,000, fixed windows and totals get no leases, and
-/// are as exact as a [`RateLimiter`](crate::RateLimiter).
+/// There are at most 256 leases, and further threads go to the centre. So does a thread that starts
+/// taking while 1,024 others are using any sharded limiter. A new thread inherits the lease of one
+/// that has ended. Bursts under 10,000, fixed windows and totals get no leases, and are as exact as
+/// a [`RateLimiter`](crate::RateLimiter).
 pub struct ShardedLimiter {
     leases: PerThread<CachePadded<Lease>>,
     lease_size: u64,

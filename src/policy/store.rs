@@ -32,7 +32,7 @@ pub(crate) trait Store: Any + Send + Sync {
     /// limit, `moved` lists the keys that changed plan, with their new plans.
     fn take_over(&self, moved: &[Vec<(Digest, usize)>]);
 
-    /// The keys that a limit holds in this process, and the takes that found no room.
+    /// The keys that a limit holds in this process, and the new keys that have come past its cap.
     #[cfg_attr(not(feature = "metrics"), allow(dead_code))]
     fn key_counts(&self, _limit: usize) -> (u64, u64) {
         (0, 0)

@@ -25,7 +25,8 @@ impl<T> Published<T> {
 }
 
 /// Frees what this thread has retired, unless another thread's guard is in the way. Whatever is
-/// left is freed during this thread's later guards. It takes three epochs, and one more to notice.
+/// left is freed during this thread's later guards. Each guard here can move the epoch on by one.
+/// A value is safe to free after three such moves, and the fourth guard frees it.
 pub(crate) fn free_retired() {
     for _ in 0..4 {
         Guard::new().accelerate();

@@ -4,6 +4,7 @@
 //! first, so that their misses overlap, and the clock is read once for all of them.
 
 use super::key::Key;
+use super::lookup::Lookup;
 use super::map::Map;
 use super::schedule::shard_of;
 use super::words::Storable;
@@ -103,7 +104,7 @@ fn take_as_of(elapsed: u64, n: u64, found: &mut [Option<Found<'_>>]) -> Option<(
         // The key may have come before in this chunk.
         *seen = earlier.iter().rev().flatten().find(|it| std::ptr::eq(it.word, *word))?.seen;
     }
-    let scale_of = |now, _| (now == *seen && now & word::FLAG == 0).then_some(**scale);
+    let scale_of = |loaded, _| (loaded == *seen && loaded & word::FLAG == 0).then_some(**scale);
     match cas::update_once(word, || Some(elapsed), scale_of, |level| Some((level.take(n)?, ())))? {
         Ok((level, ())) => {
             *seen = word::pack(&level);
@@ -119,7 +120,7 @@ where
     K: Storable + Borrow<Q>,
     Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
 {
-    match (Key { map, key, hash, plan: None }).try_acquire(n) {
+    match Key(Lookup { map, key, hash, plan: None }).try_acquire(n) {
         Ok(status) => (true, status),
         Err(denied) => (false, denied.status),
     }

@@ -16,7 +16,7 @@ pub(crate) struct Class {
 pub(crate) struct Group {
     /// Empty for the keys that are on no plan.
     pub(crate) name: String,
-    /// The counts guard no other data, so `Relaxed` is enough.
+    /// How many keys it holds. Neither count guards other data, so `Relaxed` is enough.
     pub(crate) held: AtomicU64,
     /// Those of the keys held that have a quota of their own.
     pub(super) own: AtomicU64,

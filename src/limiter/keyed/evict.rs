@@ -8,12 +8,13 @@ use super::writer::Writer;
 use crate::bucket::word;
 use std::sync::atomic::Ordering::Acquire;
 
-/// Even if half of the keys owe a lot, fewer than one sample in a thousand has none of the others.
+/// How many keys are compared. Even if half of all keys are heavy users, fewer than one sample in a
+/// thousand holds nothing but those.
 const SAMPLE: usize = 16;
 
 #[derive(PartialEq, Eq)]
 pub(super) enum Eviction {
-    /// The dropped key's place in its group's count is the caller's.
+    /// A key was dropped. Its group's count is unchanged, since the newcomer takes its place.
     Done,
     NoKeyCanGo,
     /// The newcomer's shard has too few keys to choose from.
@@ -29,7 +30,7 @@ pub(super) fn evict<K: Storable>(
     newcomer: &Class,
     elapsed: u64,
 ) -> Eviction {
-    // Then the other keys of its group are totals too.
+    // A group shares one quota, so if the newcomer's is a total, no key can go.
     if newcomer.is_total() {
         return Eviction::NoKeyCanGo;
     }

@@ -1,5 +1,6 @@
 //! One key's bucket, and all that can be done with it.
 
+#[cfg(feature = "_named")]
 use super::class::Plan;
 use super::lookup::Lookup;
 use super::map::{Map, change_with_line};
@@ -31,13 +32,7 @@ use std::time::Duration;
 /// # Ok::<(), Denied>(())
 /// ```
 #[must_use]
-pub struct Key<'a, K, Q: ?Sized = K> {
-    pub(super) map: &'a Map<K>,
-    pub(super) key: &'a Q,
-    pub(super) hash: u64,
-    /// The plan to move the key to, if it is on another.
-    pub(super) plan: Option<Plan<'a>>,
-}
+pub struct Key<'a, K, Q: ?Sized = K>(pub(super) Lookup<'a, K, Q>);
 
 impl<'a, K, Q> Key<'a, K, Q>
 where
@@ -46,7 +41,7 @@ where
 {
     #[inline]
     pub(crate) fn new(map: &'a Map<K>, key: &'a Q) -> Self {
-        Self { map, key, hash: map.hasher.hash_one(key), plan: None }
+        Self(Lookup { map, key, hash: map.hasher.hash_one(key), plan: None })
     }
 
     /// Takes `n` tokens now, or none. A known key costs no allocation.
@@ -81,7 +76,7 @@ where
 
     /// Fills the bucket, and forgives any debt and what it used under earlier quotas.
     pub fn reset(&self) {
-        self.map.write(self.shard(), |writer| writer.forget(self.hash, self.key));
+        self.0.map.write(self.shard(), |writer| writer.forget(self.0.hash, self.0.key));
         self.refund(u64::MAX);
     }
 
@@ -130,12 +125,12 @@ where
     /// key with its own quota is held until you put it back, even past the limiter's `max_keys`.
     pub fn set_quota(&self, quota: Option<Quota>) {
         let mut woken = Vec::new();
-        let mut lines = locked(self.map.locks[self.shard()].lines.lock());
-        self.map.write(self.shard(), |writer| {
-            let own = quota.map(|quota| self.map.new_class(quota, true));
+        let mut lines = locked(self.0.map.locks[self.shard()].lines.lock());
+        self.0.map.write(self.shard(), |writer| {
+            let own = quota.map(|quota| self.0.map.new_class(quota, true));
             let to = own.as_ref().unwrap_or(writer.class_of(None));
-            writer.change_key((self.hash, self.key), to, |level, from, to| {
-                change_with_line(lines.get_mut(self.key), level, from, to, &mut woken)
+            writer.change_key((self.0.hash, self.0.key), to, |level, from, to| {
+                change_with_line(lines.get_mut(self.0.key), level, from, to, &mut woken)
             });
         });
         drop(lines);
@@ -151,21 +146,21 @@ where
     #[cfg(feature = "_named")]
     #[inline]
     pub(crate) fn on_plan(self, plan: Plan<'a>) -> Self {
-        Self { plan: Some(plan), ..self }
+        Self(Lookup { plan: Some(plan), ..self.0 })
     }
 
     #[inline]
     fn shard(&self) -> usize {
-        shard_of(self.hash)
+        shard_of(self.0.hash)
     }
 
     /// Counts or stops counting the key as one that has waiters, and so is never replaced.
     fn set_waited_on(&self, is_waited_on: bool) {
-        let waited_on = &mut locked(self.map.locks[self.shard()].writer.lock()).waited_on;
-        let keys = waited_on.remove(&self.hash).unwrap_or(0);
+        let waited_on = &mut locked(self.0.map.locks[self.shard()].writer.lock()).waited_on;
+        let keys = waited_on.remove(&self.0.hash).unwrap_or(0);
         match if is_waited_on { keys + 1 } else { keys - 1 } {
             0 => waited_on.shrink_to(waited_on.len() * 4),
-            keys => _ = waited_on.insert(self.hash, keys),
+            keys => _ = waited_on.insert(self.0.hash, keys),
         }
     }
 }
@@ -177,8 +172,7 @@ where
 {
     #[inline(always)]
     fn update<T>(&self, operation: impl Fn(Level) -> Option<(Level, T)> + Copy) -> Outcome<T> {
-        let Self { map, key, hash, plan } = *self;
-        Lookup { map, key, hash, plan }.update(operation)
+        self.0.update(operation)
     }
 }
 
@@ -188,21 +182,21 @@ where
     Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
 {
     fn stopwatch(&self) -> &Stopwatch {
-        &self.map.stopwatch
+        &self.0.map.stopwatch
     }
 
     #[inline]
     fn line_count(&self) -> &LineCount {
-        &self.map.shards[self.shard()].line_count
+        &self.0.map.shards[self.shard()].line_count
     }
 
     fn key_hash(&self) -> u64 {
-        self.hash
+        self.0.hash
     }
 
     fn lock_line<T>(&self, visit: impl FnOnce(&mut Option<Box<Line>>) -> T) -> T {
-        let mut lines = locked(self.map.locks[self.shard()].lines.lock());
-        let (key, mut line) = lines.remove_entry(self.key).unzip();
+        let mut lines = locked(self.0.map.locks[self.shard()].lines.lock());
+        let (key, mut line) = lines.remove_entry(self.0.key).unzip();
         let has_waiters =
             |line: &Option<Box<Line>>| line.as_ref().is_some_and(|it| it.has_waiters());
         if !has_waiters(&line) {
@@ -213,7 +207,7 @@ where
             self.set_waited_on(false);
         }
         if let Some(line) = line {
-            lines.insert(key.unwrap_or_else(|| self.key.to_owned()), line);
+            lines.insert(key.unwrap_or_else(|| self.0.key.to_owned()), line);
         }
         result
     }
@@ -239,6 +233,6 @@ impl<K, Q: ?Sized> Copy for Key<'_, K, Q> {}
 
 impl<K, Q: fmt::Debug + ?Sized> fmt::Debug for Key<'_, K, Q> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Key").field(&self.key).finish()
+        f.debug_tuple("Key").field(&self.0.key).finish()
     }
 }

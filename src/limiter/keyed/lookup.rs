@@ -27,11 +27,19 @@ pub(super) struct Lookup<'a, K, Q: ?Sized> {
     pub(super) plan: Option<Plan<'a>>,
 }
 
+impl<K, Q: ?Sized> Clone for Lookup<'_, K, Q> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K, Q: ?Sized> Copy for Lookup<'_, K, Q> {}
+
 impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K, Q> {
     /// Runs [`cas::update`] on the key's word, and then a sweep if one is due.
     #[inline(always)]
     pub(super) fn update<T>(
-        self,
+        &self,
         operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> Outcome<T> {
         let (map, guard) = (self.map, Guard::new());
@@ -39,8 +47,8 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
             drop(guard);
             return sweep_after(map, outcome);
         }
-        // The copy keeps the first step's values in registers.
-        sweep_after(map, Self { ..self }.update_any(guard, operation))
+        // The rare steps get a copy, so that the first step can keep its values in registers.
+        sweep_after(map, Self { ..*self }.update_any(guard, operation))
     }
 
     #[inline(always)]
@@ -137,8 +145,8 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     }
 }
 
-/// Sweeps a shard if that was due at the time of an update, whose outcome it passes on. Taking the
-/// outcome apart keeps it out of memory.
+/// Runs any sweep that was due at the time of an update, and passes its outcome on. The two arms are
+/// written out so that the compiler keeps the outcome in registers.
 #[inline(always)]
 fn sweep_after<K: Storable, T>(map: &Map<K>, outcome: Outcome<T>) -> Outcome<T> {
     match outcome {

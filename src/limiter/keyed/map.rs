@@ -134,9 +134,14 @@ impl<K> Map<K> {
         let guard = Guard::new();
         let lock =
             |shard: usize| self.writer(shard, &guard, locked(self.locks[shard].writer.lock()));
-        let result = visit(&(0..SHARDS).map(lock).collect::<Vec<_>>());
+        let writers: Vec<_> = (0..SHARDS).map(lock).collect();
+        let (result, has_retired) =
+            (visit(&writers), writers.iter().any(|it| it.has_retired.get()));
+        drop(writers);
         drop(guard);
-        free_retired();
+        if has_retired {
+            free_retired();
+        }
         result
     }
 

@@ -5,7 +5,7 @@ use crate::sync::AtomicU64;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Enough that rebuilding one shard of five million keys takes under two milliseconds.
+/// Enough that rebuilding one shard of five million keys takes only a few milliseconds.
 pub(super) const SHARDS: usize = if cfg!(atomic_limiter_loom) { 1 } else { 256 };
 
 /// How many shards one call sweeps.

@@ -32,8 +32,8 @@ pub(super) struct Locks<K> {
 pub(super) struct WriterState {
     /// The class of the plain keys.
     pub(super) common: Arc<Class>,
-    /// For each hash, how many keys have waiters. The lines tell the same, but a waiter that needs
-    /// room for its key holds one shard's lines, and so must not wait for another's.
+    /// For each hash, how many keys have waiters. An eviction cannot ask `lines`, because its caller
+    /// may be a waiter that holds one such lock already, and taking a second could deadlock.
     pub(super) waited_on: HashMap<u64, usize>,
 }
 
