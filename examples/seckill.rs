@@ -51,8 +51,7 @@ fn in_process(quota: Quota) -> MethodRouter {
 #[cfg(feature = "redis")]
 async fn in_redis(url: &str, quota: Quota) -> Result<MethodRouter, Box<dyn Error>> {
     use atomic_limiter::{RedisError, RedisLimiter, RedisStore};
-    // A sale that times out may have cost an item, so a crowd gets longer than the default.
-    let store = RedisStore::open(url)?.timeout(Duration::from_secs(1));
+    let store = RedisStore::open(url)?;
     let limiter = Arc::new(RedisLimiter::new(&store, "seckill", quota)?);
     store.ping().await?;
     println!("the stock is in the Redis key {}", limiter.redis_key("stock"));

@@ -65,6 +65,7 @@ mod limiter;
 mod throttle;
 
 #[cfg(feature = "redis")]
+#[clippy::msrv = "1.88"]
 mod redis;
 
 #[cfg(any(feature = "tower", feature = "actix"))]

@@ -18,31 +18,27 @@ fn runtime() -> Runtime {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }
 
-fn limiter(url: &str, name: &str, quota: Quota) -> RedisLimiter {
-    RedisLimiter::new(
-        &RedisStore::open(url).unwrap().timeout(5 * SECOND).on_outage(Outage::Refuse),
-        name,
-        quota,
-    )
-    .unwrap()
+fn limiter(store: &RedisStore, name: &str, quota: Quota) -> RedisLimiter {
+    RedisLimiter::new(store, name, quota).unwrap()
 }
 
-/// Nanoseconds a call, with this many in flight.
-async fn time(calls: u32, in_flight: u32, call: impl AsyncFn()) -> f64 {
+/// Nanoseconds a call, with one caller for each of `keys`.
+async fn time(calls: usize, keys: &[String], call: impl AsyncFn(&str)) -> f64 {
     let start = Instant::now();
-    let one_after_another = async || {
-        for _ in 0..calls / in_flight {
-            call().await;
+    let one_after_another = async |key: &String| {
+        for _ in 0..calls / keys.len() {
+            call(key).await;
         }
     };
-    futures_util::future::join_all((0..in_flight).map(|_| one_after_another())).await;
-    start.elapsed().as_nanos() as f64 / f64::from(calls)
+    futures_util::future::join_all(keys.iter().map(one_after_another)).await;
+    start.elapsed().as_nanos() as f64 / calls as f64
 }
 
 /// One of the four processes. Alone it offers four times the rate, and prints what passed.
 pub fn replica(url: &str, start: &str) {
     let start = UNIX_EPOCH + Duration::from_micros(start.parse().unwrap());
-    let limiter = limiter(url, "fleet", Quota::per_second(FLEET_RATE)).leased();
+    let store = RedisStore::open(url).unwrap().timeout(5 * SECOND).on_outage(Outage::Refuse);
+    let limiter = limiter(&store, "fleet", Quota::per_second(FLEET_RATE)).leased();
     let admitted = runtime().block_on(async {
         limiter.status("key").await.unwrap();
         tokio::time::sleep(start.duration_since(SystemTime::now()).unwrap()).await;
@@ -94,70 +90,35 @@ pub fn table() -> String {
     let plain = runtime
         .block_on(redis::Client::open(info).unwrap().get_multiplexed_async_connection())
         .unwrap();
-    let exact = limiter(&url, "exact", Quota::per_second(100).burst(PLENTY));
-    let leased = limiter(&url, "leased", Quota::per_second(PLENTY / 10)).leased();
+    // The default outage policy, so the time includes keeping the fallback up to date.
+    let store = RedisStore::open(&url).unwrap().timeout(5 * SECOND);
+    let exact = limiter(&store, "exact", Quota::per_second(100).burst(PLENTY));
+    let leased = limiter(&store, "leased", Quota::per_second(PLENTY / 10)).leased();
+    let increment =
+        async |key: &str| redis::cmd("INCR").arg(key).exec_async(&mut plain.clone()).await.unwrap();
+    let take_exact = async |key: &str| assert!(exact.try_acquire(key, 1).await.is_ok());
+    let take_leased = async |key: &str| assert!(leased.try_acquire(key, 1).await.is_ok());
 
-    // The least that any bucket on the server's clock must do, with no arithmetic at all.
-    let bare = redis::Script::new(
-        "redis.call('TIME') redis.call('GET', KEYS[1]) redis.call('SET', KEYS[1], '1', 'PX', '9000')",
-    );
-
-    let mut table = Table::new(&["ns a call", "`INCR`", "Bare script", "Exact", "Leased"]);
-    for in_flight in [1, 50] {
-        let samples = interleave(15, 4, |contender| {
-            runtime.block_on(async {
-                match contender {
-                    0 => {
-                        time(5_000, in_flight, async || {
-                            redis::cmd("INCR")
-                                .arg("count")
-                                .exec_async(&mut plain.clone())
-                                .await
-                                .unwrap()
-                        })
-                        .await
-                    }
-                    1 => {
-                        time(5_000, in_flight, async || {
-                            assert!(exact.try_acquire("key", 1).await.is_ok())
-                        })
-                        .await
-                    }
-                    3 => {
-                        time(5_000, in_flight, async || {
-                            bare.key("bare").invoke_async(&mut plain.clone()).await.unwrap()
-                        })
-                        .await
-                    }
-                    _ => {
-                        time(5_000_000, in_flight, async || {
-                            assert!(leased.try_acquire("key", 1).await.is_ok())
-                        })
-                        .await
-                    }
-                }
-            })
+    let mut table = Table::new(&["ns a call", "`INCR`", "Exact", "Leased"]);
+    for (case, callers, keys) in
+        [("1 in flight", 1, 1), ("50 in flight, one key", 50, 1), ("50 in flight, 50 keys", 50, 50)]
+    {
+        let keys: Vec<_> = (0..callers).map(|caller| format!("key {}", caller % keys)).collect();
+        let calls = if callers == 1 { 3_000 } else { 50_000 };
+        let samples = interleave(15, 3, |contender| match contender {
+            0 => runtime.block_on(time(calls, &keys, &increment)),
+            1 => runtime.block_on(time(calls, &keys, &take_exact)),
+            _ => runtime.block_on(time(5_000_000, &keys, &take_leased)),
         });
+        let (slower, faster) = (ratio(&samples[1], &samples[0]), ratio(&samples[0], &samples[2]));
         table.row(&[
-            format!("{in_flight} in flight"),
+            case.into(),
             spread(&samples[0], 0),
-            format!(
-                "{} (**{:.2}x** the time)",
-                spread(&samples[3], 0),
-                ratio(&samples[3], &samples[0])
-            ),
-            format!(
-                "{} (**{:.2}x** the time)",
-                spread(&samples[1], 0),
-                ratio(&samples[1], &samples[0])
-            ),
-            format!(
-                "{} (**{:.0}x** the calls)",
-                spread(&samples[2], 1),
-                ratio(&samples[0], &samples[2])
-            ),
+            format!("{} (**{slower:.2}x** the time)", spread(&samples[1], 0)),
+            format!("{} (**{faster:.0}x** the calls)", spread(&samples[2], 1)),
         ]);
     }
+    assert_eq!(store.failures(), 0);
     format!(
         "{}\nFour processes in leased mode admitted **{:.2}%** of what the quota allows in ten seconds.\n",
         table.0,

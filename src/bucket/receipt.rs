@@ -23,9 +23,6 @@ pub(crate) enum Issuer {
     /// A server that holds the bucket. The start is in microseconds on its clock.
     #[cfg(feature = "redis")]
     Server,
-    /// Tokens fetched from a server in advance. The start is in nanoseconds on the local clock.
-    #[cfg(feature = "redis")]
-    Lease,
 }
 
 impl Level {

@@ -188,6 +188,12 @@ impl Stopwatch {
         Self { start: clock.nanos(), clock }
     }
 
+    /// One that reads the same as its clock.
+    #[cfg(feature = "redis")]
+    pub(crate) fn since_zero(clock: Clock) -> Self {
+        Self { start: 0, clock }
+    }
+
     #[inline(always)]
     pub(crate) fn elapsed(&self) -> u64 {
         self.checked_elapsed().unwrap_or(0)

@@ -26,13 +26,14 @@ impl Reply {
             Cause::NoAddress => (500, 13, NO_ADDRESS),
             Cause::Store => (503, 14, "the rate limiter's store is unavailable"),
         };
+        let message = refusal.explanation.as_deref().unwrap_or(message);
         let mut fields = Vec::with_capacity(8);
         if head.header("content-type").is_some_and(|kind| kind.starts_with("application/grpc")) {
             let pushback = wait.map(|wait| wait.as_nanos().div_ceil(1_000_000) as u64);
             fields.extend([
                 (Field::ContentType, "application/grpc".into()),
                 (Field::GrpcStatus, number(grpc_status)),
-                (Field::GrpcMessage, message.into()),
+                (Field::GrpcMessage, message.to_owned().into()),
                 (Field::GrpcPushback, pushback.map_or("-1".into(), number)),
             ]);
             return Self { status: 200, fields, body: Bytes::new() };

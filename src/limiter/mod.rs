@@ -3,7 +3,7 @@
 pub(crate) mod all;
 mod concurrency;
 #[cfg(feature = "keyed")]
-mod keyed;
+pub(crate) mod keyed;
 #[cfg(feature = "_named")]
 pub(crate) mod named;
 mod rate;
@@ -13,7 +13,7 @@ mod slots;
 
 pub use all::{Bucket, Refused, try_acquire_all};
 pub use concurrency::{Busy, ConcurrencyLimiter, OwnedPermit, Permit};
-#[cfg(feature = "_named")]
+#[cfg(feature = "_http")]
 pub(crate) use keyed::DEFAULT_MAX_KEYS;
 #[cfg(feature = "keyed")]
 pub use keyed::{Key, KeyedLimiter};

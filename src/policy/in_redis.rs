@@ -4,24 +4,18 @@ use super::error::ConfigError;
 use super::limit::Limit;
 use super::refusal::{Cause, Refusal};
 use super::store::{Backend, Outcome, Store, Takes};
-use crate::clock::Clock;
 use crate::limiter::all::Take;
-use crate::limiter::named::{Digest, Plans};
-use crate::redis::{Buckets, RedisError, RedisStore, Sources, Target, take_all};
+use crate::limiter::named::Digest;
+use crate::redis::{RedisError, RedisStore, Sources, Target, take_all};
 use std::any::Any;
 use std::sync::Arc;
 
 struct SharedStore {
     redis: RedisStore,
-    /// In an `Arc`, for the futures that outlive a call.
-    limits: Arc<[SharedLimit]>,
-}
-
-struct SharedLimit {
-    name: String,
-    /// By plan. They all have the limit's name in Redis, so a client has one bucket on any plan.
-    plans: Vec<Sources>,
-    fallback: Arc<Plans>,
+    /// By limit, and then by plan. A limit's plans all have its name in Redis, so a client has one
+    /// bucket on any plan. It is in an `Arc` for the futures that outlive a call.
+    limits: Arc<[Vec<Sources>]>,
+    max_keys: usize,
 }
 
 impl Backend for RedisStore {
@@ -31,38 +25,25 @@ impl Backend for RedisStore {
         max_keys: usize,
         old: Option<&dyn Any>,
     ) -> Result<Box<dyn Store>, ConfigError> {
-        let old = old.and_then(|old| old.downcast_ref::<SharedStore>());
         let mut redis = self.clone();
-        if let Some(old) = old {
-            redis.reuse_connection(&old.redis);
+        if let Some(old) = old.and_then(|old| old.downcast_ref::<SharedStore>()) {
+            redis.carry_on_from(&old.redis);
         }
         let limits = limits.iter().map(|limit| {
-            let old = old.and_then(|old| old.limits.iter().find(|old| old.name == limit.name));
-            SharedLimit::new(&redis, limit, max_keys, old).map_err(|error| {
+            plans(&redis, limit).map_err(|error| {
                 ConfigError::caused_by(error.to_string(), error).in_limit(&limit.name)
             })
         });
-        Ok(Box::new(SharedStore { limits: limits.collect::<Result<_, _>>()?, redis }))
+        Ok(Box::new(SharedStore { limits: limits.collect::<Result<_, _>>()?, redis, max_keys }))
     }
 }
 
-impl SharedLimit {
-    fn new(
-        redis: &RedisStore,
-        limit: &Limit,
-        max_keys: usize,
-        old: Option<&Self>,
-    ) -> Result<Self, RedisError> {
-        let old = old.map(|old| &*old.fallback);
-        let fallback =
-            Arc::new(Plans::new(limit.quota, limit.named_plans(), max_keys, Clock::default, old));
-        let plans = limit.quotas().enumerate().map(|(plan, quota)| {
-            let sources =
-                Sources::new(Buckets::new(redis, &limit.name, quota)?, fallback.clone(), plan);
-            Ok(if limit.leased { sources.leased() } else { sources })
-        });
-        Ok(Self { name: limit.name.clone(), plans: plans.collect::<Result<_, _>>()?, fallback })
-    }
+fn plans(redis: &RedisStore, limit: &Limit) -> Result<Vec<Sources>, RedisError> {
+    let plans = limit.quotas().map(|quota| {
+        let sources = Sources::new(redis, &limit.name, quota)?;
+        Ok(if limit.leased { sources.leased() } else { sources })
+    });
+    plans.collect()
 }
 
 impl Store for SharedStore {
@@ -71,13 +52,16 @@ impl Store for SharedStore {
         Outcome::Later(Box::pin(async move {
             let keys: Vec<_> = takes.iter().map(|take| take.bucket.key.to_be_bytes()).collect();
             let targets = takes.iter().zip(&keys).map(|(take, key)| {
-                let sources = &limits[take.bucket.limit].plans[take.bucket.plan];
+                let sources = &limits[take.bucket.limit][take.bucket.plan];
                 Take::new(Target { sources, key }, take.n)
             });
             let mut targets: Vec<_> = targets.collect();
             take_all(&mut targets).await.map_err(|error| match error {
                 RedisError::Denied(refused) => {
                     Refusal::new(Cause::Rate(takes[refused.index].bucket, refused.denied))
+                }
+                RedisError::Rejected(_) | RedisError::Overloaded => {
+                    Refusal::explained(Cause::Store, error.to_string())
                 }
                 _ => Refusal::new(Cause::Store),
             })?;
@@ -90,15 +74,13 @@ impl Store for SharedStore {
     fn undo(&self, takes: &mut Takes) {
         for take in takes {
             let (Some((_, receipt)), name) = (take.taken, take.bucket) else { continue };
-            let limits = self.limits.clone();
-            tokio::spawn(async move {
-                limits[name.limit].plans[name.plan].undo(&name.key.to_be_bytes(), receipt).await;
-            });
+            self.limits[name.limit][name.plan].undo(&name.key.to_be_bytes(), receipt);
         }
     }
 
     /// A key in Redis learns of its new plan at its next call, and so does its fallback.
     fn take_over(&self, _moved: &[Vec<(Digest, usize)>]) {
-        self.limits.iter().for_each(|limit| limit.fallback.take_over(&[]));
+        let plans = self.limits.iter().map(Vec::len).sum();
+        self.redis.set_max_local_keys(self.max_keys.saturating_mul(plans));
     }
 }

@@ -10,6 +10,8 @@ pub struct Refusal {
     /// The policy fills this in.
     pub(super) limit: String,
     pub(crate) cause: Cause,
+    /// What to tell the client, in place of the cause's usual message.
+    pub(crate) explanation: Option<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -27,7 +29,12 @@ pub(crate) enum Cause {
 impl Refusal {
     /// Boxed, so that the verdict on a request that passes stays small.
     pub(super) fn new(cause: Cause) -> Box<Self> {
-        Box::new(Self { limit: String::new(), cause })
+        Box::new(Self { limit: String::new(), cause, explanation: None })
+    }
+
+    #[cfg(feature = "redis")]
+    pub(super) fn explained(cause: Cause, explanation: String) -> Box<Self> {
+        Box::new(Self { explanation: Some(explanation), ..*Self::new(cause) })
     }
 
     /// The name of the limit with the longest wait, or `max_concurrent`.

@@ -10,8 +10,14 @@ pub enum RedisError<D = Denied> {
     /// The limit refused the take.
     Denied(D),
     /// Redis did not answer in time, or not properly, and the [`Outage`](crate::Outage) policy gave
-    /// no answer in its place. A take may have cost its tokens all the same.
+    /// no answer in its place. A take that was in flight may have cost its tokens all the same.
     Unavailable(String),
+    /// The store has never worked, and Redis turns it away for this reason: a wrong password, a missing
+    /// permission, a replica's URL. That is a wrong setting, so no [`Outage`](crate::Outage) policy
+    /// answers in its place.
+    Rejected(String),
+    /// A million calls are waiting for Redis already. This one was not sent, and cost nothing.
+    Overloaded,
     /// This key holds something that is not a bucket. It is left as it is.
     ForeignValue(String),
     /// A URL, name or quota that cannot be used.
@@ -23,6 +29,8 @@ impl<D> RedisError<D> {
         match self {
             Self::Denied(denied) => RedisError::Denied(convert(denied)),
             Self::Unavailable(cause) => RedisError::Unavailable(cause),
+            Self::Rejected(cause) => RedisError::Rejected(cause),
+            Self::Overloaded => RedisError::Overloaded,
             Self::ForeignValue(key) => RedisError::ForeignValue(key),
             Self::Invalid(cause) => RedisError::Invalid(cause),
         }
@@ -34,6 +42,8 @@ impl<D: fmt::Display> fmt::Display for RedisError<D> {
         match self {
             Self::Denied(denied) => denied.fmt(f),
             Self::Unavailable(cause) => write!(f, "Redis is unavailable: {cause}"),
+            Self::Rejected(cause) => write!(f, "the Redis settings do not work: {cause}"),
+            Self::Overloaded => f.write_str("too many calls are waiting for Redis"),
             Self::ForeignValue(key) => {
                 write!(f, "the Redis key {key:?} holds something that is not a bucket")
             }

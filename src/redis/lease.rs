@@ -1,10 +1,11 @@
-//! Tokens taken from Redis ahead of need, and spent from a local word.
+//! Tokens taken from Redis ahead of need, and spent in this process.
+//!
+//! Nobody waits for a renewal. A take that finds too few tokens goes to Redis as an exact one does,
+//! and also asks for whatever room its lease has.
 
-use super::buckets::Buckets;
-use super::error::RedisError;
-use super::script::{self, Answer, Operation, Part};
-use crate::bucket::{Denied, Issuer, Receipt, Scale, Status, cas};
-use crate::clock::{Clock, Stopwatch};
+use super::purse::Purse;
+use crate::bucket::{Denied, Issuer, Receipt, Scale, Status};
+use crate::clock::Clock;
 use crate::quota::{Quota, SECOND, Shape, nanos};
 use crate::sync::{AtomicU64, locked};
 use crossbeam_utils::sync::ShardedLock;
@@ -12,17 +13,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A batch is this many nanoseconds of the rate.
-const BATCH_TIME: u128 = 50_000_000;
+/// A lease holds this many nanoseconds of the rate.
+const LEASE_TIME: u128 = 50_000_000;
 const MAX_LEASES: usize = 10_000;
 const MAX_KEY_BYTES: usize = 128;
 /// A lease that has not been renewed for this long is dropped when a new one is made.
 const IDLE: u64 = SECOND;
 
 pub(super) struct Leases {
-    batch: u64,
+    size: u64,
     scale: Scale,
-    stopwatch: Stopwatch,
+    clock: Clock,
     /// A reader locks only its own thread's shard, so takers share no lock word.
     table: ShardedLock<Table>,
 }
@@ -33,28 +34,37 @@ struct Table {
     swept_at: u64,
 }
 
-/// Only `tokens` decides whether a take passes. The rest are hints, so `Relaxed` is enough.
-#[derive(Default)]
-struct Lease {
-    tokens: AtomicU64,
-    /// The tokens that Redis had left at the last renewal.
+/// Only the purse can make a take pass. The atomics are hints from Redis's latest answer, so `Relaxed`
+/// is enough.
+pub(super) struct Lease {
+    purse: Purse,
+    scale: Scale,
+    clock: Clock,
     left_in_redis: AtomicU64,
-    /// When that would have refilled, if no other replica had taken since.
+    /// When Redis's bucket would be full, if no other replica took from it.
     redis_full_at: AtomicU64,
-    renewed_at: AtomicU64,
-    renewal: tokio::sync::Mutex<()>,
+    answered_at: AtomicU64,
+    /// The server's clock less this one, in microseconds. It wraps.
+    clock_offset: AtomicU64,
+}
+
+/// Reserved room in a lease. When it is dropped, its tokens go into that room.
+pub(super) struct Reservation {
+    pub(super) lease: Arc<Lease>,
+    pub(super) room: u64,
+    tokens: u64,
 }
 
 impl Leases {
     /// `None` for a quota that must stay exact.
     pub(super) fn new(quota: Quota) -> Option<Self> {
         let Shape::Steady { count, period } = quota.shape else { return None };
-        let batch = u128::from(count) * BATCH_TIME / u128::from(period);
-        let batch = batch.min((quota.burst / 10).into()) as u64;
-        (batch >= 2).then(|| Self {
-            batch,
+        let size = u128::from(count) * LEASE_TIME / u128::from(period);
+        let size = size.min((quota.burst / 10).into()) as u64;
+        (size >= 2).then(|| Self {
+            size,
             scale: Scale::new(quota),
-            stopwatch: Stopwatch::start(Clock::default()),
+            clock: Clock::default(),
             table: ShardedLock::default(),
         })
     }
@@ -62,119 +72,21 @@ impl Leases {
     /// The answer, if it needs no round trip.
     #[inline(always)]
     pub(super) fn try_locally(&self, key: &[u8], n: u64) -> Option<Result<Status, Denied>> {
-        self.answer(locked(self.table.read()).leases.get(key)?, n)
-    }
-
-    #[inline(always)]
-    fn answer(&self, lease: &Lease, n: u64) -> Option<Result<Status, Denied>> {
-        let spent = cas::replace(&lease.tokens, move |tokens, _| {
-            Some(tokens.checked_sub(n).map(|left| (left, left)).ok_or(()))
-        });
-        match spent {
-            Ok(left) => Some(Ok(self.estimate(lease, left))),
-            Err(()) => self.remembered_refusal(lease, n).map(Err),
+        let table = locked(self.table.read());
+        let lease = table.leases.get(key)?;
+        match lease.purse.spend(n) {
+            Some(left) => Some(Ok(lease.estimate(left))),
+            None => lease.remembered_refusal(n).map(Err),
         }
     }
 
-    /// Refuses without asking Redis until it should have `n` tokens, or half a batch if that is
-    /// more. Asking again for less would put most takes back on the network.
-    fn remembered_refusal(&self, lease: &Lease, n: u64) -> Option<Denied> {
-        let Scale { refill, token, capacity, .. } = self.scale;
-        let Some(spare) = (capacity / token).checked_sub(n.max(self.batch / 2)) else {
-            return Some(self.estimate(lease, 0).deny(n));
-        };
-        let worth_asking_at =
-            lease.redis_full_at.load(Relaxed).saturating_sub(refill.time_for(spare * token, 0)?);
-        let wait = worth_asking_at.checked_sub(self.stopwatch.elapsed())?;
-        // A status in which `n` tokens are just that long away.
-        let missing = capacity - n * token + refill.position(wait).0 + 1;
-        Some(self.scale.status(missing, 0).deny(n))
+    pub(super) fn get(&self, key: &[u8]) -> Option<Arc<Lease>> {
+        locked(self.table.read()).leases.get(key).cloned()
     }
 
-    /// Takes from the key's lease, renewing it from `buckets` if need be. It is `None` if the key
-    /// gets no lease.
-    pub(super) async fn take(
-        &self,
-        buckets: &Buckets,
-        key: &[u8],
-        n: u64,
-    ) -> Option<Result<(Status, Receipt), RedisError>> {
-        let answer = match self.try_locally(key, n) {
-            Some(answer) => answer.map_err(RedisError::Denied),
-            None => self.renew(&*self.lease(key)?, buckets, key, n).await,
-        };
-        let receipt = Receipt { issuer: Issuer::Lease, tokens: n, start: self.stopwatch.elapsed() };
-        Some(answer.map(|status| (status, receipt)))
-    }
-
-    /// The microseconds since a receipt was issued.
-    pub(super) fn age_of(&self, receipt: Receipt) -> u64 {
-        self.stopwatch.elapsed().saturating_sub(receipt.start) / 1_000
-    }
-
-    async fn renew(
-        &self,
-        lease: &Lease,
-        buckets: &Buckets,
-        key: &[u8],
-        n: u64,
-    ) -> Result<Status, RedisError> {
-        let store = &buckets.store;
-        let Ok(_one_in_flight) = tokio::time::timeout(store.timeout, lease.renewal.lock()).await
-        else {
-            let cause = format!("no renewal within {:?}", store.timeout);
-            store.connection.count_failure(&cause);
-            return Err(RedisError::Unavailable(cause));
-        };
-        if let Some(answer) = self.answer(lease, n) {
-            return answer.map_err(RedisError::Denied);
-        }
-        let take = Operation::Take { more: self.batch.saturating_sub(lease.tokens.load(Relaxed)) };
-        let Answer { passed, buckets, .. } =
-            script::run(take, &[Part::new(buckets, key, n)]).await?;
-        let ((status, leased), now) = (buckets[0], self.stopwatch.elapsed());
-        let until_full = status.reset_after().map_or(0, nanos);
-        lease.left_in_redis.store(status.remaining(), Relaxed);
-        lease.redis_full_at.store(now.saturating_add(until_full), Relaxed);
-        lease.renewed_at.store(now, Relaxed);
-        if !passed {
-            let denied = self.remembered_refusal(lease, n).unwrap_or(status.deny(n));
-            return Err(RedisError::Denied(denied));
-        }
-        Ok(self.estimate(lease, self.add(lease, leased)))
-    }
-
-    /// The status of a lease that holds `tokens`, with what Redis had left at the last renewal.
-    #[inline]
-    fn estimate(&self, lease: &Lease, tokens: u64) -> Status {
-        let left = tokens + lease.left_in_redis.load(Relaxed);
-        self.scale.status(self.scale.capacity.saturating_sub(left * self.scale.token), 0)
-    }
-
-    /// A lease never holds more than a batch, which is what bounds the fleet.
-    fn add(&self, lease: &Lease, n: u64) -> u64 {
-        let add = |tokens: u64, _| {
-            let tokens = (tokens + n).min(self.batch);
-            Some(Ok::<_, std::convert::Infallible>((tokens, tokens)))
-        };
-        let Ok(tokens) = cas::replace(&lease.tokens, add);
-        tokens
-    }
-
-    pub(super) fn put_back(&self, key: &[u8], n: u64) {
-        if let Some(lease) = locked(self.table.read()).leases.get(key) {
-            self.add(lease, n);
-        }
-    }
-
-    pub(super) fn forget_refusal(&self, key: &[u8]) {
-        if let Some(lease) = locked(self.table.read()).leases.get(key) {
-            lease.redis_full_at.store(0, Relaxed);
-        }
-    }
-
-    fn lease(&self, key: &[u8]) -> Option<Arc<Lease>> {
-        let now = self.stopwatch.elapsed();
+    /// `None` if the key gets no lease.
+    pub(super) fn get_or_add(&self, key: &[u8]) -> Option<Arc<Lease>> {
+        let now = nanos(self.clock.now());
         let sweep_is_due = |table: &Table| now > table.swept_at + IDLE;
         {
             let table = locked(self.table.read());
@@ -187,10 +99,103 @@ impl Leases {
         if sweep_is_due(&table) {
             table.swept_at = now;
             table.leases.retain(|_, lease| {
-                Arc::strong_count(lease) > 1 || now < lease.renewed_at.load(Relaxed) + IDLE
+                Arc::strong_count(lease) > 1 || now < lease.answered_at.load(Relaxed) + IDLE
             });
         }
         (table.leases.len() < MAX_LEASES)
-            .then(|| Arc::clone(table.leases.entry(key.into()).or_default()))
+            .then(|| table.leases.entry(key.into()).or_insert_with(|| self.new_lease()).clone())
+    }
+
+    fn new_lease(&self) -> Arc<Lease> {
+        Arc::new(Lease {
+            purse: Purse::new(self.size),
+            scale: self.scale,
+            clock: self.clock.clone(),
+            left_in_redis: AtomicU64::new(0),
+            redis_full_at: AtomicU64::new(0),
+            answered_at: AtomicU64::new(0),
+            clock_offset: AtomicU64::new(0),
+        })
+    }
+}
+
+impl Lease {
+    /// Takes `n` tokens, which go back when the reservation is dropped unless they are kept.
+    pub(super) fn lend(self: &Arc<Self>, n: u64) -> Option<(Reservation, Status, Receipt)> {
+        let status = self.estimate(self.purse.lend(n)?);
+        // The answer took some time to get here, so this is early if anything. An undo then gives less.
+        let start = (self.now() / 1_000).wrapping_add(self.clock_offset.load(Relaxed));
+        let receipt = Receipt { issuer: Issuer::Server, tokens: n, start };
+        Some((Reservation { lease: self.clone(), room: n, tokens: n }, status, receipt))
+    }
+
+    /// Reserves all the room that there is, for tokens from Redis.
+    pub(super) fn renewal(self: Arc<Self>) -> Reservation {
+        Reservation { room: self.purse.reserve(), tokens: 0, lease: self }
+    }
+
+    /// A reservation of no room, for a call whose answer the lease should hear of.
+    pub(super) fn watcher(self: Arc<Self>) -> Reservation {
+        Reservation { lease: self, room: 0, tokens: 0 }
+    }
+
+    pub(super) fn holds(&self, n: u64) -> bool {
+        self.purse.tokens() >= n
+    }
+
+    /// Takes note of an answer that Redis gave at `server_time`.
+    pub(super) fn follow(&self, in_redis: Status, server_time: u64) {
+        let (now, until_full) = (self.now(), in_redis.reset_after().map_or(0, nanos));
+        self.left_in_redis.store(in_redis.remaining(), Relaxed);
+        self.redis_full_at.store(now.saturating_add(until_full), Relaxed);
+        self.answered_at.store(now, Relaxed);
+        self.clock_offset.store(server_time.wrapping_sub(now / 1_000), Relaxed);
+    }
+
+    /// Refuses without asking Redis until it should have `n` tokens, or half a lease if that is
+    /// more. Asking again for less would put most takes back on the network.
+    pub(super) fn remembered_refusal(&self, n: u64) -> Option<Denied> {
+        let Scale { refill, token, capacity, .. } = self.scale;
+        let Some(spare) = (capacity / token).checked_sub(n.max(self.purse.size / 2)) else {
+            return Some(self.estimate(0).deny(n));
+        };
+        let worth_asking_at =
+            self.redis_full_at.load(Relaxed).saturating_sub(refill.time_for(spare * token, 0)?);
+        let wait = worth_asking_at.checked_sub(self.now())?;
+        // A status in which `n` tokens are just that long away.
+        let missing = (capacity - n * token + 1).saturating_add(refill.position(wait).0);
+        Some(self.scale.status(missing, 0).deny(n))
+    }
+
+    /// The status of a lease that holds `tokens`, with what Redis last had.
+    #[inline]
+    fn estimate(&self, tokens: u64) -> Status {
+        let left = tokens + self.left_in_redis.load(Relaxed);
+        self.scale.status(self.scale.capacity.saturating_sub(left * self.scale.token), 0)
+    }
+
+    fn now(&self) -> u64 {
+        nanos(self.clock.now())
+    }
+}
+
+impl Reservation {
+    /// Ends the reservation now, with as many of `tokens` as it has room for.
+    pub(super) fn fill(&mut self, tokens: u64) {
+        let room = std::mem::take(&mut self.room);
+        if room > 0 {
+            self.lease.purse.release(room, tokens.min(room));
+        }
+    }
+
+    /// Keeps the tokens that were lent.
+    pub(super) fn keep(&mut self) {
+        self.fill(0);
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.fill(self.tokens);
     }
 }

@@ -1,19 +1,16 @@
 //! The limiter whose buckets are in Redis.
 
-use super::buckets::Buckets;
+use super::call::Operation;
 use super::error::RedisError;
-use super::script::Operation;
 use super::sources::Sources;
 use super::store::RedisStore;
 use super::take::{Target, take_all};
 use crate::bucket::Status;
-use crate::clock::Clock;
+use crate::limiter::Refused;
 use crate::limiter::all::Take;
-use crate::limiter::named::Plans;
-use crate::limiter::{DEFAULT_MAX_KEYS, Refused};
+use crate::limiter::named::digest;
 use crate::quota::Quota;
 use std::fmt;
-use std::sync::Arc;
 
 /// A bucket for each key, shared by every process that uses the same store and name.
 ///
@@ -31,7 +28,8 @@ use std::sync::Arc;
 /// # Ok(()) }
 /// ```
 ///
-/// Each call is one round trip of one script, exact to the microsecond on the server's clock.
+/// Each call is one round trip, exact to the microsecond on the server's clock. Calls that are waiting
+/// at the same time share that round trip, and each gets its own answer, in order.
 /// Fixed windows are aligned to that clock. A key expires when its bucket is full again. The
 /// promises hold for as long as Redis keeps the writes that it has acknowledged.
 ///
@@ -47,9 +45,23 @@ impl RedisLimiter {
     /// If the name or the store's prefix or timeout is not allowed, the quota's count or burst is
     /// above 10<sup>15</sup>, or its period is not a whole number of microseconds.
     pub fn new(store: &RedisStore, name: &str, quota: Quota) -> Result<Self, RedisError> {
-        let buckets = Buckets::new(store, name, quota)?;
-        let fallback = Plans::new(quota, [], DEFAULT_MAX_KEYS, Clock::default, None);
-        Ok(Self(Sources::new(buckets, Arc::new(fallback), 0)))
+        Sources::new(store, name, quota).map(Self)
+    }
+
+    /// The same limit under another quota, such as one that was read from a database for this call.
+    /// It is cheap enough to make for each call, and it is in exact mode.
+    ///
+    /// ```no_run
+    /// # use atomic_limiter::*;
+    /// # async fn serve(api: &RedisLimiter, tenant: &str, plan: Quota) -> Result<(), RedisError> {
+    /// api.with_quota(plan)?.try_acquire(tenant, 1).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// If the quota is out of range, as for [`new`](Self::new).
+    pub fn with_quota(&self, quota: Quota) -> Result<Self, RedisError> {
+        Sources::at(&self.0.store, self.0.buckets.stem.clone(), quota).map(Self)
     }
 
     /// Takes tokens from Redis in batches and spends them locally, so that most takes on a hot key
@@ -70,11 +82,11 @@ impl RedisLimiter {
     /// Takes `n` of the key's tokens, or none.
     ///
     /// # Cancel safety
-    /// If the future is dropped after its call was sent, the tokens may be spent all the same.
+    /// Dropping the future costs no tokens. If Redis has taken them already, they are given back.
     ///
     /// # Errors
-    /// If the tokens are not there, the key holds a foreign value, or Redis is away and the
-    /// [`Outage`](crate::Outage) policy does not answer.
+    /// If the tokens are not there, or if Redis gives no answer and the [`Outage`](crate::Outage) policy
+    /// gives none in its place. [`RedisError`] has the cases.
     pub async fn try_acquire(&self, key: impl AsRef<[u8]>, n: u64) -> Result<Status, RedisError> {
         let key = key.as_ref();
         if let Some(answer) = self.0.leases.as_ref().and_then(|leases| leases.try_locally(key, n)) {
@@ -93,10 +105,10 @@ impl RedisLimiter {
     ///
     /// On one server, exact limits are taken in one atomic step. In a cluster each key lives on its
     /// own node, so they are looked at, taken and if need be undone in turn, as in
-    /// [`try_acquire_all`](crate::try_acquire_all), with a round trip and a deadline for each step.
+    /// [`try_acquire_all`](crate::try_acquire_all), with a round trip for each step.
     ///
     /// # Cancel safety
-    /// If the future is dropped, the tokens of the calls that it had sent may stay spent.
+    /// Dropping the future costs no tokens. Whatever it had taken is given back.
     ///
     /// # Errors
     /// As [`try_acquire`](Self::try_acquire). A bucket that is named twice must have enough for both.
@@ -125,6 +137,31 @@ impl RedisLimiter {
         }))
     }
 
+    /// Takes as many of `n` of the key's tokens as there are, and returns how many that was. It always
+    /// asks Redis, where leased tokens count as taken.
+    ///
+    /// # Cancel safety
+    /// As [`try_acquire`](Self::try_acquire).
+    ///
+    /// # Errors
+    /// As [`status`](Self::status).
+    pub async fn acquire_up_to(&self, key: impl AsRef<[u8]>, n: u64) -> Result<u64, RedisError> {
+        self.0.take_up_to(key.as_ref(), n, false).await
+    }
+
+    /// Charges the key for work that is already done. Its bucket may go into debt by up to one burst,
+    /// and then refuses every take until that has refilled. Returns the tokens that it could *not*
+    /// charge.
+    ///
+    /// # Cancel safety
+    /// Once the future has been polled, the charge is made even if it is dropped.
+    ///
+    /// # Errors
+    /// As [`status`](Self::status).
+    pub async fn charge(&self, key: impl AsRef<[u8]>, n: u64) -> Result<u64, RedisError> {
+        Ok(n.saturating_sub(self.0.take_up_to(key.as_ref(), n, true).await?))
+    }
+
     /// Looks at the key's bucket in Redis. Leased tokens count as taken. Like any call, this puts
     /// the key under this limiter's quota.
     ///
@@ -132,7 +169,7 @@ impl RedisLimiter {
     /// Dropping the future costs nothing.
     ///
     /// # Errors
-    /// If the key holds a foreign value, or Redis is away and the [`Outage`](crate::Outage) policy does not answer.
+    /// If Redis gives no answer, and the [`Outage`](crate::Outage) policy gives none in its place.
     pub async fn status(&self, key: impl AsRef<[u8]>) -> Result<Status, RedisError> {
         self.0.status(key.as_ref()).await
     }
@@ -141,25 +178,25 @@ impl RedisLimiter {
     /// even if it has to be sent again.
     ///
     /// # Cancel safety
-    /// If the future is dropped, the refund is applied once or not at all.
+    /// Once the future has been polled, the refund is made even if it is dropped.
     ///
     /// # Errors
-    /// If the key holds a foreign value, or Redis is away; the refund may then have been applied.
+    /// If Redis gives no answer. After [`RedisError::Unavailable`], the refund may have been applied.
     pub async fn refund(&self, key: impl AsRef<[u8]>, n: u64) -> Result<(), RedisError> {
-        self.0.fallback_key(key.as_ref(), |key| key.refund(n));
-        self.0.give(Operation::Refund { age: 0 }, key.as_ref(), n).await
+        self.0.local(key.as_ref(), |key| key.refund(n));
+        self.0.run(Operation::Refund, key.as_ref(), n).await.map(drop)
     }
 
     /// Fills the key's bucket, and forgives what it used under earlier quotas.
     ///
     /// # Cancel safety
-    /// If the future is dropped, the reset is applied once or not at all.
+    /// As [`refund`](Self::refund).
     ///
     /// # Errors
     /// As [`refund`](Self::refund).
     pub async fn reset(&self, key: impl AsRef<[u8]>) -> Result<(), RedisError> {
-        self.0.fallback_key(key.as_ref(), |key| key.reset());
-        self.0.give(Operation::Reset, key.as_ref(), 0).await
+        self.0.local(key.as_ref(), |key| key.reset());
+        self.0.run(Operation::Reset, key.as_ref(), 0).await.map(drop)
     }
 
     /// The Redis key that holds this key's bucket, for looking at it by hand.
@@ -172,16 +209,16 @@ impl RedisLimiter {
     /// ```
     #[must_use]
     pub fn redis_key(&self, key: impl AsRef<[u8]>) -> String {
-        self.0.buckets.redis_key(key.as_ref())
+        self.0.buckets.redis_key(digest(key.as_ref()))
     }
 }
 
 impl fmt::Debug for RedisLimiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RedisLimiter")
-            .field("name", &self.0.buckets.name)
+            .field("name", &&self.0.buckets.stem[self.0.store.prefix.len() + 1..])
             .field("quota", &self.0.buckets.quota)
-            .field("store", &self.0.buckets.store)
+            .field("store", &self.0.store)
             .finish()
     }
 }

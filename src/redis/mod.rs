@@ -1,13 +1,24 @@
 //! One limit across many servers, on Redis or Valkey.
 //!
-//! A take goes from `limiter.rs` to `take.rs`, which tries the three `sources.rs` of tokens: a
-//! `lease.rs`, then `script.rs` over the `connection.rs`, and in an outage a local bucket.
+//! On the caller's thread, a take goes from `limiter.rs` to `take.rs`, which tries the three
+//! `sources.rs` of tokens: a `lease.rs`, then Redis, and in an outage the `fallback.rs`.
+//!
+//! To reach Redis, the `store.rs` puts a `call.rs` in the queue of its `connection.rs`. From there on
+//! the work is done by a thread of our own, which no user's task can block. Its `router.rs` picks the
+//! `node.rs` that has the key, which sends the waiting calls over its `link.rs` as one `script.rs`.
 
 mod buckets;
+mod call;
 mod connection;
 mod error;
+mod failure;
+mod fallback;
 mod lease;
 mod limiter;
+mod link;
+mod node;
+mod purse;
+mod router;
 mod script;
 mod sources;
 mod store;
@@ -18,7 +29,6 @@ pub use limiter::RedisLimiter;
 pub use store::{Outage, RedisStore};
 #[cfg(feature = "_http")]
 pub(crate) use {
-    buckets::Buckets,
     sources::Sources,
     take::{Target, take_all},
 };

@@ -1,129 +1,211 @@
-//! One round trip of `bucket.lua`.
+//! Several calls as one run of `bucket.lua`, and its reply as their answers.
 
-use super::buckets::Buckets;
-use super::connection::Link;
-use super::error::RedisError;
-use crate::bucket::Status;
-use redis::{Cmd, ErrorKind, ServerErrorKind};
+use super::buckets::MAX_TOKENS;
+use super::call::{Call, Operation, Part, Reply};
+use super::failure::Failure;
+use crate::limiter::named::Digest;
+use redis::{Cmd, FromRedisValue, Value};
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 const SOURCE: &str = include_str!("bucket.lua");
+static HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().into());
 
-/// What the script does. Times are in microseconds.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Operation {
-    Look,
-    /// Also takes up to `more` extra tokens, if they are there.
-    Take {
-        more: u64,
-    },
-    /// Gives back what has not refilled of a take that was this long ago.
-    Refund {
-        age: u64,
-    },
-    /// The same, for a take at this time on the server's clock.
-    Undo {
-        time: u64,
-    },
-    Reset,
+/// What the script says in place of the tokens taken, if the key holds something else.
+const FOREIGN: i64 = -2;
+
+/// No bucket can use a larger number of tokens, even in debt.
+const MAX_ARGUMENT: u64 = 3 * MAX_TOKENS;
+
+#[derive(Default)]
+pub(super) struct Script {
+    calls: Vec<Member>,
+    /// How many steps the calls make between them.
+    steps: usize,
+    /// For each bucket, the place in `calls` of the last one that has a step on it.
+    last_on: HashMap<Digest, usize, ahash::RandomState>,
 }
 
-/// One bucket's part in a call.
-pub(super) struct Part<'a> {
-    pub(super) buckets: &'a Buckets,
-    pub(super) redis_key: String,
-    n: u64,
+/// A call, and where it is in the script.
+struct Member {
+    call: Call,
+    /// The step of its first part.
+    step: usize,
+    /// Equal takes from one bucket share a step. This is how many came before this one.
+    turn: u64,
+    /// For the first of them, how many there are.
+    times: u64,
 }
 
-pub(super) struct Answer {
-    pub(super) passed: bool,
-    /// The server's time in microseconds.
-    pub(super) now: u64,
-    /// Each bucket after the call, and the extra tokens taken from it.
-    pub(super) buckets: Vec<(Status, u64)>,
-}
-
-impl<'a> Part<'a> {
-    pub(super) fn new(buckets: &'a Buckets, key: &[u8], n: u64) -> Self {
-        Self { buckets, redis_key: buckets.redis_key(key), n }
-    }
-}
-
-/// Runs the script on the store of the first part. It never returns [`RedisError::Denied`].
-pub(super) async fn run<D>(
-    operation: Operation,
-    parts: &[Part<'_>],
-) -> Result<Answer, RedisError<D>> {
-    static HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().into());
-    let gives = !matches!(operation, Operation::Look | Operation::Take { .. });
-    let marker = gives.then(|| {
-        format!("{}:refund:{:016x}", parts[0].redis_key, ahash::RandomState::new().hash_one(0))
-    });
-    let command = &|script| command(script, operation, parts, marker.as_deref());
-    let request = |mut link: Link| async move {
-        match link.query::<Vec<i64>>(&command(["EVALSHA", &HASH])).await {
-            // A restart or a failover empties the script cache, and `EVAL` fills it again.
-            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                link.query(&command(["EVAL", SOURCE])).await
+impl Script {
+    pub(super) fn push(&mut self, call: Call) {
+        let earlier = self.last_on.get(&call.parts[0].bucket_id());
+        if let Some(earlier) = earlier.map(|place| &mut self.calls[*place])
+            && can_merge(&earlier.call, &call)
+        {
+            if call.is_undo() {
+                let n = &mut earlier.call.parts[0].n;
+                *n = n.saturating_add(call.parts[0].n);
+            } else {
+                let (step, turn) = (earlier.step, earlier.times);
+                earlier.times += 1;
+                self.calls.push(Member { call, step, turn, times: 0 });
             }
-            reply => reply,
+            return;
         }
-    };
-    let store = &parts[0].buckets.store;
-    let reply = store.connection.call(store.timeout, request).await;
-    match reply.map_err(RedisError::Unavailable)?[..] {
-        [verdict @ (0 | 1), now, ref numbers @ ..] if numbers.len() == 3 * parts.len() => {
-            let buckets = parts.iter().zip(numbers.chunks(3)).map(|(part, numbers)| {
-                let [left, numerator, more] = [0, 1, 2].map(|index| numbers[index] as u64);
-                (status(part.buckets, left, numerator, now as u64), more)
+        if call.operation.gives() && !call.trip.goes_unmarked {
+            self.steps += 1;
+        }
+        self.last_on.extend(call.parts.iter().map(|part| (part.bucket_id(), self.calls.len())));
+        let step = self.steps;
+        self.steps += call.parts.len();
+        self.calls.push(Member { call, step, turn: 0, times: 1 });
+    }
+
+    pub(super) fn calls(&mut self) -> impl Iterator<Item = &mut Call> {
+        self.calls.iter_mut().map(|member| &mut member.call)
+    }
+
+    pub(super) fn into_calls(self) -> Vec<Call> {
+        self.calls.into_iter().map(|member| member.call).collect()
+    }
+
+    /// The command that runs it. With `sends_source`, it also leaves the script on the server.
+    pub(super) fn command(&mut self, sends_source: bool) -> Cmd {
+        let mut command = Cmd::with_capacity(3 + 2 * self.steps, 64 + 128 * self.steps);
+        command.arg(if sends_source { ("EVAL", SOURCE) } else { ("EVALSHA", &**HASH) });
+        command.arg(self.steps);
+        for Member { call, .. } in self.calls.iter_mut().filter(|member| member.turn == 0) {
+            if let Some(id) = marker(call) {
+                command.arg(format!("{}:refund:{id:016x}", redis_key(&call.parts[0])));
+            }
+            call.parts.iter().for_each(|part| _ = command.arg(redis_key(part)));
+        }
+        for Member { call, times, .. } in self.calls.iter_mut().filter(|member| member.turn == 0) {
+            if marker(call).is_some() {
+                command.arg("once 1 0 0 0 0 0 0 0 0");
+            }
+            for (place, part) in call.parts.iter().enumerate() {
+                let is_joined = place + 1 < call.parts.len();
+                command.arg(describe(call.operation, part, is_joined, *times));
+            }
+        }
+        command
+    }
+
+    /// Answers every call from the script's reply.
+    pub(super) fn answer(mut self, reply: Value) {
+        let numbers = Vec::<i64>::from_redis_value(reply).unwrap_or_default();
+        if numbers.len() != 1 + 3 * self.steps {
+            let failure = Failure::TurnedAway("the script's reply has the wrong shape".into());
+            return self.calls().for_each(|call| call.fail(&failure));
+        }
+        let (time, (steps, _)) = (numbers[0] as u64, numbers[1..].as_chunks());
+        // Leases and the fallback learn of every answer before any caller can come back to them.
+        for Member { call, step, .. } in self.calls.iter_mut().filter(|member| member.turn == 0) {
+            for (part, step) in call.parts.iter_mut().zip(&steps[*step..]) {
+                follow(part, *step, time);
+            }
+        }
+        for Member { mut call, step, turn, .. } in self.calls {
+            let steps = &steps[step..][..call.parts.len()];
+            if let Some(place) = steps.iter().position(|[taken, ..]| *taken == FOREIGN) {
+                call.fail(&Failure::Foreign(redis_key(&call.parts[place])));
+                continue;
+            }
+            let mut passed = true;
+            let replies = call.parts.iter().zip(steps).map(|(part, step)| {
+                let reply = reply_to(call.operation, part, *step, turn, time);
+                passed &= reply.is_ok();
+                reply.unwrap_or_else(|refusal| refusal)
             });
-            Ok(Answer { passed: verdict == 1, now: now as u64, buckets: buckets.collect() })
+            let replies = replies.collect();
+            call.answer(passed, replies, time);
         }
-        [place, _] if (1..=parts.len() as u64).contains(&place.unsigned_abs()) => {
-            let part = &parts[place.unsigned_abs() as usize - 1];
-            Err(RedisError::ForeignValue(part.redis_key.clone()))
-        }
-        _ => Err(RedisError::Unavailable("the script's reply has the wrong shape".into())),
     }
 }
 
-/// `marker` is the key that stops the operation from being applied twice.
-fn command(
-    [verb, script]: [&str; 2],
-    operation: Operation,
-    parts: &[Part<'_>],
-    marker: Option<&str>,
-) -> Cmd {
-    let mut command = Cmd::with_capacity(6 + 6 * parts.len(), 64 + 128 * parts.len());
-    command.arg(verb).arg(script).arg(parts.len() + marker.iter().len());
-    for key in parts.iter().map(|part| part.redis_key.as_str()).chain(marker) {
-        command.arg(key);
-    }
-    command.arg(match operation {
-        Operation::Look => ("look", 0),
-        Operation::Take { more } => ("take", more),
-        Operation::Refund { age } => ("refund", age),
-        Operation::Undo { time } => ("undo", time),
-        Operation::Reset => ("reset", 0),
-    });
-    for Part { buckets: Buckets { quota, .. }, n, .. } in parts {
-        let (count, period) = (quota.tokens_per_period(), quota.period_nanos() / 1_000);
-        let n = (*n).min(quota.burst + 1);
-        command.arg(&[count, period, quota.burst, quota.is_fixed_window().into(), n]);
-    }
-    command
+/// Whether a call can share the step of the last one on its bucket.
+fn can_merge(earlier: &Call, call: &Call) -> bool {
+    let ([a], [b]) = (&earlier.parts[..], &call.parts[..]) else { return false };
+    earlier.operation == call.operation
+        && a.buckets.quota == b.buckets.quota
+        && match call.operation {
+            Operation::Take => {
+                a.n == b.n && a.n > 0 && a.room() + b.room() == 0 && same_lease(a, b)
+            }
+            // An undo that has been sent has a marker, which stands for just the tokens that it had.
+            Operation::Undo { .. } => earlier.trip.retries + call.trip.retries == 0,
+            _ => false,
+        }
 }
 
-/// The status of a bucket that has `left` tokens, and `numerator` over the period of another.
-fn status(buckets: &Buckets, left: u64, numerator: u64, now: u64) -> Status {
-    let (quota, scale) = (buckets.quota, buckets.scale);
-    let period = u128::from(quota.period_nanos() / 1_000);
-    let earned = u128::from(numerator) * u128::from(scale.token);
-    let phase = if quota.is_fixed_window() {
-        u128::from(now) % period * 1_000
-    } else {
-        ((earned % period) << 64) / period
+fn same_lease(a: &Part, b: &Part) -> bool {
+    let [a, b] = [a, b].map(|part| part.lease.as_ref().map(|it| std::ptr::from_ref(&*it.lease)));
+    a == b
+}
+
+/// The id of the call's marker, if it has one. This thread's random keys are its own, even in a
+/// process that was forked.
+fn marker(call: &mut Call) -> Option<u64> {
+    (call.operation.gives() && !call.trip.goes_unmarked)
+        .then(|| *call.trip.marker.get_or_insert_with(|| RandomState::new().hash_one(0)))
+}
+
+fn redis_key(part: &Part) -> String {
+    part.buckets.redis_key(part.key)
+}
+
+/// A step's description, as the top of `bucket.lua` has it.
+fn describe(operation: Operation, part: &Part, is_joined: bool, times: u64) -> String {
+    let tokens = part.n.min(MAX_ARGUMENT);
+    let (name, n, more, taken_at) = match operation {
+        Operation::Look => ("look", tokens, 0, 0),
+        Operation::Take => ("take", tokens, part.room(), 0),
+        Operation::TakeUpTo => ("take", 0, tokens, 0),
+        Operation::Charge => ("charge", 0, tokens, 0),
+        // A time that is still to come counts as now, and nothing has refilled since.
+        Operation::Refund => ("give", tokens, 0, u64::MAX),
+        Operation::Undo { taken_at } => ("give", tokens, 0, taken_at),
+        Operation::Reset => ("reset", 0, 0, 0),
     };
-    let units = left.saturating_mul(scale.token).saturating_add((earned / period) as u64);
-    scale.status(scale.capacity.saturating_sub(units), phase as u64)
+    let (quota, period) = (part.buckets.quota, part.buckets.period());
+    let (count, burst) = (quota.tokens_per_period(), quota.burst);
+    let [joined, window] = [is_joined, quota.is_fixed_window()].map(u8::from);
+    format!("{name} {joined} {n} {times} {more} {taken_at} {count} {period} {burst} {window}")
+}
+
+/// Passes what a step says of its bucket to the part's lease and fallback.
+fn follow(part: &mut Part, [taken, left, numerator]: [i64; 3], time: u64) {
+    if taken == FOREIGN || (part.lease.is_none() && part.buckets.local.is_none()) {
+        return;
+    }
+    let status = part.buckets.status(left, numerator as u64, time);
+    if let Some(local) = &part.buckets.local {
+        local.follow(&part.bucket_id(), status);
+    }
+    if let Some(reservation) = &mut part.lease {
+        reservation.lease.follow(status, time);
+        reservation.fill((taken.max(0) as u64).saturating_sub(part.n));
+    }
+}
+
+/// One part's share of its step. It is an `Err` if the part was refused.
+fn reply_to(
+    operation: Operation,
+    part: &Part,
+    [taken, left, numerator]: [i64; 3],
+    turn: u64,
+    time: u64,
+) -> Result<Reply, Reply> {
+    let with =
+        |left, taken| Reply { status: part.buckets.status(left, numerator as u64, time), taken };
+    let taken = u64::try_from(taken).map_err(|_| with(left, 0))?;
+    if operation != Operation::Take {
+        return Ok(with(left, taken));
+    }
+    // What the step took after this turn was still there when this take had passed.
+    let later = taken.checked_sub(part.n.saturating_mul(turn + 1)).ok_or_else(|| with(left, 0))?;
+    Ok(with(left.saturating_add_unsigned(later), part.n))
 }

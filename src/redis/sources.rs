@@ -1,46 +1,57 @@
 //! The three places that one limit's tokens can come from, and the way back to each.
 
 use super::buckets::Buckets;
+use super::call::{Operation, Part, Reply};
 use super::error::RedisError;
-use super::lease::Leases;
-use super::script::{self, Operation, Part};
-use super::store::Outage;
-use crate::bucket::{Issuer, Level, Receipt, Status};
+use super::lease::{Lease, Leases};
+use super::store::{Outage, RedisStore};
+use crate::bucket::{Level, Status};
 use crate::limiter::Key;
-use crate::limiter::all::Member;
-use crate::limiter::named::{Digest, Plans, digest};
+use crate::limiter::named::{Digest, check_name, digest};
+use crate::quota::Quota;
 use std::sync::Arc;
 
 pub(crate) struct Sources {
-    pub(super) buckets: Buckets,
+    pub(super) store: RedisStore,
+    pub(super) buckets: Arc<Buckets>,
     pub(super) leases: Option<Leases>,
-    /// The local buckets for an outage, and which of their plans this limit is.
-    fallback: (Arc<Plans>, usize),
 }
 
 impl Sources {
-    pub(crate) fn new(buckets: Buckets, fallback: Arc<Plans>, plan: usize) -> Self {
-        Self { buckets, leases: None, fallback: (fallback, plan) }
+    pub(crate) fn new(store: &RedisStore, name: &str, quota: Quota) -> Result<Self, RedisError> {
+        check_name(name).map_err(RedisError::Invalid)?;
+        Self::at(store, store.stem(name)?, quota)
+    }
+
+    /// The limit whose keys start with `stem`.
+    pub(super) fn at(store: &RedisStore, stem: String, quota: Quota) -> Result<Self, RedisError> {
+        // A total has no local buckets, since each replica would sell the whole stock.
+        let is_local = store.outage == Outage::Local && quota.count() > 0;
+        let local = is_local.then(|| store.connection.fallback.under(quota));
+        let buckets = Buckets::new(stem, quota, local).map_err(RedisError::Invalid)?;
+        Ok(Self { store: store.clone(), buckets: Arc::new(buckets), leases: None })
     }
 
     pub(crate) fn leased(self) -> Self {
         Self { leases: Leases::new(self.buckets.quota), ..self }
     }
 
-    /// A total has no local fallback, since each replica would sell the whole stock.
+    /// The policy that holds for this limit.
     pub(super) fn outage(&self) -> Outage {
-        match self.buckets.store.outage {
-            Outage::Local if self.buckets.quota.count() == 0 => Outage::Refuse,
+        match self.store.outage {
+            Outage::Local if self.buckets.local.is_none() => Outage::Refuse,
             outage => outage,
         }
     }
 
-    pub(super) fn fallback_key<T>(
+    /// Visits the key's local bucket, if the limit has those.
+    pub(super) fn local<T>(
         &self,
         key: &[u8],
         visit: impl FnOnce(Key<'_, Digest>) -> T,
-    ) -> T {
-        visit(self.fallback.0.key(self.fallback.1, &digest(key)))
+    ) -> Option<T> {
+        let local = self.buckets.local.as_ref()?;
+        Some(visit(local.key(&self.buckets.bucket_id(digest(key)))))
     }
 
     /// What every bucket is while the outage policy is to allow.
@@ -48,44 +59,76 @@ impl Sources {
         Level::full(self.buckets.scale, 0)
     }
 
-    pub(super) async fn status(&self, key: &[u8]) -> Result<Status, RedisError> {
-        let outcome = script::run(Operation::Look, &[Part::new(&self.buckets, key, 0)]).await;
-        match (outcome, self.outage()) {
-            (Err(RedisError::Unavailable(_)), Outage::Local) => {
-                Ok(self.fallback_key(key, |key| key.status()))
-            }
-            (Err(RedisError::Unavailable(_)), Outage::Allow) => Ok(self.full().status()),
-            (outcome, _) => outcome.map(|answer| answer.buckets[0].0),
+    /// A part that asks for nothing on behalf of the key's lease.
+    pub(super) fn part(&self, key: &[u8], n: u64) -> Part {
+        let lease = self.leases.as_ref().and_then(|leases| leases.get(key));
+        Part {
+            buckets: self.buckets.clone(),
+            key: digest(key),
+            n,
+            lease: lease.map(Lease::watcher),
         }
     }
 
-    /// Runs an operation that adds tokens in Redis.
-    pub(super) async fn give(
+    /// Runs an operation on one key in Redis.
+    pub(super) async fn run(
         &self,
         operation: Operation,
         key: &[u8],
         n: u64,
-    ) -> Result<(), RedisError> {
-        script::run(operation, &[Part::new(&self.buckets, key, n)]).await?;
-        if let Some(leases) = &self.leases {
-            leases.forget_refusal(key);
-        }
-        Ok(())
+    ) -> Result<Reply, RedisError> {
+        let answer = self.store.call(operation, vec![self.part(key, n)]).await;
+        let mut answer = answer.map_err(|failure| self.store.error(failure))?;
+        answer.claim();
+        Ok(answer.replies[0])
     }
 
-    /// Gives back what has not refilled of a take. If that fails the tokens are lost, which is the
-    /// safe side, and the store has counted the failure.
-    pub(crate) async fn undo(&self, key: &[u8], receipt: Receipt) {
-        let operation = match receipt.issuer {
-            Issuer::Server => Operation::Undo { time: receipt.start },
-            Issuer::Lease => {
-                Operation::Refund { age: self.leases.as_ref().map_or(0, |it| it.age_of(receipt)) }
+    pub(super) async fn status(&self, key: &[u8]) -> Result<Status, RedisError> {
+        let status = self.run(Operation::Look, key, 0).await.map(|reply| reply.status);
+        self.or_in_outage(status, self.full().status(), || self.local(key, |key| key.status()))
+    }
+
+    /// Takes as many of `n` as there are, with up to a burst of debt if `overdraw` is set.
+    pub(super) async fn take_up_to(
+        &self,
+        key: &[u8],
+        n: u64,
+        overdraw: bool,
+    ) -> Result<u64, RedisError> {
+        let operation = if overdraw { Operation::Charge } else { Operation::TakeUpTo };
+        let taken = self.run(operation, key, n).await.map(|reply| reply.taken);
+        let debt = if overdraw { self.buckets.scale.capacity } else { 0 };
+        self.or_in_outage(taken, self.full().take_up_to(n, debt).1, || {
+            self.buckets.local.as_ref()?.note_use();
+            self.local(key, |key| crate::bucket::Update::take_up_to(&key, n, overdraw))
+        })
+    }
+
+    /// Replaces the error of an outage with the policy's answer.
+    fn or_in_outage<T>(
+        &self,
+        outcome: Result<T, RedisError>,
+        allowed: T,
+        local: impl FnOnce() -> Option<T>,
+    ) -> Result<T, RedisError> {
+        outcome.or_else(|error| match (&error, self.outage()) {
+            (RedisError::Unavailable(_), Outage::Allow) => Ok(allowed),
+            (RedisError::Unavailable(_), Outage::Local) => local().ok_or(error),
+            _ => Err(error),
+        })
+    }
+
+    /// Gives back what has not refilled of a take, and does not wait for that.
+    #[cfg(feature = "_http")]
+    pub(crate) fn undo(&self, key: &[u8], receipt: crate::bucket::Receipt) {
+        use crate::limiter::all::Member;
+        match receipt.issuer {
+            crate::bucket::Issuer::Server => {
+                if let Ok(queue) = self.store.connection.queue() {
+                    queue.undo(self.part(key, receipt.tokens), receipt.start, self.store.timeout);
+                }
             }
-            Issuer::Word { .. } => {
-                self.fallback_key(key, |key| key.undo_take(receipt));
-                return;
-            }
-        };
-        let _ = self.give(operation, key, receipt.tokens).await;
+            crate::bucket::Issuer::Word { .. } => _ = self.local(key, |key| key.undo_take(receipt)),
+        }
     }
 }

@@ -1,19 +1,28 @@
 //! Where the buckets are, and what to do when that is out of reach.
 
+use super::buckets::Buckets;
+use super::call::{Answer, Operation, Part};
 use super::connection::Connection;
 use super::error::RedisError;
+use super::failure::Failure;
+use super::node::CONNECT_TIMEOUT;
+use crate::quota::Quota;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+/// Enough keys that a ping all but surely reaches each node of a small cluster.
+const PING_KEYS: u128 = 64;
+
 /// A Redis or Valkey server or cluster. Clones share one connection, which is made at the first
-/// call and made again whenever it fails. Calls need a tokio runtime.
+/// call and made again whenever it fails. It runs on a thread of its own, so calls work on any executor.
 ///
 /// ```
 /// use atomic_limiter::{Outage, RedisStore};
 /// use std::time::Duration;
 ///
-/// let store = RedisStore::open("rediss://:password@cache.example:6380")?
+/// let store = RedisStore::open("redis://:password@cache.example:6379")?
 ///     .prefix("shop")
 ///     .timeout(Duration::from_millis(50))
 ///     .on_outage(Outage::Refuse);
@@ -25,6 +34,16 @@ pub struct RedisStore {
     pub(super) prefix: String,
     pub(super) timeout: Duration,
     pub(super) outage: Outage,
+    history: Arc<History>,
+}
+
+/// What tells a wrong setting from an outage. Each prefix has its own, since permissions go by key.
+#[derive(Default)]
+struct History {
+    /// Whether a take has ever passed. Less would prove nothing, since a replica can refuse.
+    has_worked: AtomicBool,
+    /// Why Redis first turned the store away.
+    rejection: OnceLock<Arc<str>>,
 }
 
 /// How takes are answered while Redis is away.
@@ -32,8 +51,9 @@ pub struct RedisStore {
 #[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(rename_all = "kebab-case"))]
 #[non_exhaustive]
 pub enum Outage {
-    /// Each replica enforces the quota by itself, so the service stays up and the fleet admits at
-    /// most the quota for each replica. A total sells nothing, and answers as under `Refuse`.
+    /// Each replica enforces the quota by itself, starting from what Redis last told it. So the service
+    /// stays up, and the fleet admits at most the quota for each replica. A total sells nothing, and
+    /// answers as under `Refuse`.
     #[default]
     Local,
     /// Every take that fits the burst passes, even from a total.
@@ -43,7 +63,8 @@ pub enum Outage {
 }
 
 impl RedisStore {
-    /// One server, at `redis://[user][:password]@host[:port][/db]`, or `rediss://` for TLS.
+    /// The server at `redis://[user][:password]@host[:port][/db]`, or with the `redis-tls` feature at
+    /// `rediss://`. If it turns out to be part of a cluster, the store finds the other nodes.
     ///
     /// # Errors
     /// If the URL cannot be read. This does not connect: see [`ping`](Self::ping).
@@ -66,16 +87,18 @@ impl RedisStore {
             prefix: "atomic-limiter".into(),
             timeout: Duration::from_millis(100),
             outage: Outage::default(),
+            history: Arc::default(),
         }
     }
 
     /// Starts every key with this, instead of `atomic-limiter`. It may not contain braces.
     #[must_use]
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
-        Self { prefix: prefix.into(), ..self }
+        Self { prefix: prefix.into(), history: Arc::default(), ..self }
     }
 
-    /// Sets the deadline of each call, instead of 100 ms.
+    /// Sets how long Redis may be silent before that counts as an outage, instead of 100 ms. The time
+    /// that a call waits its turn while Redis is answering others does not count.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
@@ -87,16 +110,38 @@ impl RedisStore {
         Self { outage, ..self }
     }
 
-    /// Checks that Redis answers. Call it at start-up, where a wrong address or password should be
-    /// an error and not an outage.
+    /// Checks that a take works, by making some on keys of its own that expire at once. Call it at
+    /// start-up, where a wrong address should be an error and not an outage.
     ///
     /// # Cancel safety
     /// Dropping the future changes nothing. A connection that it started goes on being made.
     ///
     /// # Errors
-    /// If Redis does not answer within a few seconds.
+    /// If Redis turns the takes away, or does not answer within a few seconds.
     pub async fn ping(&self) -> Result<(), RedisError> {
-        self.connection.ping().await.map_err(RedisError::Unavailable)
+        // No limit has the empty name.
+        let buckets = Buckets::new(self.stem("")?, Quota::per_second(1_000_000), None);
+        let buckets = Arc::new(buckets.map_err(RedisError::Invalid)?);
+        let patient = self.clone().timeout(self.timeout.max(CONNECT_TIMEOUT));
+        let take = |key| {
+            let part = Part { buckets: buckets.clone(), key, n: 1, lease: None };
+            patient.call(Operation::Take, vec![part])
+        };
+        let take_all = async |keys| {
+            for take in (0..keys).map(take).collect::<Vec<_>>() {
+                take.await?.claim();
+            }
+            Ok(())
+        };
+        let keys = if self.connection.is_cluster() { PING_KEYS } else { 1 };
+        let mut outcome = take_all(keys).await;
+        // A node that is silent uses up one try, and the next goes to another.
+        for _ in 1..self.connection.url_count() {
+            if matches!(outcome, Err(Failure::Outage(_))) {
+                outcome = take_all(keys).await;
+            }
+        }
+        outcome.map_err(|failure| self.error(failure))
     }
 
     /// How many calls Redis has failed to answer, including those that the outage policy answered.
@@ -108,14 +153,78 @@ impl RedisStore {
     /// The cause of the latest of those.
     #[must_use]
     pub fn last_failure(&self) -> Option<String> {
-        self.connection.failures().1
+        self.connection.failures().1.map(|cause| cause.to_string())
     }
 
-    #[cfg(feature = "_http")]
-    pub(crate) fn reuse_connection(&mut self, old: &Self) {
-        if self.connection.has_same_target(&old.connection) {
-            self.connection = Arc::clone(&old.connection);
+    /// The start of the keys of the limit called `name`.
+    pub(super) fn stem(&self, name: &str) -> Result<String, RedisError> {
+        if self.prefix.contains(['{', '}']) {
+            let cause = format!("the prefix {:?} may not contain braces", self.prefix);
+            return Err(RedisError::Invalid(cause));
         }
+        if self.timeout.is_zero() {
+            return Err(RedisError::Invalid("the Redis timeout must be more than zero".into()));
+        }
+        Ok(format!("{}:{name}", self.prefix))
+    }
+
+    /// Queues a call at once, and gives the future of its answer.
+    pub(super) fn call(
+        &self,
+        operation: Operation,
+        parts: Vec<Part>,
+    ) -> impl Future<Output = Result<Answer, Failure>> + use<> {
+        let queue = self.connection.queue();
+        let answer = queue.and_then(|queue| queue.call(operation, parts, self.timeout));
+        let unproven = (!self.history.has_worked.load(Relaxed)).then(|| self.history.clone());
+        async move {
+            let stopped = |_| Failure::Outage("the connection's thread has stopped".into());
+            let answer = answer?.await.map_err(stopped)??;
+            if let Some(history) = unproven
+                && answer.replies.iter().any(|reply| reply.taken > 0)
+            {
+                history.has_worked.store(true, Relaxed);
+            }
+            Ok(answer)
+        }
+    }
+
+    /// What a failure means to the caller. Only [`RedisError::Unavailable`] is an outage.
+    pub(super) fn error<D>(&self, failure: Failure) -> RedisError<D> {
+        let History { has_worked, rejection } = &*self.history;
+        let (cause, rejection) = match &failure {
+            Failure::Outage(cause) => (cause, rejection.get()),
+            Failure::TurnedAway(cause) => {
+                rejection.get_or_init(|| cause.clone());
+                (cause, Some(cause))
+            }
+            Failure::Foreign(key) => return RedisError::ForeignValue(key.clone()),
+            Failure::Overloaded => return RedisError::Overloaded,
+            Failure::NeedsSplitting => unreachable!("a take from several buckets tries again"),
+        };
+        self.connection.count_failure(cause);
+        match rejection {
+            Some(cause) if !has_worked.load(Relaxed) => RedisError::Rejected(cause.to_string()),
+            _ => RedisError::Unavailable(cause.to_string()),
+        }
+    }
+}
+
+/// What only a server's limits need.
+#[cfg(feature = "_http")]
+impl RedisStore {
+    /// Carries on where the store that this replaces left off, if they have the same URLs.
+    pub(crate) fn carry_on_from(&mut self, old: &Self) {
+        if self.connection.has_same_urls(&old.connection) {
+            self.connection = old.connection.clone();
+            if self.prefix == old.prefix {
+                self.history = old.history.clone();
+            }
+        }
+    }
+
+    pub(crate) fn set_max_local_keys(&self, keys: usize) {
+        self.connection.fallback.set_max_keys(keys);
     }
 }
 

@@ -1,12 +1,14 @@
 //! Taking from several Redis buckets, all or nothing, and what to do if Redis is away.
 
+use super::call::{Answer, Operation, Part};
 use super::error::RedisError;
-use super::script::{self, Operation, Part};
+use super::failure::Failure;
+use super::lease::{Lease, Reservation};
 use super::sources::Sources;
 use super::store::Outage;
-use crate::bucket::{Issuer, Receipt};
 use crate::limiter::Refused;
 use crate::limiter::all::{self, Find, Member, Take};
+use crate::limiter::named::digest;
 use std::sync::Arc;
 
 /// One key of one limit.
@@ -16,157 +18,198 @@ pub(crate) struct Target<'a> {
     pub(crate) key: &'a [u8],
 }
 
+/// One try at a take from several buckets. Dropping it gives back whatever it has taken, so a refusal,
+/// an error and a caller who leaves all end in the same way.
+struct Attempt<'t, 'a> {
+    takes: &'t mut [Take<Target<'a>>],
+    loans: Vec<Reservation>,
+    answers: Vec<Answer>,
+    /// The refusal with the longest wait so far.
+    refusal: Option<Refused>,
+    /// The takes for which Redis is away.
+    in_outage: Vec<usize>,
+    /// Whether the take might end differently if it were tried again now.
+    is_stale: bool,
+}
+
+type Error = RedisError<Refused>;
+
+/// Takes from all the buckets, or from none.
+pub(crate) async fn take_all(takes: &mut [Take<Target<'_>>]) -> Result<(), Error> {
+    loop {
+        let (loans, answers, in_outage) = Default::default();
+        let mut attempt =
+            Attempt { takes, loans, answers, refusal: None, in_outage, is_stale: false };
+        let exact = attempt.take_from_leases();
+        attempt.take_from_redis(&exact).await?;
+        if attempt.is_stale {
+            continue;
+        }
+        if let Some(refused) = attempt.refusal {
+            return Err(RedisError::Denied(refused));
+        }
+        attempt.take_from_fallback().map_err(RedisError::Denied)?;
+        attempt.loans.iter_mut().for_each(Reservation::keep);
+        attempt.answers.iter_mut().for_each(Answer::claim);
+        return Ok(());
+    }
+}
+
 impl Target<'_> {
     /// Whether the two are the same bucket under the same quota.
     pub(super) fn is_same(&self, other: &Self) -> bool {
-        let [a, b] = [self, other].map(|target| &target.sources.buckets);
-        (self.key, &a.name, &a.store.prefix, a.quota)
-            == (other.key, &b.name, &b.store.prefix, b.quota)
-            && a.store.connection.has_same_target(&b.store.connection)
+        self.has_same_key(other)
+            && self.sources.buckets.quota == other.sources.buckets.quota
+            && self.sources.store.connection.has_same_urls(&other.sources.store.connection)
+    }
+
+    fn has_same_key(&self, other: &Self) -> bool {
+        (self.key, &self.sources.buckets.stem) == (other.key, &other.sources.buckets.stem)
+    }
+
+    fn lease(&self) -> Option<Arc<Lease>> {
+        self.sources.leases.as_ref()?.get_or_add(self.key)
     }
 }
 
-type Failure = RedisError<Refused>;
-
-/// Takes from all the buckets, or from none.
-pub(crate) async fn take_all(takes: &mut [Take<Target<'_>>]) -> Result<(), Failure> {
-    let Err(failure) = take_each(takes).await else { return Ok(()) };
-    for take in takes {
-        let Target { sources, key } = take.bucket;
-        match (take.taken.take(), &sources.leases) {
-            // These were never used, so they can go back to their lease whole.
-            (Some((_, Receipt { issuer: Issuer::Lease, .. })), Some(leases)) => {
-                leases.put_back(key, take.n);
+impl Attempt<'_, '_> {
+    /// Gives the indices of the takes that no lease could answer.
+    fn take_from_leases(&mut self) -> Vec<usize> {
+        let mut exact = Vec::new();
+        for index in 0..self.takes.len() {
+            let (lease, n) = (self.takes[index].bucket.lease(), self.takes[index].n);
+            if let Some((loan, status, receipt)) = lease.as_ref().and_then(|lease| lease.lend(n)) {
+                self.loans.push(loan);
+                self.takes[index].taken = Some((status, receipt));
+            } else if let Some(denied) = lease.and_then(|lease| lease.remembered_refusal(n)) {
+                self.refuse(Refused { index, denied });
+            } else {
+                exact.push(index);
             }
-            (Some((_, receipt)), _) => sources.undo(key, receipt).await,
-            (None, _) => {}
         }
+        exact
     }
-    Err(failure)
-}
 
-async fn take_each(takes: &mut [Take<Target<'_>>]) -> Result<(), Failure> {
-    // Leases go first, since their tokens can be put back with no round trip.
-    let mut refusal = None;
-    let mut exact = Vec::new();
-    for index in 0..takes.len() {
-        let Take { bucket: Target { sources, key }, n, .. } = takes[index];
-        let leased = match &sources.leases {
-            Some(leases) => leases.take(&sources.buckets, key, n).await,
-            None => None,
+    /// Takes that cannot go in one call are all looked at before any is taken. After a refusal they
+    /// are only looked at, to find the longest wait.
+    async fn take_from_redis(&mut self, exact: &[usize]) -> Result<(), Error> {
+        let per_call = if self.fit_one_call(exact) { exact.len().max(1) } else { 1 };
+        if self.refusal.is_some() || per_call < exact.len() {
+            let looks: Vec<_> =
+                exact.chunks(per_call).map(|indices| self.call(Operation::Look, indices)).collect();
+            for (indices, look) in exact.chunks(per_call).zip(looks) {
+                self.note(indices, look.await)?;
+            }
+        }
+        for indices in exact.chunks(per_call) {
+            if self.refusal.is_none() && !self.is_stale && !self.in_outage.contains(&indices[0]) {
+                let answer = self.call(Operation::Take, indices).await;
+                self.note(indices, answer)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One call can reach only different keys on one server.
+    fn fit_one_call(&self, indices: &[usize]) -> bool {
+        let target = |index: &usize| self.takes[*index].bucket;
+        let connection = |index| &target(index).sources.store.connection;
+        indices.iter().enumerate().skip(1).all(|(place, index)| {
+            Arc::ptr_eq(connection(index), connection(&indices[0]))
+                && !connection(index).is_cluster()
+                && !indices[..place].iter().any(|other| target(other).has_same_key(&target(index)))
+        })
+    }
+
+    fn call(
+        &self,
+        operation: Operation,
+        indices: &[usize],
+    ) -> impl Future<Output = Result<Answer, Failure>> + use<> {
+        let parts = indices.iter().map(|index| {
+            let Take { bucket: target, n, .. } = self.takes[*index];
+            let reserve =
+                if operation == Operation::Take { Lease::renewal } else { Lease::watcher };
+            let (buckets, lease) = (target.sources.buckets.clone(), target.lease().map(reserve));
+            Part { buckets, key: digest(target.key), n, lease }
+        });
+        self.takes[indices[0]].bucket.sources.store.call(operation, parts.collect())
+    }
+
+    /// Takes note of the outcome of one call.
+    fn note(&mut self, indices: &[usize], outcome: Result<Answer, Failure>) -> Result<(), Error> {
+        let answer = match outcome {
+            Ok(answer) => answer,
+            Err(failure) => return self.note_failure(indices, failure),
         };
-        match leased {
-            None => exact.push(index),
-            Some(Ok(taken)) => takes[index].taken = Some(taken),
-            Some(Err(RedisError::Denied(denied))) => {
-                refusal = longer(refusal, Refused { index, denied });
-            }
-            Some(Err(error)) => {
-                return fall_back(takes, error.map(|denied| Refused { index, denied }), refusal);
-            }
-        }
-    }
-    let outcome = take_exact(takes, &exact, refusal).await;
-    outcome.or_else(|error| fall_back(takes, error, refusal))
-}
-
-/// Takes from the buckets whose indices are in `exact`. With a `refusal` already it only looks, to
-/// find the longest wait.
-async fn take_exact(
-    takes: &mut [Take<Target<'_>>],
-    exact: &[usize],
-    mut refusal: Option<Refused>,
-) -> Result<(), Failure> {
-    const TAKE: Operation = Operation::Take { more: 0 };
-    let parts = exact.iter().map(|index| takes[*index]);
-    let parts: Vec<_> = parts
-        .map(|take| Part::new(&take.bucket.sources.buckets, take.bucket.key, take.n))
-        .collect();
-    let per_call = if fit_one_call(&parts) { parts.len().max(1) } else { 1 };
-    let passes = match refusal {
-        Some(_) => &[Operation::Look][..],
-        None if per_call < parts.len() => &[Operation::Look, TAKE],
-        None => &[TAKE],
-    };
-    for &operation in passes {
-        for (indices, parts) in exact.chunks(per_call).zip(parts.chunks(per_call)) {
-            let answer = script::run(operation, parts).await?;
-            for (&index, (status, _)) in indices.iter().zip(answer.buckets) {
-                let n = takes[index].n;
-                if answer.passed && operation == TAKE {
-                    let receipt = Receipt { issuer: Issuer::Server, tokens: n, start: answer.now };
-                    takes[index].taken = Some((status, receipt));
-                } else if !answer.passed && status.remaining() < n {
-                    refusal = longer(refusal, Refused { index, denied: status.deny(n) });
-                }
-            }
-            if refusal.is_some() && operation == TAKE {
-                break;
+        for (&index, reply) in indices.iter().zip(&answer.replies) {
+            let Take { bucket: target, n, .. } = self.takes[index];
+            let denied = reply.status.deny(n);
+            if answer.passed {
+                self.takes[index].taken = Some((reply.status, answer.receipt(n)));
+            } else if denied.wait() != Some(0) {
+                let lease = target.lease();
+                // A call that was ahead of this one may have moved Redis's last tokens to the lease.
+                self.is_stale |= lease.as_ref().is_some_and(|lease| lease.holds(n));
+                let remembered = lease.and_then(|lease| lease.remembered_refusal(n));
+                self.refuse(Refused { index, denied: remembered.unwrap_or(denied) });
             }
         }
-        if let Some(refused) = refusal {
-            return Err(RedisError::Denied(refused));
+        if !answer.passed && self.refusal.is_none() {
+            return Err(RedisError::Rejected("the script refused a take that fits".into()));
         }
+        self.answers.push(answer);
+        Ok(())
     }
-    Ok(())
-}
 
-/// One call can reach only different keys on one server.
-fn fit_one_call(parts: &[Part<'_>]) -> bool {
-    parts.iter().enumerate().all(|(place, part)| {
-        let connection = &part.buckets.store.connection;
-        Arc::ptr_eq(connection, &parts[0].buckets.store.connection)
-            && !connection.is_cluster()
-            && parts[..place].iter().all(|earlier| earlier.redis_key != part.redis_key)
-    })
-}
-
-fn longer(so_far: Option<Refused>, new: Refused) -> Option<Refused> {
-    Some(so_far.map_or(new, |so_far| so_far.or_longer(new)))
-}
-
-/// If `error` is an outage, answers the takes that are still open by their outage policy.
-fn fall_back(
-    takes: &mut [Take<Target<'_>>],
-    error: Failure,
-    refusal: Option<Refused>,
-) -> Result<(), Failure> {
-    if !matches!(error, RedisError::Unavailable(_)) {
-        return Err(error);
-    }
-    if let Some(refused) = refusal {
-        return Err(RedisError::Denied(refused));
-    }
-    let open_under = |outage| -> Vec<usize> {
-        let is_open = |take: &Take<Target<'_>>| {
-            take.taken.is_none() && take.bucket.sources.outage() == outage
-        };
-        (0..takes.len()).filter(|index| is_open(&takes[*index])).collect()
-    };
-    let [refusing, allowed, local] = [Outage::Refuse, Outage::Allow, Outage::Local].map(open_under);
-    if !refusing.is_empty() {
-        return Err(error);
-    }
-    for index in allowed {
-        let (full, n) = (takes[index].bucket.sources.full(), takes[index].n);
-        if full.take(n).is_none() {
-            return Err(RedisError::Denied(Refused { index, denied: full.status().deny(n) }));
+    fn note_failure(&mut self, indices: &[usize], failure: Failure) -> Result<(), Error> {
+        if matches!(failure, Failure::NeedsSplitting) {
+            self.is_stale = true;
+            return Ok(());
         }
-        takes[index].taken = Some((full.status(), full.receipt(0)));
+        let error = self.takes[indices[0]].bucket.sources.store.error(failure);
+        let refuses = |index: &usize| self.takes[*index].bucket.sources.outage() == Outage::Refuse;
+        let has_answer = self.refusal.is_some() || !indices.iter().any(refuses);
+        if !(has_answer && matches!(error, RedisError::Unavailable(_))) {
+            return Err(error);
+        }
+        self.in_outage.extend(indices);
+        Ok(())
     }
-    let mut local_takes: Vec<_> = local.iter().map(|index| takes[*index]).collect();
-    all::take_all(&mut local_takes, &Fallback).map_err(|refused| {
-        RedisError::Denied(Refused { index: local[refused.index], ..refused })
-    })?;
-    local.into_iter().zip(local_takes).for_each(|(index, take)| takes[index] = take);
-    Ok(())
+
+    fn refuse(&mut self, new: Refused) {
+        self.refusal = Some(self.refusal.map_or(new, |so_far| so_far.or_longer(new)));
+    }
+
+    /// Answers the takes for which Redis is away, each by its outage policy.
+    fn take_from_fallback(&mut self) -> Result<(), Refused> {
+        let mut local = Vec::new();
+        for &index in &self.in_outage {
+            let Take { bucket: Target { sources, .. }, n, ref mut taken } = self.takes[index];
+            let full = sources.full();
+            if let Some(buckets) = &sources.buckets.local {
+                buckets.note_use();
+                local.push(index);
+            } else if full.take(n).is_some() {
+                *taken = Some((full.status(), full.receipt(0)));
+            } else {
+                return Err(Refused { index, denied: full.status().deny(n) });
+            }
+        }
+        let fresh = |index: &usize| Take::new(self.takes[*index].bucket, self.takes[*index].n);
+        let mut takes: Vec<_> = local.iter().map(fresh).collect();
+        all::take_all(&mut takes, &LocalBucket)
+            .map_err(|refused| Refused { index: local[refused.index], ..refused })?;
+        local.into_iter().zip(takes).for_each(|(index, take)| self.takes[index] = take);
+        Ok(())
+    }
 }
 
-/// Finds a target's local bucket.
-struct Fallback;
+/// Finds a target's bucket in the fallback.
+struct LocalBucket;
 
-impl Find<Target<'_>> for Fallback {
+impl Find<Target<'_>> for LocalBucket {
     fn with_bucket<T>(&self, target: &Target<'_>, visit: impl FnOnce(&dyn Member) -> T) -> T {
-        target.sources.fallback_key(target.key, |key| visit(&key))
+        target.sources.local(target.key, |key| visit(&key)).expect("it has local buckets")
     }
 }

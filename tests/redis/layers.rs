@@ -44,7 +44,7 @@ async fn servers_on_every_framework_share_one_limit_from_a_file() {
     assert_eq!(admitted(4, fleet[0].0, "/", &[]).await, 0);
 
     server.kill();
-    assert_eq!(admitted(5, fleet[0].0, "/", &[]).await, 3);
+    assert_eq!(get(fleet[0].0, "/", &[]).await.status(), 429);
     let response = get(fleet[2].0, "/", &[]).await;
     assert_eq!((response.status().as_u16(), &*header(&response, "retry-after")), (503, "1"));
 }

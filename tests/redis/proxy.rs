@@ -62,12 +62,15 @@ fn script_at(time: u64) -> String {
     let (seconds, micros) = (time / 1_000_000, time % 1_000_000);
     format!(
         "local real = redis
-         local redis = {{ pcall = real.pcall, call = function(command, key, value, px, ...)
-           if command == 'TIME' then return {{ '{seconds}', '{micros}' }} end
-           if command == 'DEL' then return real.call(command, key) end
-           if px == 'NX' then return real.call(command, key, value, px, ...) end
-           return real.call('MSET', key, value, 'px', ... or 'never')
-         end }}
+         local function fake(run)
+           return function(command, key, value, px, ...)
+             if command == 'TIME' then return {{ '{seconds}', '{micros}' }} end
+             if command == 'GET' or command == 'DEL' then return run(command, key) end
+             if px == 'NX' then return run(command, key, value, px, ...) end
+             return run('MSET', key, value, 'px', ... or 'never')
+           end
+         end
+         local redis = {{ call = fake(real.call), pcall = fake(real.pcall) }}
          {}",
         include_str!("../../src/redis/bucket.lua")
     )

@@ -5,7 +5,7 @@ use super::key::Key;
 use super::map::Map;
 use super::schedule::SHARDS;
 use crate::bucket::{Denied, Status};
-use crate::clock::Clock;
+use crate::clock::{Clock, Stopwatch};
 use crate::quota::Quota;
 use std::borrow::Borrow;
 use std::fmt;
@@ -66,7 +66,7 @@ impl<K> KeyedLimiter<K> {
     /// Gives every key a full bucket of `quota`, on the given clock.
     #[must_use]
     pub fn with_clock(quota: Quota, clock: Clock) -> Self {
-        Self(Map::new(quota, clock))
+        Self(Map::new(quota, Stopwatch::start(clock)))
     }
 
     /// Sets how many keys may be held at once. The default is five million. With zero, every take

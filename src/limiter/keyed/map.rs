@@ -6,7 +6,7 @@ use super::shard::{Locks, Shard, WriterState};
 use super::words::Storable;
 use super::writer::Writer;
 use crate::bucket::{Level, Status, Terms, cas, word};
-use crate::clock::{Clock, Stopwatch};
+use crate::clock::Stopwatch;
 use crate::quota::Quota;
 use crate::sync::{AtomicU64, Guard, Mutex, MutexGuard, free_retired, locked, try_locked};
 use crate::wait::Line;
@@ -43,7 +43,7 @@ struct Counts {
 }
 
 impl<K> Map<K> {
-    pub(crate) fn new(quota: Quota, clock: Clock) -> Self {
+    pub(crate) fn new(quota: Quota, stopwatch: Stopwatch) -> Self {
         // Loom replays each schedule, so its tables must be laid out the same every time.
         let hasher = if cfg!(atomic_limiter_loom) {
             RandomState::with_seeds(1, 2, 3, 4)
@@ -60,13 +60,12 @@ impl<K> Map<K> {
             overflowed: AtomicU64::new(0),
             changes: AtomicU64::new(0),
         });
-        let (stopwatch, schedule) = (Stopwatch::start(clock), Schedule::new());
         Self {
             shards,
             locks,
             hasher,
             stopwatch,
-            schedule,
+            schedule: Schedule::new(),
             group,
             edition: AtomicU64::new(0),
             counts,

@@ -20,8 +20,10 @@ mod writer;
 
 pub use key::Key;
 pub use limiter::KeyedLimiter;
+#[cfg(feature = "_http")]
+pub(crate) use map::DEFAULT_MAX_KEYS;
 #[cfg(feature = "_named")]
 pub(crate) use {
     class::{Class, Group, Plan},
-    map::{DEFAULT_MAX_KEYS, Map},
+    map::Map,
 };

@@ -2,7 +2,7 @@
 
 use super::digest::Digest;
 use crate::bucket::Terms;
-use crate::clock::Clock;
+use crate::clock::{Clock, Stopwatch};
 use crate::limiter::keyed::{Class, Group, Key, Map, Plan};
 use crate::quota::Quota;
 use std::collections::HashMap;
@@ -37,7 +37,8 @@ impl Plans {
         clock: impl FnOnce() -> Clock,
         old: Option<&Self>,
     ) -> Self {
-        let map = old.map_or_else(|| Arc::new(Map::new(quota, clock())), |old| old.map.clone());
+        let new_map = || Arc::new(Map::new(quota, Stopwatch::start(clock())));
+        let map = old.map_or_else(new_map, |old| old.map.clone());
         let old_classes = old.map(Self::classes_by_name).unwrap_or_default();
         let (mut classes, mut has_changed_plan) = (Vec::new(), false);
         for (name, quota) in named {

@@ -1,0 +1,94 @@
+//! The buckets that this process uses while Redis is away.
+//!
+//! They follow every answer from Redis, so an outage starts from what this process last knew. All the
+//! limits of a connection share one map, which therefore outlives any one limiter.
+
+use crate::bucket::{Status, Terms, Update};
+use crate::clock::{Clock, Stopwatch};
+use crate::limiter::keyed::{Class, Group, Key, Map, Plan};
+use crate::limiter::named::Digest;
+use crate::quota::{Quota, nanos};
+use crate::sync::{AtomicU64, Mutex, locked};
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::{Instant, UNIX_EPOCH};
+
+pub(super) struct Fallback {
+    map: Map<Digest>,
+    /// It reads Unix time, so that windows open when they do in Redis.
+    clock: Clock,
+    group: Arc<Group>,
+    /// One class for each quota in use, however many limiters have that quota.
+    classes: Mutex<HashMap<Quota, Weak<Class>>>,
+    /// When all that was taken in outages will have refilled. It guards no other data.
+    in_use_until: AtomicU64,
+}
+
+/// One limit's way to the fallback.
+pub(super) struct LocalBuckets {
+    fallback: Arc<Fallback>,
+    class: Arc<Class>,
+}
+
+impl Fallback {
+    pub(super) fn new() -> Self {
+        let (date, start) = (UNIX_EPOCH.elapsed().unwrap_or_default(), Instant::now());
+        let clock = Clock::from_fn(move || date + start.elapsed());
+        Self {
+            // Every key names its own quota, so none is under this one.
+            map: Map::new(Quota::total(0), Stopwatch::since_zero(clock.clone())),
+            clock,
+            group: Arc::new(Group::new("fallback")),
+            classes: Mutex::default(),
+            in_use_until: AtomicU64::new(0),
+        }
+    }
+
+    pub(super) fn under(self: &Arc<Self>, quota: Quota) -> LocalBuckets {
+        let mut classes = locked(self.classes.lock());
+        let class = classes.get(&quota).and_then(Weak::upgrade).unwrap_or_else(|| {
+            if classes.len() == classes.capacity() {
+                classes.retain(|_, class| class.strong_count() > 0);
+                let in_use = classes.len();
+                classes.reserve(in_use);
+            }
+            let terms = Terms::new(quota, self.map.count_change());
+            let class = Arc::new(Class { terms, group: self.group.clone(), is_own: false });
+            classes.insert(quota, Arc::downgrade(&class));
+            class
+        });
+        LocalBuckets { fallback: self.clone(), class }
+    }
+
+    #[cfg(feature = "_http")]
+    pub(super) fn set_max_keys(&self, keys: usize) {
+        self.map.set_max_keys(keys);
+    }
+}
+
+impl LocalBuckets {
+    /// A bucket that moves to this limit's quota when it is used, as it would in Redis.
+    pub(super) fn key<'a>(&'a self, id: &'a Digest) -> Key<'a, Digest> {
+        Key::new(&self.fallback.map, id).on_plan(Plan { class: Some(&self.class), edition: 0 })
+    }
+
+    /// Notes that tokens are about to be taken which Redis will not know of.
+    pub(super) fn note_use(&self) {
+        let refill_time = self.class.terms.quota.refill_time().unwrap_or(u64::MAX);
+        let until = nanos(self.fallback.clock.now()).saturating_add(refill_time);
+        self.fallback.in_use_until.fetch_max(until, Relaxed);
+    }
+
+    /// Sets a bucket to what Redis says of it. After an outage that can only lower it, or else each
+    /// new outage would hand out the same tokens again.
+    pub(super) fn follow(&self, id: &Digest, in_redis: Status) {
+        let in_use_until = self.fallback.in_use_until.load(Relaxed);
+        let owed = in_redis.missing.min(2 * in_redis.capacity);
+        let _ = self.key(id).update(|level| {
+            let may_rise = level.elapsed >= in_use_until;
+            let changes = owed > level.missing() || (may_rise && owed < level.missing());
+            changes.then_some((level.owing(owed as i64), ()))
+        });
+    }
+}
