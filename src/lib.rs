@@ -64,6 +64,10 @@ mod limiter;
 #[cfg(feature = "std")]
 mod throttle;
 
+#[cfg(atomic_limiter_loom)]
+#[doc(hidden)]
+#[path = "redis/purse.rs"]
+pub mod purse;
 #[cfg(feature = "redis")]
 #[clippy::msrv = "1.88"]
 mod redis;

@@ -14,6 +14,17 @@ use tokio::runtime::Runtime;
 const FLEET_RATE: u64 = 20_000;
 const FLEET_SECONDS: u32 = 10;
 
+/// It reads and rewrites a bucket's stored value for each key, with no arithmetic and no reply.
+const BARE_SCRIPT: &str = "
+    local time = redis.call('TIME')
+    local now = time[1] * 1e6 + time[2]
+    for _, key in ipairs(KEYS) do
+      local value = redis.call('GET', key) or '1 999999999 250000 1000000 1800000000000000 1000000000'
+      local left, fraction, stamp = string.match(value, '^1 (%d+) (%d+) %d+ (%d+) %d+$')
+      value = string.format('1 %d %d 1000000 %d 1000000000', left - 1, fraction, now)
+      redis.call('SET', key, value, 'PX', string.format('%d', 9000 + stamp % 10))
+    end";
+
 fn runtime() -> Runtime {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }
@@ -94,26 +105,36 @@ pub fn table() -> String {
     let store = RedisStore::open(&url).unwrap().timeout(5 * SECOND);
     let exact = limiter(&store, "exact", Quota::per_second(100).burst(PLENTY));
     let leased = limiter(&store, "leased", Quota::per_second(PLENTY / 10)).leased();
+    let bare = redis::Script::new(BARE_SCRIPT);
     let increment =
         async |key: &str| redis::cmd("INCR").arg(key).exec_async(&mut plain.clone()).await.unwrap();
     let take_exact = async |key: &str| assert!(exact.try_acquire(key, 1).await.is_ok());
     let take_leased = async |key: &str| assert!(leased.try_acquire(key, 1).await.is_ok());
 
-    let mut table = Table::new(&["ns a call", "`INCR`", "Exact", "Leased"]);
+    let mut table = Table::new(&["ns a call", "`INCR`", "Bare script", "Exact", "Leased"]);
     for (case, callers, keys) in
         [("1 in flight", 1, 1), ("50 in flight, one key", 50, 1), ("50 in flight, 50 keys", 50, 50)]
     {
+        let stored: Vec<_> = (0..keys).map(|key| format!("bare {key}")).collect();
+        let rewrite_all =
+            async |_: &str| bare.key(&stored).invoke_async(&mut plain.clone()).await.unwrap();
         let keys: Vec<_> = (0..callers).map(|caller| format!("key {}", caller % keys)).collect();
         let calls = if callers == 1 { 3_000 } else { 50_000 };
-        let samples = interleave(15, 3, |contender| match contender {
+        let samples = interleave(15, 4, |contender| match contender {
             0 => runtime.block_on(time(calls, &keys, &increment)),
             1 => runtime.block_on(time(calls, &keys, &take_exact)),
-            _ => runtime.block_on(time(5_000_000, &keys, &take_leased)),
+            2 => runtime.block_on(time(5_000_000, &keys, &take_leased)),
+            _ => {
+                let rounds = runtime.block_on(time(calls / callers, &keys[..1], &rewrite_all));
+                rounds / callers as f64
+            }
         });
         let (slower, faster) = (ratio(&samples[1], &samples[0]), ratio(&samples[0], &samples[2]));
+        let least = ratio(&samples[3], &samples[0]);
         table.row(&[
             case.into(),
             spread(&samples[0], 0),
+            format!("{} (**{least:.2}x** the time)", spread(&samples[3], 0)),
             format!("{} (**{slower:.2}x** the time)", spread(&samples[1], 0)),
             format!("{} (**{faster:.0}x** the calls)", spread(&samples[2], 1)),
         ]);

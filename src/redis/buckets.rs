@@ -46,15 +46,10 @@ impl Buckets {
         key ^ self.stem_digest.rotate_left(1)
     }
 
-    /// The quota's period in microseconds.
-    pub(super) fn period(&self) -> u64 {
-        self.quota.period_nanos() / 1_000
-    }
-
     /// The status of a bucket that has `left` tokens, and `numerator` over the period of another, at
     /// the time `now` on the server's clock. In debt, `left` is negative.
     pub(super) fn status(&self, left: i64, numerator: u64, now: u64) -> Status {
-        let (scale, period) = (self.scale, u128::from(self.period()));
+        let (scale, period) = (self.scale, u128::from(self.quota.period_nanos() / 1_000));
         let earned = u128::from(numerator) * u128::from(scale.token);
         let phase = if self.quota.is_fixed_window() {
             u128::from(now) % period * 1_000

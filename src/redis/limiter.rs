@@ -64,15 +64,15 @@ impl RedisLimiter {
         Sources::at(&self.0.store, self.0.buckets.stem.clone(), quota).map(Self)
     }
 
-    /// Takes tokens from Redis in batches and spends them locally, so that most takes on a hot key
-    /// never touch the network.
+    /// Takes extra tokens from Redis and spends them locally, so that most takes on a hot key never
+    /// touch the network. The tokens belong to this limiter, so keep it.
     ///
-    /// A batch is 50 ms of the rate, and at most a tenth of the burst. Beyond the quota, the fleet
-    /// can admit at once what its leases hold, which is one batch for each replica; over its whole
-    /// life it admits no more than the quota. It can strand as much. When Redis runs dry, a replica
-    /// refuses locally until half a batch has refilled. [`Status`] is an estimate.
+    /// A lease is 50 ms of the rate, and at most a tenth of the burst. Beyond the quota, the fleet
+    /// can admit at once one lease for each replica; over its whole life it admits no more than the
+    /// quota. It can strand as much. When Redis runs dry, a replica refuses locally until half a
+    /// lease has refilled. [`Status`] is an estimate.
     ///
-    /// Fixed windows, totals and quotas whose batch would be under two tokens stay exact. So do
+    /// Fixed windows, totals and quotas whose lease would be under two tokens stay exact. So do
     /// keys longer than 128 bytes, and keys beyond 10,000 in use at a time.
     #[must_use]
     pub fn leased(self) -> Self {

@@ -5,8 +5,11 @@
 //!
 //! To reach Redis, the `store.rs` puts a `call.rs` in the queue of its `connection.rs`. From there on
 //! the work is done by a thread of our own, which no user's task can block. Its `router.rs` picks the
-//! `node.rs` that has the key, which sends the waiting calls over its `link.rs` as one `script.rs`.
+//! `node.rs` that has the key. The calls in that node's `backlog.rs` go over its `link.rs` as a
+//! `batch.rs`, which is one `script.rs` if it can be.
 
+mod backlog;
+mod batch;
 mod buckets;
 mod call;
 mod connection;

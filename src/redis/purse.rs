@@ -9,36 +9,38 @@ use std::sync::atomic::Ordering::Relaxed;
 ///
 /// Spending takes no lock. It only makes more room, so whoever holds the lock can trust a stale count.
 /// The count guards no other data, so `Relaxed` is enough.
-pub(super) struct Purse {
-    pub(super) size: u64,
+///
+/// It is public only to the loom models.
+pub struct Purse {
+    pub size: u64,
     tokens: AtomicU64,
     reserved: Mutex<u64>,
 }
 
 impl Purse {
-    pub(super) fn new(size: u64) -> Self {
+    pub fn new(size: u64) -> Self {
         Self { size, tokens: AtomicU64::new(0), reserved: Mutex::new(0) }
     }
 
-    pub(super) fn tokens(&self) -> u64 {
+    pub fn tokens(&self) -> u64 {
         self.tokens.load(Relaxed)
     }
 
     /// Takes `n` tokens for good, and says how many are left.
     #[inline(always)]
-    pub(super) fn spend(&self, n: u64) -> Option<u64> {
+    pub fn spend(&self, n: u64) -> Option<u64> {
         let spend = move |tokens: u64, _| Some(tokens.checked_sub(n).map(|it| (it, it)).ok_or(()));
         cas::replace(&self.tokens, spend).ok()
     }
 
     /// [`spend`](Self::spend), with the room reserved in case the tokens come back.
-    pub(super) fn lend(&self, n: u64) -> Option<u64> {
+    pub fn lend(&self, n: u64) -> Option<u64> {
         let mut reserved = locked(self.reserved.lock());
         self.spend(n).inspect(|_| *reserved += n)
     }
 
     /// Reserves all the room that there is, and says how much that is.
-    pub(super) fn reserve(&self) -> u64 {
+    pub fn reserve(&self) -> u64 {
         let mut reserved = locked(self.reserved.lock());
         let room = self.size - *reserved - self.tokens();
         *reserved += room;
@@ -46,7 +48,7 @@ impl Purse {
     }
 
     /// Ends a reservation of `room`, and puts `tokens` in it.
-    pub(super) fn release(&self, room: u64, tokens: u64) {
+    pub fn release(&self, room: u64, tokens: u64) {
         debug_assert!(tokens <= room);
         let mut reserved = locked(self.reserved.lock());
         self.tokens.fetch_add(tokens, Relaxed);

@@ -4,6 +4,7 @@ use super::buckets::MAX_TOKENS;
 use super::call::{Call, Operation, Part, Reply};
 use super::failure::Failure;
 use crate::limiter::named::Digest;
+use crate::quota::Quota;
 use redis::{Cmd, FromRedisValue, Value};
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -38,6 +39,18 @@ struct Member {
     times: u64,
 }
 
+/// What the script is told to do with one key.
+#[derive(Clone, Copy, PartialEq)]
+struct Step {
+    operation: Operation,
+    is_joined: bool,
+    is_used_again: bool,
+    tokens: u64,
+    times: u64,
+    lease_room: u64,
+    quota: Quota,
+}
+
 impl Script {
     pub(super) fn push(&mut self, call: Call) {
         let earlier = self.last_on.get(&call.parts[0].bucket_id());
@@ -54,7 +67,7 @@ impl Script {
             }
             return;
         }
-        if call.operation.gives() && !call.trip.goes_unmarked {
+        if is_marked(&call) {
             self.steps += 1;
         }
         self.last_on.extend(call.parts.iter().map(|part| (part.bucket_id(), self.calls.len())));
@@ -67,8 +80,8 @@ impl Script {
         self.calls.iter_mut().map(|member| &mut member.call)
     }
 
-    pub(super) fn into_calls(self) -> Vec<Call> {
-        self.calls.into_iter().map(|member| member.call).collect()
+    pub(super) fn into_calls(self) -> impl Iterator<Item = Call> {
+        self.calls.into_iter().map(|member| member.call)
     }
 
     /// The command that runs it. With `sends_source`, it also leaves the script on the server.
@@ -77,18 +90,32 @@ impl Script {
         command.arg(if sends_source { ("EVAL", SOURCE) } else { ("EVALSHA", &**HASH) });
         command.arg(self.steps);
         for Member { call, .. } in self.calls.iter_mut().filter(|member| member.turn == 0) {
-            if let Some(id) = marker(call) {
+            if is_marked(call) {
+                // This thread's random keys are its own, even in a process that was forked.
+                let id = *call.trip.marker.get_or_insert_with(|| RandomState::new().hash_one(0));
                 command.arg(format!("{}:refund:{id:016x}", redis_key(&call.parts[0])));
             }
             call.parts.iter().for_each(|part| _ = command.arg(redis_key(part)));
         }
-        for Member { call, times, .. } in self.calls.iter_mut().filter(|member| member.turn == 0) {
-            if marker(call).is_some() {
-                command.arg("once 1 0 0 0 0 0 0 0 0");
+        let mut latest = (None, String::new());
+        for (place, Member { call, turn, times, .. }) in self.calls.iter().enumerate() {
+            if *turn == 0 && is_marked(call) {
+                command.arg("once j-- 0 0 0 0 0 0 0");
             }
-            for (place, part) in call.parts.iter().enumerate() {
-                let is_joined = place + 1 < call.parts.len();
-                command.arg(describe(call.operation, part, is_joined, *times));
+            for (index, part) in call.parts.iter().enumerate().filter(|_| *turn == 0) {
+                let step = Step {
+                    operation: call.operation,
+                    is_joined: index + 1 < call.parts.len(),
+                    is_used_again: self.last_on[&part.bucket_id()] != place,
+                    tokens: part.n.min(MAX_ARGUMENT),
+                    times: *times,
+                    lease_room: part.room(),
+                    quota: part.buckets.quota,
+                };
+                if latest.0 != Some(step) {
+                    latest = (Some(step), step.description());
+                }
+                command.arg(&latest.1);
             }
         }
         command
@@ -146,34 +173,35 @@ fn same_lease(a: &Part, b: &Part) -> bool {
     a == b
 }
 
-/// The id of the call's marker, if it has one. This thread's random keys are its own, even in a
-/// process that was forked.
-fn marker(call: &mut Call) -> Option<u64> {
-    (call.operation.gives() && !call.trip.goes_unmarked)
-        .then(|| *call.trip.marker.get_or_insert_with(|| RandomState::new().hash_one(0)))
+/// Whether a marker's step goes ahead of the call's own.
+fn is_marked(call: &Call) -> bool {
+    call.operation.gives() && !call.trip.goes_unmarked
 }
 
 fn redis_key(part: &Part) -> String {
     part.buckets.redis_key(part.key)
 }
 
-/// A step's description, as the top of `bucket.lua` has it.
-fn describe(operation: Operation, part: &Part, is_joined: bool, times: u64) -> String {
-    let tokens = part.n.min(MAX_ARGUMENT);
-    let (name, n, more, taken_at) = match operation {
-        Operation::Look => ("look", tokens, 0, 0),
-        Operation::Take => ("take", tokens, part.room(), 0),
-        Operation::TakeUpTo => ("take", 0, tokens, 0),
-        Operation::Charge => ("charge", 0, tokens, 0),
-        // A time that is still to come counts as now, and nothing has refilled since.
-        Operation::Refund => ("give", tokens, 0, u64::MAX),
-        Operation::Undo { taken_at } => ("give", tokens, 0, taken_at),
-        Operation::Reset => ("reset", 0, 0, 0),
-    };
-    let (quota, period) = (part.buckets.quota, part.buckets.period());
-    let (count, burst) = (quota.tokens_per_period(), quota.burst);
-    let [joined, window] = [is_joined, quota.is_fixed_window()].map(u8::from);
-    format!("{name} {joined} {n} {times} {more} {taken_at} {count} {period} {burst} {window}")
+impl Step {
+    /// Its text, as the top of `bucket.lua` has it.
+    fn description(self) -> String {
+        let Self { tokens, times, quota, .. } = self;
+        let (name, n, more, taken_at) = match self.operation {
+            Operation::Look => ("look", tokens, 0, 0),
+            Operation::Take => ("take", tokens, self.lease_room, 0),
+            Operation::TakeUpTo => ("take", 0, tokens, 0),
+            Operation::Charge => ("charge", 0, tokens, 0),
+            // Nothing has refilled since a time that is still to come.
+            Operation::Refund => ("give", tokens, 0, u64::MAX),
+            Operation::Undo { taken_at } => ("give", tokens, 0, taken_at),
+            Operation::Reset => ("reset", 0, 0, 0),
+        };
+        let flags =
+            [(self.is_joined, 'j'), (self.is_used_again, 'a'), (quota.is_fixed_window(), 'w')];
+        let [j, a, w] = flags.map(|(is_on, letter)| if is_on { letter } else { '-' });
+        let (count, period) = (quota.tokens_per_period(), quota.period_nanos() / 1_000);
+        format!("{name} {j}{a}{w} {n} {times} {more} {taken_at} {count} {period} {}", quota.burst)
+    }
 }
 
 /// Passes what a step says of its bucket to the part's lease and fallback.

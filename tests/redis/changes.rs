@@ -23,7 +23,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     ]
 }
 
-/// Runs as a user who has only the commands that the docs list. Every value that it leaves must be
+/// Runs as a user who has only the commands that 0.1.0 asked for. Every value that it leaves must be
 /// one that the first release can read.
 async fn a_change_never_gives_back_what_was_used() {
     let server = Server::start(&[]);

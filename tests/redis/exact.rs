@@ -199,6 +199,7 @@ async fn a_foreign_value_fails_that_call_alone_and_is_left_as_it_is() {
         ("SET", "word"),
         ("SET", ""),
         ("SET", "2 1 0 1 1 1"),
+        ("SET", "1 -1 0 1 1 1"),
         ("SET", "1 1 0 0 1 1"),
         ("SET", &huge),
         ("LPUSH", "list"),

@@ -3,6 +3,7 @@ use crate::{Server, admitted, limiter};
 use atomic_limiter::{Quota, RedisError, RedisLimiter};
 use futures_util::future::join_all;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 /// Batches of 100.
 const QUOTA: &str = "2000/s";
@@ -18,7 +19,8 @@ async fn frozen() -> (Server, std::sync::Arc<Proxy>, atomic_limiter::RedisStore)
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![
         a_fleet_admits_the_quota_and_strands_at_most_a_batch_each,
-        one_renewal_serves_a_crowd,
+        most_takes_need_no_round_trip,
+        a_crowd_gets_exactly_the_burst_and_no_outage,
         a_refusal_is_remembered_until_its_retry_time,
         windows_totals_and_slow_rates_stay_exact,
         refusals_by_an_exact_limit_do_not_drain_a_leased_one,
@@ -37,11 +39,22 @@ async fn a_fleet_admits_the_quota_and_strands_at_most_a_batch_each() {
     assert_eq!(total, 2_000 + 4 * 100);
 }
 
-async fn one_renewal_serves_a_crowd() {
+async fn most_takes_need_no_round_trip() {
     let (server, _proxy, store) = frozen().await;
     let replica = limiter(&store, QUOTA).leased();
-    let counts = join_all((0..101).map(|_| admitted(&replica, "key", 10))).await;
-    assert_eq!((counts.iter().sum::<usize>(), server.scripts_run()), (1_010, 10));
+    assert_eq!((admitted(&replica, "key", 1_010).await, server.scripts_run()), (1_010, 10));
+}
+
+async fn a_crowd_gets_exactly_the_burst_and_no_outage() {
+    let (_server, proxy, store) = frozen().await;
+    proxy.delay_ms.store(10, SeqCst);
+    let store = store.timeout(Duration::from_secs(2));
+    for (quota, callers, burst) in [("2400/min", 300, 2_400), (QUOTA, 2_000, 2_000)] {
+        let replica = limiter(&store, quota).leased();
+        let takes = (0..callers).map(|_| admitted(&replica, quota, burst / callers));
+        assert_eq!(join_all(takes).await.iter().sum::<usize>(), burst);
+        assert_eq!((admitted(&replica, quota, 100).await, store.failures()), (0, 0));
+    }
 }
 
 async fn a_refusal_is_remembered_until_its_retry_time() {
@@ -77,15 +90,19 @@ async fn windows_totals_and_slow_rates_stay_exact() {
 
 async fn refusals_by_an_exact_limit_do_not_drain_a_leased_one() {
     let (_server, _proxy, store) = frozen().await;
-    let (all, user) = (
-        limiter(&store, QUOTA).leased(),
-        RedisLimiter::new(&store, "user", Quota::total(1)).unwrap(),
-    );
-    for turn in 0..300 {
-        assert_eq!(
-            RedisLimiter::try_acquire_all([(&all, "", 1), (&user, "alice", 1)]).await.is_ok(),
-            turn == 0
-        );
+    let all = limiter(&store, QUOTA).leased();
+    let user = RedisLimiter::new(&store, "user", Quota::total(1)).unwrap();
+    // Costs below, at and above a lease's size.
+    for cost in [1, 30, 100, 150] {
+        let key = &*cost.to_string();
+        let take =
+            async |_| RedisLimiter::try_acquire_all([(&all, key, cost), (&user, key, 1)]).await;
+        assert!(take(0).await.is_ok());
+        // Takes that pass keep the lease's renewals going while the refused ones hold its tokens.
+        let (refused, passed) =
+            tokio::join!(join_all((0..300).map(take)), admitted(&all, key, 500));
+        assert!(refused.iter().all(Result::is_err) && passed == 500);
+        let in_redis = all.acquire_up_to(key, 2_000).await.unwrap();
+        assert_eq!(in_redis + admitted(&all, key, 200).await as u64, 2_000 - cost - 500);
     }
-    assert_eq!(all.status("").await.unwrap().remaining(), 2_000 - 1 - 100);
 }

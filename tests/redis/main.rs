@@ -1,20 +1,27 @@
 //! `RedisLimiter` against real servers. With none installed, these show as ignored.
 
 mod changes;
+mod charges;
 #[path = "../support/client.rs"]
 mod client;
+mod clusters;
+mod crowds;
 mod deployments;
 mod exact;
 #[path = "../support/example.rs"]
 mod example;
+mod first_release;
+mod forks;
 #[path = "../support/frameworks.rs"]
 mod frameworks;
 mod layers;
 mod leased;
+mod lua;
 mod outages;
 mod proxy;
 #[path = "../support/redis_server.rs"]
 mod redis_server;
+mod settings;
 
 use atomic_limiter::{RedisError, RedisLimiter, RedisStore};
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -38,10 +45,14 @@ impl Server {
     }
 
     fn scripts_run(&self) -> u64 {
+        self.calls_of("cmdstat_eval")
+    }
+
+    fn calls_of(&self, command: &str) -> u64 {
         let info: String = self.run(&["INFO", "commandstats"]);
         let calls = info
             .lines()
-            .filter(|line| line.starts_with("cmdstat_eval"))
+            .filter(|line| line.starts_with(command))
             .map(|line| line.split(['=', ',']).nth(1).unwrap());
         calls.map(|calls| calls.parse::<u64>().unwrap()).sum()
     }
@@ -76,6 +87,10 @@ async fn admitted(limiter: &RedisLimiter, key: &str, tries: usize) -> usize {
     admitted
 }
 
+fn poll_once<F: Future + Unpin>(future: &mut F) -> Option<F::Output> {
+    futures_util::FutureExt::now_or_never(tokio::task::unconstrained(future))
+}
+
 fn trial<F: Future<Output = ()> + 'static>(name: &str, test: fn() -> F) -> Trial {
     Trial::ignorable_test(name, move || {
         if redis_server::program().is_none() {
@@ -96,12 +111,22 @@ macro_rules! trials {
 use trials;
 
 fn main() {
+    if let Ok(url) = std::env::var(forks::VARIABLE) {
+        return forks::serve(&url);
+    }
     let trials = [
         exact::trials(),
         changes::trials(),
+        charges::trials(),
+        crowds::trials(),
         leased::trials(),
         outages::trials(),
+        settings::trials(),
         deployments::trials(),
+        clusters::trials(),
+        forks::trials(),
+        first_release::trials(),
+        lua::trials(),
         layers::trials(),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit();

@@ -1,6 +1,6 @@
 use crate::client::eventually;
 use crate::proxy::Proxy;
-use crate::{Server, admitted, limiter};
+use crate::{PATIENT, Server, admitted, limiter};
 use atomic_limiter::{Outage, RedisError, RedisLimiter, RedisStore};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -33,7 +33,7 @@ async fn sell_through(disrupt: impl AsyncFn(&mut Server, &RedisStore)) {
     let (sold, ()) =
         tokio::join!(futures_util::future::join_all((0..4).map(|_| sell(&stock))), disruption);
     let sold: u64 = sold.iter().sum();
-    assert!((950..=999).contains(&sold), "{sold} sold; only takes that were in flight may be lost");
+    assert!((995..=999).contains(&sold), "{sold} sold; only takes that were in flight may be lost");
 }
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
@@ -44,6 +44,11 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_total_is_never_oversold_through_a_pause_under_load,
         a_lost_script_or_a_closed_connection_goes_unnoticed,
         a_resent_refund_is_applied_once_and_a_resent_take_keeps_its_expiry,
+        the_fallback_starts_from_what_redis_last_said,
+        a_window_in_the_fallback_ends_when_it_does_in_redis,
+        outage_after_outage_hands_out_no_token_twice,
+        a_stall_fails_the_whole_queue_and_its_late_takes_are_given_back,
+        each_call_has_its_own_timeout,
         it_follows_a_failover_and_leaves_a_stalled_connection,
     ]
 }
@@ -140,4 +145,72 @@ async fn it_follows_a_failover_and_leaves_a_stalled_connection() {
         eventually(async || limiter.try_acquire("key", 1).await.is_ok()).await;
         assert_eq!(new.run::<i64>(&["DBSIZE"]), 1);
     }
+}
+
+async fn the_fallback_starts_from_what_redis_last_said() {
+    let mut server = Server::start(&[]);
+    let [here, elsewhere] = [(); 2].map(|()| limiter(&server.store(), "5/day"));
+    for (key, taken_elsewhere) in [("spent", 5), ("half", 2), ("reset", 5)] {
+        elsewhere.try_acquire(key, taken_elsewhere).await.unwrap();
+        admitted(&here, key, 1).await;
+    }
+    elsewhere.reset("reset").await.unwrap();
+    assert_eq!(admitted(&here, "reset", 1).await, 1);
+    server.kill();
+    for (key, left) in [("spent", 0), ("half", 2), ("reset", 4), ("new", 5)] {
+        assert_eq!(admitted(&here, key, 9).await, left, "{key}");
+    }
+}
+
+async fn a_window_in_the_fallback_ends_when_it_does_in_redis() {
+    let mut server = Server::start(&[]);
+    let limiter = limiter(&server.store(), "5/366d fixed window");
+    let until_reset = async || {
+        limiter.acquire_up_to("key", 5).await.unwrap();
+        limiter.status("key").await.unwrap().reset_after().unwrap()
+    };
+    let in_redis = until_reset().await;
+    server.kill();
+    assert!(in_redis.abs_diff(until_reset().await) < PATIENT);
+}
+
+async fn outage_after_outage_hands_out_no_token_twice() {
+    let server = Server::start(&[]);
+    let limiter = limiter(&server.store(), "10/day");
+    for in_outage in [9, 0, 0] {
+        assert_eq!(admitted(&limiter, "key", 1).await, 1);
+        server.run::<()>(&["ACL", "SETUSER", "default", "-@scripting"]);
+        assert_eq!(admitted(&limiter, "key", 20).await, in_outage);
+        server.run::<()>(&["ACL", "SETUSER", "default", "+@scripting"]);
+    }
+}
+
+async fn a_stall_fails_the_whole_queue_and_its_late_takes_are_given_back() {
+    let server = Server::start(&[]);
+    let stock = limiter(&server.store().timeout(Duration::from_millis(500)), "1_000_000 total");
+    eventually(async || stock.try_acquire("other", 1).await.is_ok()).await;
+    let writes = server.calls_of("cmdstat_set");
+    server.signal("STOP");
+    // If each batch waited for a timeout of its own, this would outlast the test's limit.
+    let takes = (0..150_000).map(|_| stock.try_acquire("key", 1));
+    assert!(futures_util::future::join_all(takes).await.into_iter().all(is_unavailable));
+    server.signal("CONT");
+    eventually(async || server.calls_of("cmdstat_set") > writes).await;
+    eventually(async || stock.status("key").await.is_ok_and(|it| it.remaining() == 1_000_000))
+        .await;
+}
+
+async fn each_call_has_its_own_timeout() {
+    let server = Server::start(&[]);
+    let store = server.store();
+    let patient = limiter(&store, "5 total");
+    let hasty = limiter(&store.timeout(Duration::from_millis(50)), "5 total");
+    patient.try_acquire("key", 1).await.unwrap();
+    server.signal("STOP");
+    let then_resume = async {
+        assert!(is_unavailable(hasty.try_acquire("other", 1).await));
+        server.signal("CONT");
+    };
+    let (answer, ()) = tokio::join!(biased; patient.try_acquire("key", 1), then_resume);
+    assert_eq!(answer.unwrap().remaining(), 3);
 }

@@ -1,10 +1,14 @@
-//! A proxy between the limiter and its server, to cut connections, move the server, or set its clock.
+//! A proxy between the limiter and its server, to cut or slow connections, move the server, or set its
+//! clock.
 
 use atomic_limiter::RedisStore;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream, tcp::OwnedReadHalf};
+
+const SCRIPT: &str = include_str!("../../src/redis/bucket.lua");
 
 #[derive(Default)]
 pub struct Proxy {
@@ -15,6 +19,10 @@ pub struct Proxy {
     /// If not zero, the microsecond that scripts get from `TIME`. Keys then never expire; the
     /// expiry that a script asks for goes to the key `px`.
     pub time: AtomicU64,
+    /// How long each piece of the server's replies is kept back.
+    pub delay_ms: AtomicU64,
+    /// Keeps replies back for as long as it is set.
+    pub holds_replies: AtomicBool,
 }
 
 impl Proxy {
@@ -43,7 +51,7 @@ impl Proxy {
                 let mut command = read_command(&mut from_client).await?;
                 let is_script = command[0].starts_with("EVAL");
                 if let (true, time @ 1..) = (is_script, self.time.load(SeqCst)) {
-                    command.splice(..2, ["EVAL".into(), script_at(time)]);
+                    command.splice(..2, ["EVAL".into(), at_time(SCRIPT, time)]);
                 }
                 to_server
                     .write_all(&redis::Cmd::new().arg(command).get_packed_command())
@@ -54,11 +62,25 @@ impl Proxy {
                 }
             }
         };
-        tokio::select! { _ = requests => None, _ = tokio::io::copy(&mut from_server, &mut to_client) => None }
+        let replies = async {
+            let mut buffer = vec![0; 1 << 16];
+            while let length @ 1.. = from_server.read(&mut buffer).await.ok()? {
+                if let delay @ 1.. = self.delay_ms.load(SeqCst) {
+                    tokio::time::sleep(Duration::from_millis(delay)).await;
+                }
+                while self.holds_replies.load(SeqCst) {
+                    tokio::time::sleep(Duration::from_millis(1)).await;
+                }
+                to_client.write_all(&buffer[..length]).await.ok()?;
+            }
+            Some(())
+        };
+        tokio::select! { biased; _ = requests => None, _ = replies => None }
     }
 }
 
-fn script_at(time: u64) -> String {
+/// A script that gets this microsecond from `TIME`.
+pub fn at_time(script: &str, time: u64) -> String {
     let (seconds, micros) = (time / 1_000_000, time % 1_000_000);
     format!(
         "local real = redis
@@ -71,8 +93,7 @@ fn script_at(time: u64) -> String {
            end
          end
          local redis = {{ call = fake(real.call), pcall = fake(real.pcall) }}
-         {}",
-        include_str!("../../src/redis/bucket.lua")
+         {script}"
     )
 }
 

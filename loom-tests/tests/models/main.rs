@@ -10,6 +10,7 @@ mod broken;
 mod bucket;
 mod control;
 mod keyed;
+mod leases;
 mod plans;
 mod sharded;
 mod waiting;

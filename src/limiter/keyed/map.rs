@@ -207,7 +207,7 @@ impl<K: Storable> Map<K> {
     }
 
     /// Moves the keys of plans to the classes that `target` gives. Such keys have no waiters.
-    #[cfg(feature = "_named")]
+    #[cfg(any(feature = "_http", atomic_limiter_loom))]
     pub(crate) fn change_classes<'a>(&self, target: impl Fn(&Class) -> Option<&'a Arc<Class>>) {
         let target = |class: &Class| target(class).filter(|to| class.is_in(&to.group));
         for shard in 0..SHARDS {

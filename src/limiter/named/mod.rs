@@ -3,8 +3,10 @@
 
 mod digest;
 mod name;
+#[cfg(any(feature = "_http", atomic_limiter_loom))]
 mod plans;
 
 pub(crate) use digest::{Digest, digest};
 pub(crate) use name::check_name;
+#[cfg(any(feature = "_http", atomic_limiter_loom))]
 pub use plans::Plans;

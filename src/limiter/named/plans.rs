@@ -15,7 +15,6 @@ use std::sync::atomic::Ordering::Relaxed;
 /// Plan zero is the limit's own quota. The named plans follow it.
 ///
 /// It is public only to the loom models.
-#[cfg_attr(not(feature = "_http"), allow(dead_code))]
 pub struct Plans {
     map: Arc<Map<Digest>>,
     quota: Quota,
@@ -66,14 +65,6 @@ impl Plans {
         Key::new(&self.map, key).on_plan(Plan { class, edition: self.edition })
     }
 
-    fn classes_by_name(&self) -> HashMap<&str, &Arc<Class>> {
-        self.classes.iter().map(|class| (class.group.name.as_str(), class)).collect()
-    }
-}
-
-/// What only a server's limits need.
-#[cfg_attr(not(feature = "_http"), allow(dead_code))]
-impl Plans {
     /// Puts the new quotas on the buckets. `moved` lists the keys that are known to have changed
     /// plan, each with its new one.
     pub fn take_over(&self, moved: &[(Digest, usize)]) {
@@ -99,5 +90,9 @@ impl Plans {
     pub(crate) fn counts(&self) -> (u64, u64) {
         let on_plans: u64 = self.classes.iter().map(|class| class.group.held.load(Relaxed)).sum();
         (self.map.len() + on_plans, self.map.overflowed())
+    }
+
+    fn classes_by_name(&self) -> HashMap<&str, &Arc<Class>> {
+        self.classes.iter().map(|class| (class.group.name.as_str(), class)).collect()
     }
 }
