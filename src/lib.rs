@@ -87,7 +87,7 @@ pub use limiter::ShardedLimiter;
 pub use limiter::named::Plans;
 #[cfg(feature = "keyed")]
 pub use limiter::{Key, KeyedLimiter};
-pub use quota::{Quota, QuotaError};
+pub use quota::{Calendar, Quota, QuotaError};
 #[cfg(feature = "tokio")]
 pub use throttle::ThrottledStream;
 #[cfg(feature = "std")]

@@ -5,7 +5,7 @@ use super::level::Level;
 use super::scale::Scale;
 use super::status::{Denied, Status};
 use super::update::Update;
-use crate::quota::{Quota, nanos};
+use crate::quota::{Quota, QuotaError, Shape, nanos};
 use crate::sync::AtomicU64;
 use core::fmt;
 use core::sync::atomic::Ordering::Release;
@@ -55,20 +55,43 @@ pub struct Rate {
 }
 
 impl Rate {
-    /// Prepares `quota`.
+    /// Prepares `quota`. For one that comes from input, use `try_from`.
+    ///
+    /// # Panics
+    /// If it is a sliding window or follows the calendar, which an [`AtomicBucket`] cannot.
+    #[track_caller]
     pub const fn new(quota: Quota) -> Self {
-        Self { quota, scale: Scale::new(quota) }
+        match Self::why_not(quota) {
+            None => Self { quota, scale: Scale::new(quota) },
+            Some(reason) => panic!("{}", reason),
+        }
     }
 
     /// The quota that it was made from.
     pub const fn quota(&self) -> Quota {
         self.quota
     }
+
+    const fn why_not(quota: Quota) -> Option<&'static str> {
+        match quota.shape {
+            Shape::Sliding { .. } => Some(
+                "an AtomicBucket cannot hold a sliding window, which needs more than eight bytes; \
+                 use a RateLimiter",
+            ),
+            Shape::Calendar { .. } => Some(
+                "an AtomicBucket cannot hold a calendar window, since it does not know the date; \
+                 use a RateLimiter",
+            ),
+            _ => None,
+        }
+    }
 }
 
-impl From<Quota> for Rate {
-    fn from(quota: Quota) -> Self {
-        Self::new(quota)
+impl TryFrom<Quota> for Rate {
+    type Error = QuotaError;
+
+    fn try_from(quota: Quota) -> Result<Self, QuotaError> {
+        Self::why_not(quota).map_or_else(|| Ok(Self::new(quota)), |why| Err(QuotaError::unfit(why)))
     }
 }
 
@@ -137,8 +160,15 @@ struct Call<'a, F> {
 
 impl<F: Fn() -> Duration> Update for Call<'_, F> {
     #[inline(always)]
-    fn update<T>(&self, operation: impl Fn(Level) -> Option<(Level, T)>) -> cas::Outcome<T> {
+    fn update_for<T>(
+        &self,
+        _: u64,
+        operation: impl Fn(Level) -> Option<(Level, T)>,
+    ) -> cas::Outcome<T> {
         let Self { word, rate, ref now } = *self;
+        if rate.quota.is_unlimited() {
+            return cas::unlimited(0, operation);
+        }
         cas::update(word, move || Some(nanos(now())), move |_, _| Some(rate.scale), operation)
     }
 }

@@ -12,7 +12,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire};
 pub(crate) type Outcome<T> = Result<(Level, T), Level>;
 
 /// What one try makes of a word: the next word and a result, an error, or `None` to try again.
-type Try<T, E> = Option<Result<(u64, T), E>>;
+pub(crate) type Try<T, E> = Option<Result<(u64, T), E>>;
 
 /// Tries between two pauses. With only one, a thread that has lost mostly loses again to the thread
 /// that has the cache line, and its calls make a long tail.
@@ -37,9 +37,10 @@ pub(crate) fn replace<T, E>(
     }
 }
 
+/// The later tries of [`replace`].
 #[cold]
 #[inline(never)]
-fn keep_trying<T, E>(
+pub(crate) fn keep_trying<T, E>(
     word: &AtomicU64,
     mut step: impl FnMut(u64, bool) -> Try<T, E>,
 ) -> Result<T, E> {
@@ -89,7 +90,7 @@ pub(crate) fn update<T>(
 }
 
 /// The first try of [`update`], for a caller that has its own way to try again.
-#[cfg(feature = "keyed")]
+#[cfg(feature = "std")]
 #[inline(always)]
 pub(crate) fn update_once<T>(
     word: &AtomicU64,
@@ -115,25 +116,49 @@ fn step<T>(
             // old time against a newer word, and refuse tokens that are there.
             let elapsed = if first { now()? } else { now().unwrap_or(0) };
             let scale = scale_of(seen, first)?;
-            // The CPU may read its counter before it loads the word, whatever order we wrote. The
-            // time can then be older than the word. Its timestamp seems to be in the future, or the
-            // missing refill makes a short burst seem to be in debt. Either is worth another look.
-            let mut look_again = || {
-                looks += u32::from(!first);
-                looks <= LOOKS
-            };
-            let level = match word::unpack(seen, scale, elapsed) {
-                Some(level) => level,
-                None if look_again() => return None,
-                None => word::unpack_anyway(seen, scale, elapsed),
-            };
-            match operation(level) {
-                Some((next, result)) => Some(Ok((word::pack(&next), (next, result)))),
-                None if is_in_brief_debt(&level) && look_again() => None,
-                None => Some(Err(level)),
-            }
+            try_word(seen, scale, elapsed, (!first).then_some(&mut looks), &operation)
         },
     )
+}
+
+/// One try at an operation on a word. `looks` counts how often this has asked for the clock to be read
+/// again. A first try has no count, and may always ask.
+#[inline(always)]
+pub(crate) fn try_word<T>(
+    seen: u64,
+    scale: Scale,
+    elapsed: u64,
+    mut looks: Option<&mut u32>,
+    operation: impl Fn(Level) -> Option<(Level, T)>,
+) -> Try<(Level, T), Level> {
+    // The CPU may read its counter before it loads the word, whatever order we wrote. The time can
+    // then be older than the word. Its timestamp seems to be in the future, or the missing refill
+    // makes a short burst seem to be in debt. Either is worth another look.
+    let mut look_again = || {
+        looks.as_deref_mut().is_none_or(|looks| {
+            *looks += 1;
+            *looks <= LOOKS
+        })
+    };
+    let level = match word::unpack(seen, scale, elapsed) {
+        Some(level) => level,
+        None if look_again() => return None,
+        None => word::unpack_anyway(seen, scale, elapsed),
+    };
+    match operation(level) {
+        Some((next, result)) => Some(Ok((word::pack(&next), (next, result)))),
+        None if is_in_brief_debt(&level) && look_again() => None,
+        None => Some(Err(level)),
+    }
+}
+
+/// The outcome of an operation when there is no limit. It touches no word.
+pub(crate) fn unlimited<T>(
+    elapsed: u64,
+    operation: impl Fn(Level) -> Option<(Level, T)>,
+) -> Outcome<T> {
+    let level = Level::full(Scale::UNLIMITED, elapsed);
+    operation(level).map(|(_, result)| (level, result)).ok_or(level)
 }
 
 /// Whether the bucket is in debt, with a burst that refills in 65 microseconds or less.

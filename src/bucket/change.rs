@@ -9,7 +9,7 @@
 
 use super::level::Level;
 use super::scale::{CAPACITY_BITS, Scale};
-use crate::quota::{Quota, Shape};
+use crate::quota::Quota;
 
 /// The most overflow that a change puts in the word, in units. At `1/day` that is 4,096 tokens.
 const MAX_OVERFLOW: i128 = 1 << CAPACITY_BITS;
@@ -18,6 +18,9 @@ const MAX_OVERFLOW: i128 = 1 << CAPACITY_BITS;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Terms {
     pub(crate) quota: Quota,
+    /// The quota that the word is under. It differs only while `quota` is unlimited, when it is the
+    /// one before that.
+    counted: Quota,
     pub(crate) scale: Scale,
     larger: Option<LargerBurst>,
 }
@@ -40,7 +43,19 @@ struct LargerBurst {
 impl Terms {
     /// The terms of a bucket that remembers nothing. `changes` sets the scale's origin.
     pub(crate) fn new(quota: Quota, changes: u64) -> Self {
-        Self { quota, scale: Scale::after_changes(quota, changes, quota.burst), larger: None }
+        let counted = if quota.is_unlimited() { Quota::total(0) } else { quota };
+        let scale = Scale::after_changes(counted, changes, counted.burst);
+        Self { quota, counted, scale, larger: None }
+    }
+
+    /// Whether the bucket needs a ring, even if it is switched off.
+    pub(crate) fn has_ring(&self) -> bool {
+        self.counted.is_sliding_window()
+    }
+
+    /// What a caller sees of a bucket whose word holds `level`.
+    pub(crate) fn visible(&self, level: Level) -> Level {
+        if self.quota.is_unlimited() { Level::full(Scale::UNLIMITED, level.elapsed) } else { level }
     }
 
     /// The same terms with nothing remembered, as after a reset.
@@ -48,11 +63,14 @@ impl Terms {
         Self { larger: None, ..self }
     }
 
-    /// The scale that [`change`](Self::change) will put the bucket in.
-    pub(crate) fn scale_after(&self, to: &Self) -> Scale {
-        let largest = self.larger.map_or(self.quota.burst, |larger| larger.burst);
+    /// The terms that [`change`](Self::change) will give, but for what they remember.
+    pub(crate) fn next(&self, to: &Self) -> Self {
+        if to.quota.is_unlimited() {
+            return Self { quota: to.quota, ..*self };
+        }
+        let largest = self.larger.map_or(self.counted.burst, |larger| larger.burst);
         let scale = Scale::after_changes(to.quota, 0, largest.max(to.quota.burst));
-        Scale { origin: to.scale.origin, ..scale }
+        Self { scale: Scale { origin: to.scale.origin, ..scale }, larger: None, ..*to }
     }
 
     /// Whether the bucket would be full under the largest burst that it remembers. Such a bucket
@@ -64,24 +82,36 @@ impl Terms {
         }
     }
 
-    /// How much dropping the bucket would forgive, for comparing it with others.
-    #[cfg(feature = "keyed")]
+    /// How much dropping the bucket would forgive, in the unit of [`fine`].
     pub(crate) fn used(&self, level: &Level) -> i128 {
         match self.larger_at(level.elapsed) {
             Some(larger) => fine(larger.burst) - larger.tokens(level),
-            None => fine(self.quota.burst) - fine_tokens(level),
+            None => fine(self.counted.burst) - fine_tokens(level),
         }
     }
 
-    /// Moves a bucket from these terms to the quota of `to`.
-    pub(crate) fn change(&self, level: Level, to: &Self) -> (Level, Self) {
-        let (quota, scale) = (to.quota, self.scale_after(to));
-        let full = Level::full(scale, level.elapsed);
+    /// Moves a bucket from these terms to the quota of `to`. `dated` gives a calendar's scale the date.
+    pub(crate) fn change(
+        &self,
+        level: Level,
+        to: &Self,
+        dated: impl FnOnce(Scale) -> Scale,
+    ) -> (Level, Self) {
+        let terms @ Self { quota, scale, .. } = self.next(to);
+        if quota.is_unlimited() {
+            return (level, terms);
+        }
+        let full = Level::full(dated(scale), level.elapsed);
         if self.is_as_new(&level) {
-            return (full, Self { quota, scale, larger: None });
+            return (full, terms);
+        }
+        if quota.is_sliding_window() {
+            // Its ring can hold more than the burst, so it has no need to remember a larger one.
+            let used = (self.used(&level) + fine(1) - 1) >> CAPACITY_BITS;
+            return (full.owing(used as i64), terms);
         }
         let remembered = self.larger_at(level.elapsed);
-        let largest = remembered.map_or(self.quota.burst, |larger| larger.burst);
+        let largest = remembered.map_or(self.counted.burst, |larger| larger.burst);
         // A total gains stock only by a refund.
         let upgrade = if quota.count() == 0 { 0 } else { quota.burst.saturating_sub(largest) };
         let tokens = remembered.map_or(fine_tokens(&level), |it| it.tokens(&level)) + fine(upgrade);
@@ -96,14 +126,14 @@ impl Terms {
 
         let larger = (largest > quota.burst).then(|| {
             let mut refill_time = remembered.map_or(0, |larger| larger.refill_time);
-            if self.quota.burst > quota.burst {
-                refill_time = refill_time.max(self.quota.refill_time().unwrap_or(u64::MAX));
+            if self.counted.burst > quota.burst {
+                refill_time = refill_time.max(self.counted.refill_time().unwrap_or(u64::MAX));
             }
             let larger = LargerBurst { burst: largest, refill_time, debt, surplus, until: 0 };
-            let time = larger.time_to_forget(quota, level.elapsed);
+            let time = larger.time_to_forget(quota, &full);
             LargerBurst { until: level.elapsed.saturating_add(time), ..larger }
         });
-        (full.owing(owed as i64), Self { quota, scale, larger })
+        (full.owing(owed as i64), Self { larger, ..terms })
     }
 
     fn larger_at(&self, elapsed: u64) -> Option<LargerBurst> {
@@ -118,16 +148,18 @@ impl LargerBurst {
         fine_tokens(level) - fine(self.debt) + fine(if is_untouched { self.surplus } else { 0 })
     }
 
-    /// How long a bucket that was put on `quota` at the time `elapsed` must remember this.
+    /// How long a bucket that was put on `quota` must remember this. `full` is a full one at that time.
     ///
     /// A window forgets when the next one opens. Otherwise think of a twin that was never lowered.
     /// It may owe more than this bucket, by up to the difference between their bursts, but it also
     /// refills faster. Once that has made up the difference, forgetting gives this bucket no more
     /// than its twin has. From `1000/day` to `10/day`, 990 tokens at 990 a day take one day. Under a
     /// rate that is no slower, that time never comes.
-    fn time_to_forget(&self, quota: Quota, elapsed: u64) -> u64 {
-        if let Shape::Window { period, .. } = quota.shape {
-            return period - elapsed % period;
+    fn time_to_forget(&self, quota: Quota, full: &Level) -> u64 {
+        if quota.is_fixed_window() {
+            let period = quota.period_nanos();
+            let next_window = full.scale.refill.time_for(1, full.phase);
+            return next_window.unwrap_or(period - full.elapsed % period);
         }
         let refill_time = u128::from(self.refill_time);
         let lower_refill =

@@ -24,8 +24,7 @@ pub(crate) struct Level {
 impl Level {
     #[inline(always)]
     pub(crate) fn full(scale: Scale, elapsed: u64) -> Self {
-        let (position, phase) = scale.refill.position(elapsed);
-        let position = position.wrapping_add(scale.origin);
+        let (position, phase) = scale.position(elapsed);
         Self { scale, elapsed, position, phase, owed: 0, flag: 0 }
     }
 
@@ -61,7 +60,7 @@ impl Level {
     pub(crate) fn take_up_to(self, n: u64, debt: u64) -> (Self, u64) {
         let Scale { capacity, token, .. } = self.scale;
         debug_assert!(debt <= capacity, "the word holds a burst of debt at most");
-        let room = (capacity + debt).saturating_sub(self.missing());
+        let room = capacity.saturating_add(debt).saturating_sub(self.missing());
         let taken = n.min(room >> token.trailing_zeros());
         (self.owing((self.missing() + taken * token) as i64), taken)
     }

@@ -6,20 +6,36 @@ mod atomic;
 pub(crate) mod cas;
 #[cfg(feature = "std")]
 mod change;
+#[cfg(feature = "std")]
+mod history;
+#[cfg(feature = "std")]
+mod layout;
 mod level;
 #[cfg(feature = "std")]
 mod receipt;
 mod refill;
+#[cfg(feature = "std")]
+mod ring;
 mod scale;
 mod status;
 mod update;
 pub(crate) mod word;
 
 pub use atomic::{AtomicBucket, Rate};
+#[cfg(any(feature = "redis", feature = "serde"))]
+pub(crate) use history::Slices;
 #[cfg(feature = "redis")]
 pub(crate) use receipt::Issuer;
 pub use status::{Denied, Status};
 #[cfg(feature = "std")]
 pub(crate) use {
-    change::Terms, level::Level, receipt::Receipt, refill::Refill, scale::Scale, update::Update,
+    change::Terms,
+    history::{History, MARKS},
+    layout::Layout,
+    level::Level,
+    receipt::Receipt,
+    refill::Refill,
+    ring::Ring,
+    scale::Scale,
+    update::Update,
 };

@@ -1,7 +1,7 @@
 //! The proof of a take, with which it can be undone.
 
+use super::history::MARKS;
 use super::level::Level;
-use super::refill::Refill;
 
 /// Says which stretch of refill pays for a take. The part of that stretch which is still to come
 /// can be given back. The rest has refilled already, and giving it back would create tokens.
@@ -41,11 +41,18 @@ impl Level {
     /// Gives back what has not refilled of a take, but no more than `most` tokens, and nothing to
     /// a later window.
     pub(crate) fn undo(self, receipt: Receipt, most: u64) -> Self {
-        if matches!(self.scale.refill, Refill::Window { .. }) && receipt.start != self.position {
+        if self.scale.refill.window_step().is_some() && receipt.start != self.position {
             return self;
         }
+        self.without(receipt, most)
+    }
+
+    /// [`undo`](Self::undo), even in a later window.
+    pub(crate) fn without(self, receipt: Receipt, most: u64) -> Self {
         let units = self.unrefilled(receipt).min(most.saturating_mul(self.scale.token));
-        self.owing(self.owed - units as i64)
+        // This tells a sliding window which slice the tokens were taken in.
+        let position = if self.is_sliding() && units > 0 { receipt.start } else { self.position };
+        Self { position, ..self.owing(self.owed - units as i64) }
     }
 
     /// The units of a receipt's stretch that are still to come. A receipt from an earlier quota
@@ -53,6 +60,10 @@ impl Level {
     pub(crate) fn unrefilled(&self, receipt: Receipt) -> u64 {
         if receipt.issuer != self.issuer() {
             return 0;
+        }
+        if self.is_sliding() {
+            let is_in_window = self.position.wrapping_sub(receipt.start) < MARKS;
+            return if is_in_window { receipt.tokens.min(self.missing()) } else { 0 };
         }
         let units = receipt.tokens.saturating_mul(self.scale.token);
         units.min(self.units_until(receipt.start.wrapping_add(units)))

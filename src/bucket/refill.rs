@@ -4,6 +4,11 @@
 //! 1.34 units come back each nanosecond. The *position* is the number of units that have come back
 //! since time zero, so the refill between two instants is one position less the other.
 
+use crate::quota::Calendar;
+
+/// The slices that a sliding window's period is cut into.
+pub(crate) const SLICES: u64 = 20;
+
 /// How the position moves as time passes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Refill {
@@ -14,11 +19,23 @@ pub(crate) enum Refill {
     Window { length: u64, step: u64 },
     /// Not at all.
     Never,
+    /// By `step` units as each window of the calendar opens. Its time is the date.
+    Calendar { unit: Calendar, step: u64 },
+    /// By one in each slice of `length` nanoseconds. Tokens come back unevenly, so the rest is worked
+    /// out for one bucket at one time: how many more slices must begin before just `lacking` tokens
+    /// have come back, and before all have.
+    Sliding { length: u64, lacking: u64, until_enough: u32, until_full: u8 },
 }
 
 impl Refill {
+    /// That of a sliding window which has just been taken from.
+    pub(crate) const fn sliding(length: u64) -> Self {
+        Self::Sliding { length, lacking: 0, until_enough: 0, until_full: SLICES as u8 + 1 }
+    }
+
     /// The position after `elapsed` nanoseconds, which wraps, and the *phase*. The phase is the
-    /// progress towards the next move: a fraction of a unit, or the nanoseconds into the window.
+    /// progress towards the next move: a fraction of a unit, the nanoseconds into the window or the
+    /// slice, or a calendar's date.
     #[inline(always)]
     pub(crate) fn position(self, elapsed: u64) -> (u64, u64) {
         match self {
@@ -30,6 +47,23 @@ impl Refill {
                 ((elapsed / length).wrapping_mul(step), elapsed % length)
             }
             Self::Never => (0, 0),
+            Self::Calendar { unit, step } => (unit.window_of(elapsed).wrapping_mul(step), elapsed),
+            Self::Sliding { length, .. } => (elapsed / length, elapsed % length),
+        }
+    }
+
+    /// The units that come back in a short `time`, whatever was taken.
+    #[cfg(feature = "std")]
+    pub(crate) fn units_in(self, time: u64) -> u64 {
+        if matches!(self, Self::Sliding { .. }) { 0 } else { self.position(time).0 }
+    }
+
+    /// The units that come back all at once, if they do.
+    #[cfg(feature = "std")]
+    pub(crate) fn window_step(self) -> Option<u64> {
+        match self {
+            Self::Window { step, .. } | Self::Calendar { step, .. } => Some(step),
+            _ => None,
         }
     }
 
@@ -46,6 +80,14 @@ impl Refill {
                 u128::from(units.div_ceil(step)) * u128::from(length) - u128::from(phase)
             }
             Self::Never => return None,
+            Self::Calendar { unit, step } => {
+                let window = unit.window_of(phase).saturating_add(units.div_ceil(step));
+                unit.start_of(window) - u128::from(phase)
+            }
+            Self::Sliding { length, lacking, until_enough, until_full } => {
+                let slices = if units == lacking { until_enough } else { until_full.into() };
+                (u128::from(slices) * u128::from(length)).saturating_sub(phase.into())
+            }
         };
         Some(time.try_into().unwrap_or(u64::MAX))
     }

@@ -1,6 +1,6 @@
 //! A quota in the bucket's own units.
 
-use super::refill::Refill;
+use super::refill::{Refill, SLICES};
 use super::status::Status;
 use crate::quota::{Quota, Shape};
 
@@ -20,9 +20,16 @@ pub(crate) struct Scale {
     /// What is added to every position. It differs for each quota that a bucket has had, so it
     /// also tells them apart.
     pub(crate) origin: u64,
+    /// What is added to the time before a window or a slice is found. For a calendar it is the date at
+    /// time zero. Otherwise it keeps the edges of a bucket that was saved by another process.
+    pub(crate) shift: u64,
 }
 
 impl Scale {
+    /// Every take fits it. No word is ever in this scale.
+    pub(crate) const UNLIMITED: Self =
+        Self { refill: Refill::Never, token: 1, capacity: u64::MAX, mask: 0, origin: 1, shift: 0 };
+
     /// The scale of a bucket that has had no other quota.
     pub(crate) const fn new(quota: Quota) -> Self {
         Self::after_changes(quota, 0, quota.burst)
@@ -39,10 +46,15 @@ impl Scale {
                 let rate = (((count * token) as u128) << 64).div_ceil(period as u128);
                 (Refill::Steady { whole: (rate >> 64) as u64, fraction: rate as u64 }, token)
             }
-            Shape::Window { .. } if quota.burst == 0 => (Refill::Never, 1),
+            Shape::Window { .. } | Shape::Calendar { .. } if quota.burst == 0 => (Refill::Never, 1),
             Shape::Window { period, .. } => {
                 (Refill::Window { length: period, step: quota.tokens_per_period() }, 1)
             }
+            Shape::Calendar { unit, .. } => {
+                (Refill::Calendar { unit, step: quota.tokens_per_period() }, 1)
+            }
+            Shape::Sliding { period, .. } => (Refill::sliding(period / SLICES), 1),
+            Shape::Unlimited => return Self::UNLIMITED,
             // The finest unit that fits, to keep a fraction that an earlier quota left.
             Shape::Total => (Refill::Never, (1 << CAPACITY_BITS) / largest.next_power_of_two()),
         };
@@ -56,7 +68,18 @@ impl Scale {
             // Origins that are far apart keep the words of different quotas from being equal, so a
             // taker that sleeps through two changes still loses its swap.
             origin: changes.wrapping_mul(0x9E37_79B9_7F4A_7C15),
+            shift: 0,
         }
+    }
+
+    /// The position after `elapsed` nanoseconds, with the origin added, and the phase.
+    #[inline(always)]
+    pub(crate) fn position(&self, elapsed: u64) -> (u64, u64) {
+        let (position, phase) = match self.refill {
+            Refill::Steady { .. } => self.refill.position(elapsed),
+            _ => self.refill.position(elapsed.wrapping_add(self.shift)),
+        };
+        (position.wrapping_add(self.origin), phase)
     }
 
     /// The status of a bucket that is `missing` units short of full.

@@ -7,10 +7,26 @@ use super::status::Denied;
 /// The way to one bucket's word.
 pub(crate) trait Update {
     /// Runs [`cas::update`](super::cas::update) on the word.
-    fn update<T>(&self, operation: impl Fn(Level) -> Option<(Level, T)> + Copy) -> Outcome<T>;
+    ///
+    /// The level that it gives can say when any number of tokens will be there. A sliding window's is
+    /// the exception: it can say so for `wanted` tokens, and for a full bucket.
+    fn update_for<T>(
+        &self,
+        wanted: u64,
+        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
+    ) -> Outcome<T>;
+
+    #[inline(always)]
+    fn update<T>(&self, operation: impl Fn(Level) -> Option<(Level, T)> + Copy) -> Outcome<T> {
+        self.update_for(0, operation)
+    }
 
     fn look(&self) -> Level {
-        let (Ok((level, ())) | Err(level)) = self.update(|_| None);
+        self.look_for(0)
+    }
+
+    fn look_for(&self, wanted: u64) -> Level {
+        let (Ok((level, ())) | Err(level)) = self.update_for(wanted, |_| None);
         level
     }
 
@@ -27,7 +43,7 @@ pub(crate) trait Update {
     #[inline(always)]
     fn take(&self, n: u64) -> Result<Level, Denied> {
         // A take of zero writes nothing, so that it leaves the bucket's overflow as it is.
-        match self.update(move |level| Some((level.take(n).filter(|_| n > 0)?, ()))) {
+        match self.update_for(n, move |level| Some((level.take(n).filter(|_| n > 0)?, ()))) {
             Ok((level, ())) => Ok(level),
             Err(level) if n == 0 && level.take(0).is_some() => Ok(level),
             Err(level) => Err(level.status().deny(n)),

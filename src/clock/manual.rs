@@ -6,6 +6,8 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::task::Waker;
 
 pub(super) struct Manual {
+    /// In nanoseconds since 1970.
+    pub(super) start_date: u64,
     /// Written only under the lock below, so that no sleeper misses an advance.
     now: AtomicU64,
     /// Whom to wake at each time.
@@ -13,8 +15,8 @@ pub(super) struct Manual {
 }
 
 impl Manual {
-    pub(super) fn new() -> Self {
-        Self { now: AtomicU64::new(0), sleepers: Mutex::new(BTreeMap::new()) }
+    pub(super) fn new(start_date: u64) -> Self {
+        Self { start_date, now: AtomicU64::new(0), sleepers: Mutex::new(BTreeMap::new()) }
     }
 
     pub(super) fn now(&self) -> u64 {

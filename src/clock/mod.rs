@@ -6,6 +6,7 @@ mod manual;
 #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
 mod tsc;
 
+use crate::bucket::{Refill, Scale};
 use crate::quota::nanos;
 use manual::Manual;
 use std::fmt;
@@ -14,16 +15,20 @@ use std::sync::{Arc, LazyLock};
 use std::task::Waker;
 use std::time::Duration;
 #[cfg(all(target_family = "wasm", target_os = "unknown"))]
-use web_time::Instant;
+use web_time::{Instant, SystemTime};
 #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
-use {std::time::Instant, tsc::Tsc};
+use {
+    std::time::{Instant, SystemTime},
+    tsc::Tsc,
+};
 
 /// The time source of a limiter. Clones share it.
 ///
 /// The default reads the CPU's counter (the TSC on x86) and sets it against the system's monotonic
 /// clock once a millisecond. So it does not drift, and a counter that jumps, steps back or differs
 /// between cores is out by a millisecond at most. The first use in a process calibrates the
-/// counter, which takes from half a millisecond to 200. No clock here follows the wall clock.
+/// counter, which takes from half a millisecond to 200. Only calendar windows and saved
+/// state use the date, and they read the system's each time.
 /// On `wasm32-unknown-unknown` the default is JavaScript's `performance.now()`.
 ///
 /// ```
@@ -46,7 +51,10 @@ enum Source {
     System(Instant),
     Manual(Arc<Manual>),
     #[cfg(feature = "tokio")]
-    Tokio(tokio::time::Instant),
+    Tokio {
+        start: tokio::time::Instant,
+        start_date: u64,
+    },
     /// Asserted, so that limiters on any clock can still be used across `catch_unwind`.
     Function(Arc<AssertUnwindSafe<Box<dyn Fn() -> Duration + Send + Sync>>>),
 }
@@ -70,9 +78,32 @@ impl Clock {
         Self(Source::System(Instant::now()))
     }
 
-    /// A clock for tests, which stands still until [`advance`](Self::advance) is called.
+    /// A clock for tests, which stands still until [`advance`](Self::advance) is called. Its date
+    /// starts at midnight on 1 January 1970.
     pub fn manual() -> Self {
-        Self(Source::Manual(Arc::new(Manual::new())))
+        Self::manual_at(SystemTime::UNIX_EPOCH)
+    }
+
+    /// A [manual](Self::manual) clock whose date starts at `date`.
+    ///
+    /// ```
+    /// # use atomic_limiter::*;
+    /// use std::time::{Duration, UNIX_EPOCH};
+    ///
+    /// let eleven_at_night = UNIX_EPOCH + Duration::from_secs(1_798_758_000);
+    /// let quota = Quota::per_calendar(5, Calendar::Day);
+    /// let limiter = RateLimiter::with_clock(quota, Clock::manual_at(eleven_at_night));
+    /// assert_eq!(limiter.try_acquire(5)?.reset_after(), Some(Duration::from_secs(3_600)));
+    /// # Ok::<(), Denied>(())
+    /// ```
+    ///
+    /// # Panics
+    /// If the date is before 1970.
+    #[track_caller]
+    pub fn manual_at(date: SystemTime) -> Self {
+        let date =
+            date.duration_since(SystemTime::UNIX_EPOCH).expect("a date must be from 1970 on");
+        Self(Source::Manual(Arc::new(Manual::new(nanos(date)))))
     }
 
     /// Tokio's clock, for tests that run under its paused time. Use it inside that runtime only.
@@ -90,11 +121,12 @@ impl Clock {
     /// ```
     #[cfg(feature = "tokio")]
     pub fn tokio() -> Self {
-        Self(Source::Tokio(tokio::time::Instant::now()))
+        Self(Source::Tokio { start: tokio::time::Instant::now(), start_date: system_date() })
     }
 
     /// A clock of your own, such as a simulator's. `now` gives the time since any fixed start, and
-    /// should neither go back nor panic.
+    /// should neither go back nor panic. For calendar windows and saved state, that start must be the
+    /// start of 1970.
     ///
     /// ```
     /// # use {atomic_limiter::*, std::time::Duration};
@@ -157,10 +189,27 @@ impl Clock {
             Source::System(start) => nanos(start.elapsed()),
             Source::Manual(manual) => manual.now(),
             #[cfg(feature = "tokio")]
-            Source::Tokio(start) => nanos(start.elapsed()),
+            Source::Tokio { start, .. } => nanos(start.elapsed()),
             Source::Function(now) => nanos((now.0)()),
         }
     }
+
+    /// The date at which this clock read zero, in nanoseconds since 1970. It wraps. For a real clock it
+    /// moves when the system's date is set, or the machine has slept.
+    fn start_date(&self) -> u64 {
+        match &self.0 {
+            Source::Manual(manual) => manual.start_date,
+            #[cfg(feature = "tokio")]
+            Source::Tokio { start_date, .. } => *start_date,
+            Source::Function(_) => 0,
+            // In this order, a delay between the two reads cannot open a window early.
+            _ => system_date().wrapping_sub(self.nanos()),
+        }
+    }
+}
+
+fn system_date() -> u64 {
+    nanos(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
 }
 
 impl fmt::Debug for Clock {
@@ -171,7 +220,7 @@ impl fmt::Debug for Clock {
             Source::System(_) => "Clock::system()",
             Source::Manual(_) => "Clock::manual()",
             #[cfg(feature = "tokio")]
-            Source::Tokio(_) => "Clock::tokio()",
+            Source::Tokio { .. } => "Clock::tokio()",
             Source::Function(_) => "Clock::from_fn(..)",
         })
     }
@@ -203,6 +252,26 @@ impl Stopwatch {
     #[inline(always)]
     pub(crate) fn checked_elapsed(&self) -> Option<u64> {
         self.clock.nanos().checked_sub(self.start)
+    }
+
+    /// The date at which this read zero.
+    pub(crate) fn start_date(&self) -> u64 {
+        self.clock.start_date().wrapping_add(self.start)
+    }
+
+    /// `scale`, with the date in it if it follows the calendar.
+    #[inline]
+    pub(crate) fn dated(&self, scale: Scale) -> Scale {
+        match scale.refill {
+            Refill::Calendar { .. } => Scale { shift: self.start_date(), ..scale },
+            _ => scale,
+        }
+    }
+
+    /// A full bucket as of now.
+    #[cfg(feature = "keyed")]
+    pub(crate) fn full(&self, scale: Scale) -> crate::bucket::Level {
+        crate::bucket::Level::full(self.dated(scale), self.elapsed())
     }
 
     /// How long to sleep until `elapsed` reads `until`. A manual clock wakes `waker` instead.

@@ -109,7 +109,9 @@ impl Ticket {
         put: impl FnMut(Field, Bytes),
     ) {
         let Ok(admission) = &self.verdict else { return };
-        let items = admission.statuses().map(|(bucket, status)| {
+        // There is nothing to say of a limit that is switched off.
+        let limited = admission.statuses().filter(|(_, status)| status.limit() != u64::MAX);
+        let items = limited.map(|(bucket, status)| {
             let (name, policy) = self.enforced.name_and_policy(bucket);
             let (limit, remaining) = (status.limit(), status.remaining());
             Item { name, policy, limit, remaining, reset: status.reset_after() }

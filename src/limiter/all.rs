@@ -90,7 +90,7 @@ impl<W: Waitable> Member for W {
     }
 
     fn refusal_of(&self, n: u64) -> Option<Denied> {
-        let level = self.look();
+        let level = self.look_for(n);
         level.take(n).is_none().then(|| level.status().deny(n))
     }
 

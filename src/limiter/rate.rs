@@ -1,13 +1,17 @@
 //! The limiter for one bucket.
 
-use super::slots::Slots;
-use crate::bucket::{Denied, Level, Status, Terms, Update, cas, word};
+use super::slots::{Setting, Slots};
+use crate::bucket::{
+    Denied, History, Layout, Level, Refill, Ring, Status, Terms, Update, cas, word,
+};
 use crate::clock::{Clock, Stopwatch};
 use crate::quota::Quota;
-use crate::sync::{AtomicU64, Mutex, locked};
+use crate::sync::{AtomicU64, Mutex, MutexGuard, locked};
 use crate::wait::{self, Line, LineCount, Waitable};
 use crossbeam_utils::CachePadded;
+use std::convert::{Infallible, identity};
 use std::fmt;
+use std::sync::OnceLock;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -27,6 +31,8 @@ pub struct RateLimiter {
     slots: Slots,
     stopwatch: Stopwatch,
     line_count: LineCount,
+    /// Made for the first sliding window. A change fills one while takers still use the other.
+    rings: OnceLock<Box<[Ring; 2]>>,
     control: CachePadded<Mutex<Control>>,
 }
 
@@ -34,6 +40,8 @@ pub struct RateLimiter {
 struct Control {
     terms: Terms,
     changes: u64,
+    /// The ring that is in use, if any is.
+    ring: usize,
     line: Option<Box<Line>>,
 }
 
@@ -48,13 +56,19 @@ impl RateLimiter {
     #[must_use]
     pub fn with_clock(quota: Quota, clock: Clock) -> Self {
         let terms = Terms::new(quota, 0);
-        Self {
+        let control = Control { terms, changes: 0, ring: 0, line: None };
+        let mut limiter = Self {
             word: CachePadded::new(AtomicU64::new(0)),
-            slots: Slots::new(terms.scale),
+            slots: Slots::new(Setting::of(&terms, 0)),
             stopwatch: Stopwatch::start(clock),
             line_count: LineCount::default(),
-            control: CachePadded::new(Mutex::new(Control { terms, changes: 0, line: None })),
+            rings: OnceLock::new(),
+            control: CachePadded::new(Mutex::new(control)),
+        };
+        if let Some(ring) = limiter.layout(Setting::of(&terms, 0)).ring {
+            *limiter.word = AtomicU64::new(ring.fill(&Level::full(terms.scale, 0), None));
         }
+        limiter
     }
 
     /// Starts with `tokens` in the bucket, or the burst if that is less.
@@ -126,6 +140,11 @@ impl RateLimiter {
     pub fn reset(&self) {
         let mut control = locked(self.control.lock());
         control.terms = control.terms.forgetting();
+        if control.terms.quota.is_unlimited() {
+            let new = Terms::new(control.terms.quota, control.count_change());
+            let full = |level: Level| (Level::full(new.scale, level.elapsed), new);
+            return self.replace(control, &new, |level, _| (full(level), None));
+        }
         drop(control);
         self.refund(u64::MAX);
     }
@@ -169,25 +188,14 @@ impl RateLimiter {
     /// # Ok::<(), Denied>(())
     /// ```
     pub fn set_quota(&self, quota: Quota) {
-        let mut guard = locked(self.control.lock());
-        let Control { terms, changes, line } = &mut *guard;
-        if terms.quota == quota {
+        let mut control = locked(self.control.lock());
+        let from = control.terms;
+        if from.quota == quota {
             return;
         }
-        *changes += 1;
-        let to = Terms::new(quota, *changes);
-        let converted = self.slots.change(&self.word, terms.scale_after(&to), || {
-            self.update(|level| {
-                let (after, terms, reservation) =
-                    Line::carry(line.as_deref(), level, |level| terms.change(level, &to));
-                Some((Level { flag: word::FLAG, ..after }, (level, terms, reservation)))
-            })
-        });
-        let Ok((after, (before, new_terms, reservation))) = converted else { return };
-        *terms = new_terms;
-        let woken = line.as_mut().map(|line| line.changed(&before, &after, reservation));
-        drop(guard);
-        woken.into_iter().flatten().for_each(Waker::wake);
+        let to = Terms::new(quota, control.count_change());
+        let change = |level| from.change(level, &to, |scale| self.stopwatch.dated(scale));
+        self.replace(control, &from.next(&to), |level, history| (change(level), history));
     }
 
     /// Waits for `n` tokens, first in first out.
@@ -280,17 +288,93 @@ impl RateLimiter {
     }
 }
 
+impl RateLimiter {
+    /// Swaps in another bucket, under terms that have the quota and the scale of `like`. `convert` gets
+    /// the old one's level and history, and may run several times.
+    fn replace(
+        &self,
+        mut guard: MutexGuard<'_, Control>,
+        like: &Terms,
+        convert: impl Fn(Level, Option<History>) -> ((Level, Terms), Option<History>),
+    ) {
+        let Control { terms, ring, line, .. } = &mut *guard;
+        let (old, setting) = (self.layout(Setting::of(terms, *ring)), Setting::of(like, 1 - *ring));
+        let new = self.layout(setting);
+        let step = |seen, _| {
+            let (before, history) = old.contents(seen, self.stopwatch.elapsed());
+            let (after, (terms, history), reservation) =
+                Line::carry(line.as_deref(), before, like, |level| {
+                    let ((level, terms), history) = convert(level, history);
+                    (level, (terms, history))
+                });
+            let word = new.write(&Level { flag: word::FLAG, ..after }, history.as_ref());
+            Some(Ok::<_, Infallible>((word, (before, after, terms, reservation))))
+        };
+        let Ok((before, after, new_terms, reservation)) =
+            self.slots.change(&self.word, setting, || cas::replace(&self.word, step));
+        let (before, after) = (terms.visible(before), new_terms.visible(after));
+        (*terms, *ring) = (new_terms, setting.ring);
+        let woken = line.as_mut().map(|line| line.changed(&before, &after, reservation));
+        drop(guard);
+        woken.into_iter().flatten().for_each(Waker::wake);
+    }
+
+    #[inline(always)]
+    fn layout(&self, Setting { scale, is_off, ring }: Setting) -> Layout<'_> {
+        let rings = || self.rings.get_or_init(|| Box::new([Ring::new(), Ring::new()]));
+        let ring = matches!(scale.refill, Refill::Sliding { .. }).then(|| &rings()[ring]);
+        Layout { scale: self.stopwatch.dated(scale), ring, is_off }
+    }
+
+    /// Any try but the first at a plain shape.
+    #[cold]
+    #[inline(never)]
+    fn update_any<T>(
+        &self,
+        wanted: u64,
+        operation: impl Fn(Level) -> Option<(Level, T)>,
+    ) -> cas::Outcome<T> {
+        let mut looks = 0;
+        let step = identity(
+            #[inline(always)]
+            |seen, _| {
+                let layout = self.layout(self.slots.read(&self.word, seen)?);
+                let elapsed = self.stopwatch.elapsed();
+                layout.try_update((&self.word, seen), elapsed, &mut looks, wanted, &operation)
+            },
+        );
+        cas::keep_trying(&self.word, step).unwrap_or_else(identity)
+    }
+}
+
+impl Control {
+    fn count_change(&mut self) -> u64 {
+        self.changes += 1;
+        self.changes
+    }
+}
+
 impl Update for RateLimiter {
     #[inline(always)]
-    fn update<T>(&self, operation: impl Fn(Level) -> Option<(Level, T)>) -> cas::Outcome<T> {
-        cas::update(
-            &self.word,
-            #[inline(always)]
-            move || self.stopwatch.checked_elapsed(),
-            #[inline(always)]
-            move |seen, first| self.slots.read(&self.word, seen, first),
-            operation,
-        )
+    fn update_for<T>(
+        &self,
+        wanted: u64,
+        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
+    ) -> cas::Outcome<T> {
+        if self.slots.seems_plain() {
+            let outcome = cas::update_once(
+                &self.word,
+                #[inline(always)]
+                move || self.stopwatch.checked_elapsed(),
+                #[inline(always)]
+                move |seen, _| self.slots.read_plain(&self.word, seen),
+                operation,
+            );
+            if let Some(outcome) = outcome {
+                return outcome;
+            }
+        }
+        self.update_any(wanted, operation)
     }
 }
 

@@ -1,5 +1,6 @@
 //! One quota for many cores: each thread spends from a small lease of its own.
 
+use super::rate::RateLimiter;
 use crate::bucket::{Denied, Scale, Status, cas};
 use crate::clock::{Clock, Stopwatch};
 use crate::quota::{Quota, Shape};
@@ -36,8 +37,8 @@ const MAX_LEASES: u64 = 256;
 ///
 /// There are at most 256 leases, and further threads go to the centre. So does a thread that starts
 /// taking while 1,024 others are using any sharded limiter. A new thread inherits the lease of one
-/// that has ended. Bursts under 10,000, fixed windows and totals get no leases, and are as exact as
-/// a [`RateLimiter`](crate::RateLimiter).
+/// that has ended. Bursts under 10,000, and every shape but a steady rate, get no leases, and are
+/// as exact as a [`RateLimiter`].
 pub struct ShardedLimiter {
     leases: PerThread<CachePadded<Lease>>,
     lease_size: u64,
@@ -47,6 +48,8 @@ pub struct ShardedLimiter {
     centre: CachePadded<AtomicU64>,
     scale: Scale,
     stopwatch: Stopwatch,
+    /// It stands in for the centre if the shape needs more than a word and a scale.
+    other_shape: Option<Box<RateLimiter>>,
 }
 
 struct Lease {
@@ -74,8 +77,10 @@ impl ShardedLimiter {
         let spare = if divisible { quota.burst / 10 } else { 0 };
         let max_leases = (spare / MIN_LEASE).min(MAX_LEASES);
         let lease_size = spare.checked_div(max_leases).unwrap_or(0).min(MAX_LEASE);
-        let scale = Scale::new(quota.burst(quota.burst - max_leases * lease_size));
+        let scale = Scale::new(Quota { burst: quota.burst - max_leases * lease_size, ..quota });
         Self {
+            other_shape: (!quota.is_plain())
+                .then(|| RateLimiter::with_clock(quota, clock.clone()).into()),
             leases: PerThread::new(),
             lease_size,
             max_leases,
@@ -118,6 +123,9 @@ impl ShardedLimiter {
     /// Takes what the lease lacks of `n` from the centre, and as much of a new lease as is there.
     #[inline(always)]
     fn renew(&self, lease: &Lease, n: u64) -> Result<(), Denied> {
+        if let Some(limiter) = &self.other_shape {
+            return take_from(limiter, n);
+        }
         let in_hand = lease.tokens.load(Relaxed);
         let lacking = n - in_hand;
         let (_, leased) = cas::update(
@@ -135,6 +143,11 @@ impl ShardedLimiter {
         }
         Ok(())
     }
+}
+
+#[inline(never)]
+fn take_from(limiter: &RateLimiter, n: u64) -> Result<(), Denied> {
+    limiter.try_acquire(n).map(drop)
 }
 
 impl fmt::Debug for ShardedLimiter {

@@ -7,70 +7,138 @@
 //! so it never waits for a change, and memory does not grow with their number.
 
 use crate::bucket::word::FLAG;
-use crate::bucket::{Refill, Scale};
-use crate::sync::{AtomicU64, fence, load_all};
+use crate::bucket::{Refill, Scale, Terms};
+use crate::quota::Calendar;
+use crate::sync::{AtomicU64, fence, load_all, load_hint};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 type Slot = [AtomicU64; 7];
+
+/// The field of a slot that says what kind of refill it has, and the values of that field.
+const KIND: usize = 4;
+const STEADY: u64 = 0;
+const WINDOW: u64 = 1;
+const NEVER: u64 = 2;
+const CALENDAR: u64 = 3;
+const SLIDING: u64 = 4;
+/// Added to the kind.
+const OFF: u64 = 8;
 
 pub(super) struct Slots {
     usual: Slot,
     spare: Slot,
 }
 
+/// What a slot holds.
+#[derive(Clone, Copy)]
+pub(super) struct Setting {
+    pub(super) scale: Scale,
+    pub(super) is_off: bool,
+    /// Which of the limiter's two rings a sliding window is in.
+    pub(super) ring: usize,
+}
+
+impl Setting {
+    pub(super) fn of(terms: &Terms, ring: usize) -> Self {
+        Self { scale: terms.scale, is_off: terms.quota.is_unlimited(), ring }
+    }
+}
+
 impl Slots {
-    pub(super) fn new(scale: Scale) -> Self {
-        Self { usual: encode(scale).map(AtomicU64::new), spare: encode(scale).map(AtomicU64::new) }
+    pub(super) fn new(setting: Setting) -> Self {
+        let slot = || encode(setting).map(AtomicU64::new);
+        Self { usual: slot(), spare: slot() }
     }
 
-    /// The scale of `seen`, a value just read from `word`, or `None` to try again.
+    /// A hint that [`read_plain`](Self::read_plain) will work.
     #[inline(always)]
-    pub(super) fn read(&self, word: &AtomicU64, seen: u64, first_try: bool) -> Option<Scale> {
-        let fields = match seen & FLAG {
-            0 => load_all(&self.usual),
-            _ if first_try => return None,
-            _ => load_all(&self.spare),
-        };
-        // A slot is rewritten only after the word has left it. So if those loads saw any part of a
-        // rewrite, this fence and the one in `store` make the next load see that it left.
-        fence(Acquire);
-        (word.load(Relaxed) == seen).then(|| decode(fields))
+    pub(super) fn seems_plain(&self) -> bool {
+        load_hint(&self.usual[KIND]) <= NEVER
     }
 
-    /// Makes `scale` the current one. Only one change may run at a time.
+    /// The scale of `seen`, a value just read from `word`, if that is all that a take needs and no
+    /// change is under way.
+    #[inline(always)]
+    pub(super) fn read_plain(&self, word: &AtomicU64, seen: u64) -> Option<Scale> {
+        if seen & FLAG != 0 {
+            return None;
+        }
+        decode_plain(load(&self.usual, word, seen)?)
+    }
+
+    /// The setting of `seen`, a value just read from `word`, or `None` to try again.
+    #[inline(always)]
+    pub(super) fn read(&self, word: &AtomicU64, seen: u64) -> Option<Setting> {
+        load(if seen & FLAG == 0 { &self.usual } else { &self.spare }, word, seen).map(decode)
+    }
+
+    /// Makes `setting` the current one. Only one change may run at a time.
     pub(super) fn change<T>(
         &self,
         word: &AtomicU64,
-        scale: Scale,
+        setting: Setting,
         convert_and_flag: impl FnOnce() -> T,
     ) -> T {
-        store(&self.spare, scale);
+        store(&self.spare, setting);
         let result = convert_and_flag();
-        store(&self.usual, scale);
+        store(&self.usual, setting);
         word.fetch_and(!FLAG, Release);
         result
     }
 }
 
-fn store(slot: &Slot, scale: Scale) {
-    fence(Release);
-    slot.iter().zip(encode(scale)).for_each(|(field, value)| field.store(value, Relaxed));
+#[inline(always)]
+fn load(slot: &Slot, word: &AtomicU64, seen: u64) -> Option<[u64; 7]> {
+    let fields = load_all(slot);
+    // A slot is rewritten only after the word has left it. So if those loads saw any part of a
+    // rewrite, this fence and the one in `store` make the next load see that it left.
+    fence(Acquire);
+    (word.load(Relaxed) == seen).then_some(fields)
 }
 
-fn encode(Scale { refill, token, capacity, mask, origin }: Scale) -> [u64; 7] {
-    match refill {
-        Refill::Steady { whole, fraction } => [token, origin, capacity, mask, 0, whole, fraction],
-        Refill::Window { length, step } => [token, origin, capacity, mask, 1, length, step],
-        Refill::Never => [token, origin, capacity, mask, 2, 0, 0],
-    }
+fn store(slot: &Slot, setting: Setting) {
+    fence(Release);
+    slot.iter().zip(encode(setting)).for_each(|(field, value)| field.store(value, Relaxed));
+}
+
+/// Where a token is always one unit, its field holds the shift.
+fn encode(Setting { scale, is_off, ring }: Setting) -> [u64; 7] {
+    let Scale { refill, token, capacity, mask, origin, shift } = scale;
+    let (token_or_shift, kind, first, second) = match refill {
+        Refill::Steady { whole, fraction } => (token, STEADY, whole, fraction),
+        Refill::Window { length, step } => (shift, WINDOW, length, step),
+        Refill::Never => (token, NEVER, 0, 0),
+        Refill::Calendar { unit, step } => (shift, CALENDAR, unit as u64, step),
+        Refill::Sliding { length, .. } => (shift, SLIDING, length, ring as u64),
+    };
+    [token_or_shift, origin, capacity, mask, kind + u64::from(is_off) * OFF, first, second]
 }
 
 #[inline(always)]
-fn decode([token, origin, capacity, mask, variant, first, second]: [u64; 7]) -> Scale {
-    let refill = match variant {
-        0 => Refill::Steady { whole: first, fraction: second },
-        1 => Refill::Window { length: first, step: second },
-        _ => Refill::Never,
+fn decode_plain(
+    [token_or_shift, origin, capacity, mask, kind, first, second]: [u64; 7],
+) -> Option<Scale> {
+    let (refill, token, shift) = match kind {
+        STEADY => (Refill::Steady { whole: first, fraction: second }, token_or_shift, 0),
+        WINDOW => (Refill::Window { length: first, step: second }, 1, token_or_shift),
+        NEVER => (Refill::Never, token_or_shift, 0),
+        _ => return None,
     };
-    Scale { refill, token, capacity, mask, origin }
+    Some(Scale { refill, token, capacity, mask, origin, shift })
+}
+
+#[inline(always)]
+fn decode(mut fields: [u64; 7]) -> Setting {
+    let is_off = fields[KIND] >= OFF;
+    fields[KIND] %= OFF;
+    if let Some(scale) = decode_plain(fields) {
+        return Setting { scale, is_off, ring: 0 };
+    }
+    let [shift, origin, capacity, mask, kind, first, second] = fields;
+    let refill = match kind {
+        CALENDAR => Refill::Calendar { unit: Calendar::ALL[first as usize], step: second },
+        _ => Refill::sliding(first),
+    };
+    let scale = Scale { refill, token: 1, capacity, mask, origin, shift };
+    Setting { scale, is_off, ring: second as usize % 2 }
 }

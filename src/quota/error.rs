@@ -22,8 +22,16 @@ pub(super) enum Kind {
         burst: u64,
         rule: &'static str,
     },
+    /// A shape that cannot do what was asked of it.
+    Unfit(&'static str),
     #[cfg(feature = "std")]
     Unreadable(String),
+}
+
+impl QuotaError {
+    pub(crate) const fn unfit(reason: &'static str) -> Self {
+        Self(Kind::Unfit(reason))
+    }
 }
 
 impl fmt::Display for QuotaError {
@@ -32,6 +40,7 @@ impl fmt::Display for QuotaError {
             Kind::OutOfRange { count, period, burst, rule } => {
                 write!(f, "{count}/{} burst {burst} is out of range: {rule}", Period(*period))
             }
+            Kind::Unfit(reason) => f.write_str(reason),
             #[cfg(feature = "std")]
             Kind::Unreadable(message) => f.write_str(message),
         }

@@ -1,17 +1,23 @@
 //! What a limiter allows, and the range that it can keep exactly.
 
+mod calendar;
 mod error;
+#[cfg(feature = "std")]
+mod number;
 #[cfg(feature = "std")]
 mod parse;
 mod period;
+#[cfg(feature = "std")]
+mod words;
 
+pub use calendar::Calendar;
 pub use error::QuotaError;
 pub(crate) use period::{SECOND, nanos};
 
 use core::fmt;
 use core::time::Duration;
 use error::Kind;
-use period::{DAY, HOUR, MINUTE, Period};
+use period::{DAY, HOUR, MILLISECOND, MINUTE, Period};
 
 // These keep a bucket's capacity under 2^59 units, and the wrap of its time far off: see
 // `bucket/word.rs`.
@@ -20,13 +26,19 @@ const MAX_TOKENS_PER_NANOSECOND: u128 = 100;
 const MAX_PERIOD: u64 = 366 * DAY;
 const MAX_REFILL_TIME: u64 = 5 * MAX_PERIOD;
 
+const CALENDAR_CANNOT_SLIDE: &str =
+    "a calendar window cannot slide; give the length instead, as in \"1000/30days sliding window\"";
+
 /// How many tokens a bucket holds, and how they come back.
 ///
 /// | Shape | In code | As text |
 /// | --- | --- | --- |
 /// | A steady rate with a burst | `Quota::per_second(10).burst(20)` | `10/s burst 20` |
+/// | A sliding window | `Quota::per_minute(60).sliding_window()` | `60/min sliding window` |
 /// | A fixed window | `Quota::per_minute(60).fixed_window()` | `60/min fixed window` |
+/// | A calendar window | `Quota::per_calendar(1_000, Calendar::Day)` | `1000 per calendar day` |
 /// | A total that never refills | `Quota::total(100)` | `100 total` |
+/// | No limit | `Quota::unlimited()` | `unlimited` |
 ///
 /// ```
 /// use atomic_limiter::Quota;
@@ -39,8 +51,8 @@ const MAX_REFILL_TIME: u64 = 5 * MAX_PERIOD;
 /// # Range
 ///
 /// A rate is at most 10<sup>11</sup> a second, a period from 1 ns to 366 days, a count or burst at
-/// most 4 × 10<sup>17</sup>, and an empty bucket must refill within five years. The `const`
-/// constructors are for literals and panic past that range. For input use [`Quota::new`],
+/// most 4 × 10<sup>17</sup>, and an empty bucket must refill within five years. A sliding
+/// window's period is a whole number of milliseconds. The `const` constructors are for literals and panic past that range. For input use [`Quota::new`],
 /// [`Quota::try_burst`] or `parse`, which return a [`QuotaError`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[must_use]
@@ -56,8 +68,24 @@ pub(crate) enum Shape {
     Steady { count: u64, period: u64 },
     /// `count` tokens at the start of each period, all at once.
     Window { count: u64, period: u64 },
+    /// Each token a period after it was taken. The burst is the count.
+    Sliding { count: u64, period: u64 },
+    /// `count` tokens at the start of each window of the calendar, all at once.
+    Calendar { count: u64, unit: Calendar },
     /// Never.
     Total,
+    /// They never go. The burst is `u64::MAX`.
+    Unlimited,
+}
+
+/// A shape without its numbers.
+#[derive(Clone, Copy)]
+enum Form {
+    Steady,
+    Window,
+    Sliding,
+    Calendar(Calendar),
+    Unlimited,
 }
 
 impl Quota {
@@ -67,7 +95,7 @@ impl Quota {
     /// If `n` is past the [range](Quota#range).
     #[track_caller]
     pub const fn per_second(n: u64) -> Self {
-        Self::literal(n, SECOND as u128, n, false)
+        Self::literal(n, SECOND as u128, n, Form::Steady)
     }
 
     /// `n` tokens a minute, with a burst of `n`.
@@ -76,7 +104,7 @@ impl Quota {
     /// If `n` is past the [range](Quota#range).
     #[track_caller]
     pub const fn per_minute(n: u64) -> Self {
-        Self::literal(n, MINUTE as u128, n, false)
+        Self::literal(n, MINUTE as u128, n, Form::Steady)
     }
 
     /// `n` tokens an hour, with a burst of `n`.
@@ -85,7 +113,7 @@ impl Quota {
     /// If `n` is past the [range](Quota#range).
     #[track_caller]
     pub const fn per_hour(n: u64) -> Self {
-        Self::literal(n, HOUR as u128, n, false)
+        Self::literal(n, HOUR as u128, n, Form::Steady)
     }
 
     /// `n` tokens in 24 hours, with a burst of `n`.
@@ -94,7 +122,7 @@ impl Quota {
     /// If `n` is past the [range](Quota#range).
     #[track_caller]
     pub const fn per_day(n: u64) -> Self {
-        Self::literal(n, DAY as u128, n, false)
+        Self::literal(n, DAY as u128, n, Form::Steady)
     }
 
     /// A stock of `n` tokens that never refills.
@@ -103,7 +131,28 @@ impl Quota {
     /// If `n` is past the [range](Quota#range).
     #[track_caller]
     pub const fn total(n: u64) -> Self {
-        Self::literal(0, SECOND as u128, n, false)
+        Self::literal(0, SECOND as u128, n, Form::Steady)
+    }
+
+    /// `n` tokens in each hour, day, week, month or year of the calendar, by UTC. They all come back
+    /// when the next one begins.
+    ///
+    /// ```
+    /// # use atomic_limiter::{Calendar, Quota};
+    /// assert_eq!("1000/month".parse(), Ok(Quota::per_calendar(1_000, Calendar::Month)));
+    /// ```
+    ///
+    /// # Panics
+    /// If `n` is past the [range](Quota#range).
+    #[track_caller]
+    pub const fn per_calendar(n: u64, unit: Calendar) -> Self {
+        Self::literal(n, unit.longest() as u128, n, Form::Calendar(unit))
+    }
+
+    /// No limit: every take passes, and none is counted. Use it to switch a limit off. Switching back
+    /// finds the earlier bucket, refilled for the time between.
+    pub const fn unlimited() -> Self {
+        Self { shape: Shape::Unlimited, burst: u64::MAX }
     }
 
     /// `n` tokens in each `period`, with a burst of `n`.
@@ -118,7 +167,7 @@ impl Quota {
     /// If the count, the period or the rate is past the [range](Quota#range).
     #[track_caller]
     pub const fn per_period(n: u64, period: Duration) -> Self {
-        Self::literal(n, period.as_nanos(), n, false)
+        Self::literal(n, period.as_nanos(), n, Form::Steady)
     }
 
     /// [`per_period`](Self::per_period) for numbers that come from input.
@@ -132,34 +181,82 @@ impl Quota {
     /// # Errors
     /// If the count, the period or the rate is past the [range](Quota#range).
     pub fn new(n: u64, period: Duration) -> Result<Self, QuotaError> {
-        Self::checked(n, period.as_nanos(), n, false)
+        Self::checked(n, period.as_nanos(), n, Form::Steady)
     }
 
     /// Sets how many tokens the bucket holds, which is also the largest single take.
     /// A burst of zero admits nothing.
     ///
     /// # Panics
-    /// If `n` is past the [range](Quota#range).
+    /// If `n` is past the [range](Quota#range), or the quota is unlimited or a sliding window of
+    /// another count.
     #[track_caller]
     pub const fn burst(self, n: u64) -> Self {
-        Self::literal(self.count(), self.period_nanos() as u128, n, self.is_fixed_window())
+        Self::literal(self.count(), self.period_nanos() as u128, n, self.form())
     }
 
     /// [`burst`](Self::burst) for a number that comes from input.
     ///
     /// # Errors
-    /// If `n` is past the [range](Quota#range).
+    /// Where [`burst`](Self::burst) would panic.
     pub fn try_burst(self, n: u64) -> Result<Self, QuotaError> {
-        Self::checked(self.count(), self.period_nanos().into(), n, self.is_fixed_window())
+        Self::checked(self.count(), self.period_nanos().into(), n, self.form())
     }
 
-    /// Refills once a period, counted from the limiter's creation, instead of steadily.
-    /// No window then passes more than the burst. A total stays a total.
+    /// Refills once a period, counted from the limiter's creation, instead of steadily. No window then
+    /// passes more than the burst, but the end of one and the start of the next can each pass that
+    /// much. A total, a calendar window and no limit stay as they are.
     pub const fn fixed_window(self) -> Self {
-        Self::literal(self.count(), self.period_nanos() as u128, self.burst, true)
+        match self.shape {
+            Shape::Steady { count, period } | Shape::Sliding { count, period } => {
+                Self::literal(count, period as u128, self.burst, Form::Window)
+            }
+            _ => self,
+        }
     }
 
-    /// The tokens that come back in each period. It is zero for a total.
+    /// Never passes more than the count in *any* stretch of one period. Each token comes back a period
+    /// after it was taken, or up to 5% later. A total and no limit stay as they are.
+    ///
+    /// ```
+    /// # use {atomic_limiter::*, std::time::Duration};
+    /// let clock = Clock::manual();
+    /// let limiter = RateLimiter::with_clock(Quota::per_minute(100).sliding_window(), clock.clone());
+    /// clock.advance(Duration::from_secs(59));
+    /// assert_eq!(limiter.acquire_up_to(1_000), 100);
+    /// clock.advance(Duration::from_secs(59));
+    /// assert_eq!(limiter.acquire_up_to(1_000), 0);
+    /// clock.advance(Duration::from_secs(2));
+    /// assert_eq!(limiter.acquire_up_to(1_000), 100);
+    /// ```
+    ///
+    /// # Panics
+    /// If the burst is not the count, the period is not a whole number of milliseconds, or the quota
+    /// follows the calendar.
+    #[track_caller]
+    pub const fn sliding_window(self) -> Self {
+        match self.shape {
+            Shape::Total | Shape::Unlimited => self,
+            Shape::Calendar { .. } => panic!("{}", CALENDAR_CANNOT_SLIDE),
+            _ => {
+                Self::literal(self.count(), self.period_nanos() as u128, self.burst, Form::Sliding)
+            }
+        }
+    }
+
+    /// [`sliding_window`](Self::sliding_window) for a quota that comes from input.
+    ///
+    /// # Errors
+    /// Where that would panic.
+    pub fn try_sliding_window(self) -> Result<Self, QuotaError> {
+        match self.shape {
+            Shape::Total | Shape::Unlimited => Ok(self),
+            Shape::Calendar { .. } => Err(QuotaError::unfit(CALENDAR_CANNOT_SLIDE)),
+            _ => Self::checked(self.count(), self.period_nanos().into(), self.burst, Form::Sliding),
+        }
+    }
+
+    /// The tokens that come back in each period. It is zero for a total, and `u64::MAX` for no limit.
     ///
     /// ```
     /// # use {atomic_limiter::Quota, std::time::Duration};
@@ -171,16 +268,21 @@ impl Quota {
     #[must_use]
     pub const fn count(self) -> u64 {
         match self.shape {
-            Shape::Steady { count, .. } | Shape::Window { count, .. } => count,
+            Shape::Steady { count, .. }
+            | Shape::Window { count, .. }
+            | Shape::Sliding { count, .. }
+            | Shape::Calendar { count, .. } => count,
             Shape::Total => 0,
+            Shape::Unlimited => u64::MAX,
         }
     }
 
-    /// The time in which [`count`](Self::count) tokens come back, or `None` for a total.
+    /// The time in which [`count`](Self::count) tokens come back, or `None` for a total or no limit.
+    /// For a calendar month or year, it is that of the longest.
     #[must_use]
     pub const fn period(self) -> Option<Duration> {
         match self.shape {
-            Shape::Total => None,
+            Shape::Total | Shape::Unlimited => None,
             _ => Some(Duration::from_nanos(self.period_nanos())),
         }
     }
@@ -191,29 +293,56 @@ impl Quota {
         self.burst
     }
 
-    /// Whether the tokens of a period come back all at once.
+    /// Whether the tokens of a period come back all at once, as a calendar window's do too.
     #[must_use]
     pub const fn is_fixed_window(self) -> bool {
-        matches!(self.shape, Shape::Window { .. })
+        matches!(self.shape, Shape::Window { .. } | Shape::Calendar { .. })
     }
 
-    /// A total counts as no tokens a second.
+    /// Whether each token comes back a period after it was taken.
+    #[must_use]
+    pub const fn is_sliding_window(self) -> bool {
+        matches!(self.shape, Shape::Sliding { .. })
+    }
+
+    /// The window of the calendar that it follows, if any.
+    #[must_use]
+    pub const fn calendar(self) -> Option<Calendar> {
+        match self.shape {
+            Shape::Calendar { unit, .. } => Some(unit),
+            _ => None,
+        }
+    }
+
+    /// Whether it sets no limit.
+    #[must_use]
+    pub const fn is_unlimited(self) -> bool {
+        matches!(self.shape, Shape::Unlimited)
+    }
+
+    /// Whether a word and a scale are all that a take needs.
+    #[cfg(any(feature = "keyed", feature = "sharded"))]
+    pub(crate) const fn is_plain(self) -> bool {
+        matches!(self.shape, Shape::Steady { .. } | Shape::Window { .. } | Shape::Total)
+    }
+
+    /// A quota with no period counts as having one of a second.
     pub(crate) const fn period_nanos(self) -> u64 {
         match self.shape {
-            Shape::Steady { period, .. } | Shape::Window { period, .. } => period,
-            Shape::Total => SECOND,
+            Shape::Steady { period, .. }
+            | Shape::Window { period, .. }
+            | Shape::Sliding { period, .. } => period,
+            Shape::Calendar { unit, .. } => unit.longest(),
+            Shape::Total | Shape::Unlimited => SECOND,
         }
     }
 
     /// The tokens that one period really brings. A window's come at once, so the burst caps them.
     pub(crate) const fn tokens_per_period(self) -> u64 {
-        match self.shape {
-            Shape::Window { count, .. } if count > self.burst => self.burst,
-            _ => self.count(),
-        }
+        if self.is_fixed_window() && self.count() > self.burst { self.burst } else { self.count() }
     }
 
-    /// The nanoseconds in which an empty bucket fills, or `None` if no token ever comes.
+    /// The nanoseconds in which an empty bucket fills, or `None` if it never has to wait for that.
     #[cfg(feature = "std")]
     pub(crate) fn refill_time(self) -> Option<u64> {
         match self.shape {
@@ -221,31 +350,53 @@ impl Quota {
             Shape::Steady { count, period } => {
                 Some((u128::from(self.burst) * u128::from(period)).div_ceil(count.into()) as u64)
             }
-            Shape::Window { count, period } => Some(self.burst.div_ceil(count) * period),
-            Shape::Total => None,
+            Shape::Total | Shape::Unlimited => None,
+            _ => Some(self.burst.div_ceil(self.count()) * self.period_nanos()),
+        }
+    }
+
+    const fn form(self) -> Form {
+        match self.shape {
+            Shape::Steady { .. } | Shape::Total => Form::Steady,
+            Shape::Window { .. } => Form::Window,
+            Shape::Sliding { .. } => Form::Sliding,
+            Shape::Calendar { unit, .. } => Form::Calendar(unit),
+            Shape::Unlimited => Form::Unlimited,
         }
     }
 
     #[track_caller]
-    const fn literal(count: u64, period: u128, burst: u64, window: bool) -> Self {
-        match Self::build(count, period, burst, window) {
+    const fn literal(count: u64, period: u128, burst: u64, form: Form) -> Self {
+        match Self::build(count, period, burst, form) {
             Ok(quota) => quota,
             Err(rule) => panic!("{}", rule),
         }
     }
 
-    fn checked(count: u64, period: u128, burst: u64, window: bool) -> Result<Self, QuotaError> {
-        Self::build(count, period, burst, window)
-            .map_err(|rule| QuotaError(Kind::OutOfRange { count, period, burst, rule }))
+    fn checked(count: u64, period: u128, burst: u64, form: Form) -> Result<Self, QuotaError> {
+        Self::build(count, period, burst, form).map_err(|rule| match form {
+            Form::Unlimited => QuotaError::unfit(rule),
+            _ => QuotaError(Kind::OutOfRange { count, period, burst, rule }),
+        })
     }
 
     /// The error is the rule that was broken.
-    const fn build(
-        count: u64,
-        period: u128,
-        burst: u64,
-        window: bool,
-    ) -> Result<Self, &'static str> {
+    const fn build(count: u64, period: u128, burst: u64, form: Form) -> Result<Self, &'static str> {
+        let shape = match form {
+            Form::Unlimited => return Err("an unlimited quota has no burst"),
+            Form::Sliding if burst != count => {
+                return Err(
+                    "a sliding window has no burst of its own: it allows its whole count at once",
+                );
+            }
+            Form::Sliding if !period.is_multiple_of(MILLISECOND as u128) => {
+                return Err("a sliding window's period must be a whole number of milliseconds");
+            }
+            Form::Steady => Shape::Steady { count, period: period as u64 },
+            Form::Window => Shape::Window { count, period: period as u64 },
+            Form::Sliding => Shape::Sliding { count, period: period as u64 },
+            Form::Calendar(unit) => Shape::Calendar { count, unit },
+        };
         if period == 0 || period > MAX_PERIOD as u128 {
             Err("the period must be from 1 ns to 366 days")
         } else if count as u128 > period * MAX_TOKENS_PER_NANOSECOND {
@@ -256,27 +407,32 @@ impl Quota {
             Ok(Self { shape: Shape::Total, burst })
         } else if burst as u128 * period > count as u128 * MAX_REFILL_TIME as u128 {
             Err("the burst must refill within five years")
-        } else if window {
-            Ok(Self { shape: Shape::Window { count, period: period as u64 }, burst })
         } else {
-            Ok(Self { shape: Shape::Steady { count, period: period as u64 }, burst })
+            Ok(Self { shape, burst })
         }
     }
 }
 
 impl fmt::Display for Quota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Shape::Steady { count, period } | Shape::Window { count, period }) = self.shape else {
-            return write!(f, "{} total", self.burst);
-        };
-        write!(f, "{count}/{}", Period(period.into()))?;
+        let count = self.count();
+        match self.shape {
+            Shape::Unlimited => return f.write_str("unlimited"),
+            Shape::Total => return write!(f, "{} total", self.burst),
+            Shape::Calendar { unit: unit @ (Calendar::Month | Calendar::Year), .. } => {
+                write!(f, "{count}/{}", unit.name())?;
+            }
+            Shape::Calendar { unit, .. } => write!(f, "{count} per calendar {}", unit.name())?,
+            _ => write!(f, "{count}/{}", Period(self.period_nanos().into()))?,
+        }
         if self.burst != count {
             write!(f, " burst {}", self.burst)?;
         }
-        if self.is_fixed_window() {
-            f.write_str(" fixed window")?;
+        match self.shape {
+            Shape::Window { .. } => f.write_str(" fixed window"),
+            Shape::Sliding { .. } => f.write_str(" sliding window"),
+            _ => Ok(()),
         }
-        Ok(())
     }
 }
 

@@ -1,8 +1,11 @@
 //! Reading a quota from text.
 
-use super::Quota;
+use super::calendar::Calendar;
 use super::error::{Kind, QuotaError};
+use super::number::{MULTIPLES, Number};
 use super::period::{MINUTE, SECOND, UNITS};
+use super::words::Words;
+use super::{CALENDAR_CANNOT_SLIDE, Form, Quota};
 use std::str::FromStr;
 
 const MAX_TEXT_BYTES: usize = 256;
@@ -10,6 +13,15 @@ const MAX_TEXT_BYTES: usize = 256;
 /// What people write after the count, as in `10 requests per second` or nginx's `10r/s`.
 const NOUNS: &[&str] =
     &["r", "req", "reqs", "request", "requests", "token", "tokens", "call", "calls"];
+
+/// These have no one length, so they always follow the calendar.
+const LONG_UNITS: [(Calendar, &[&str]); 2] = [
+    (Calendar::Month, &["month", "months", "mo", "mon", "mth"]),
+    (Calendar::Year, &["year", "years", "y", "yr", "yrs"]),
+];
+
+const BITS: &[&str] =
+    &["bit", "bits", "bps", "kbit", "kbps", "mbit", "mbps", "gbit", "gbps", "kilobits", "megabits"];
 
 impl FromStr for Quota {
     type Err = QuotaError;
@@ -21,100 +33,149 @@ impl FromStr for Quota {
                 "a quota is at most {MAX_TEXT_BYTES} bytes, not {length}"
             )));
         }
-        let lower = text.to_lowercase();
-        parse(Words(&lower)).map_err(|cause| unreadable(format!("invalid quota {text:?}: {cause}")))
+        parse(Words(text)).map_err(|cause| unreadable(format!("invalid quota {text:?}: {cause}")))
     }
 }
 
-fn parse(mut words: Words<'_>) -> Result<Quota, QuotaError> {
-    let count = words.number("the count, as in \"10/s\" or \"100 total\"")?;
-    words.skip(NOUNS);
+fn parse(mut words: Words<'_>) -> Result<Quota, String> {
+    if words.skip(&["unlimited"]) {
+        return end(words, "unlimited").map(|()| Quota::unlimited());
+    }
+    let count = amount(&mut words, "the count, as in \"10/s\" or \"100 total\"")?;
     if words.skip(&["total"]) {
-        return match words.peek() {
-            "" => Quota::total(0).try_burst(count),
-            _ => Err(words.expected("nothing after \"total\"")),
-        };
+        end(words, "total")?;
+        return Quota::total(0).try_burst(whole(count, "a total")?).map_err(|it| it.to_string());
     }
-    let period = period(&mut words)?;
-    let mut burst = None;
-    let mut window = false;
-    while !words.peek().is_empty() {
-        if burst.is_none() && words.skip(&["burst"]) {
-            burst = Some(words.number("the burst")?);
-        } else if !window && words.skip(&["fixed"]) {
-            words.skip(&["-", "_"]);
-            window = words.skip(&["window"]);
-            if !window {
-                return Err(words.expected("\"window\" after \"fixed\""));
-            }
-        } else {
-            return Err(words.expected("\"burst N\" or \"fixed window\", once each"));
-        }
+    let (period, calendar) = period(&mut words)?;
+    let (burst, window) = options(words)?;
+    let form = match (calendar, window) {
+        (Some(_), Some(Form::Sliding)) => return Err(CALENDAR_CANNOT_SLIDE.into()),
+        (Some(unit), _) => Form::Calendar(unit),
+        (None, window) => window.unwrap_or(Form::Steady),
+    };
+    // A fraction of a token is a whole one in a longer period, but that would move a window's edges.
+    if !matches!(form, Form::Steady) {
+        whole(count, "a window's count")?;
     }
-    Quota::checked(count, period, burst.unwrap_or(count), window)
+    let period = period.saturating_mul(count.denominator);
+    let count = saturate(count.numerator);
+    Quota::checked(count, period, burst.unwrap_or(count), form).map_err(|it| it.to_string())
 }
 
-fn period(words: &mut Words<'_>) -> Result<u128, QuotaError> {
+/// A number of tokens, with any multiple and noun that follow it.
+fn amount(words: &mut Words<'_>, role: &str) -> Result<Number, String> {
+    let number = number(words, role)?;
+    let word = words.peek();
+    let is_capital_then_small_b = word.ends_with('b') && word.starts_with(char::is_uppercase);
+    let multiple = MULTIPLES.iter().find(|(_, names)| words.skip(names));
+    if words.is_at(BITS) || (multiple.is_some() && is_capital_then_small_b) {
+        return Err(format!(
+            "{word:?} could count bits or bytes; write bytes, as in \"10 MB/s\", or a plain number"
+        ));
+    }
+    if words.skip(NOUNS) && word.eq_ignore_ascii_case("b") {
+        return Err(format!("{word:?} could be bytes or billion; write one of those words"));
+    }
+    words.skip(&["bytes"]);
+    Ok(number.times(multiple.map_or(1, |(factor, _)| *factor)))
+}
+
+/// The period in nanoseconds, and the window of the calendar if it follows that.
+fn period(words: &mut Words<'_>) -> Result<(u128, Option<Calendar>), String> {
     if words.skip(&["rps", "qps"]) {
-        return Ok(SECOND.into());
+        return Ok((SECOND.into(), None));
     }
     if words.skip(&["rpm"]) {
-        return Ok(MINUTE.into());
+        return Ok((MINUTE.into(), None));
     }
     if !words.skip(&["/", "per", "every", "a", "an"]) {
         return Err(words.expected("\"/\", \"per\" or \"total\" after the count"));
     }
-    let has_length = words.peek().starts_with(|c: char| c.is_ascii_digit());
-    let length = if has_length { words.number("the period")? } else { 1 };
-    match UNITS.iter().find(|(_, names)| words.skip(names)) {
-        Some((unit, _)) => Ok(u128::from(length) * u128::from(*unit)),
-        None => Err(words.expected("a unit: ns, us, ms, s, min, h, day or week")),
+    let length = if words.is_at_number() { number(words, "the period")? } else { Number::ONE };
+    let says_calendar = words.skip(&["calendar"]);
+    if says_calendar {
+        words.skip(&["-", "_"]);
+    }
+    if words.peek() == "M" {
+        return Err("\"M\" is ambiguous: it could be a month or a minute, so write \"month\" or \
+                    \"min\""
+            .into());
+    }
+    let calendar = match UNITS.iter().find(|(_, names)| words.skip(names)) {
+        Some((unit, _)) if !says_calendar => {
+            let period = length.times(*unit).whole();
+            return Ok((period.ok_or("the period must be a whole number of nanoseconds")?, None));
+        }
+        Some((unit, _)) => Calendar::ALL.into_iter().find(|it| it.longest() == *unit),
+        None => match LONG_UNITS.iter().find(|(_, names)| words.skip(names)) {
+            Some((calendar, _)) => Some(*calendar),
+            None => {
+                return Err(
+                    words.expected("a unit: ns, us, ms, s, min, h, day, week, month or year")
+                );
+            }
+        },
+    };
+    match calendar.filter(|_| length.whole() == Some(1)) {
+        Some(calendar) => Ok((calendar.longest().into(), Some(calendar))),
+        None => Err("a calendar window is one hour, day, week, month or year; give any other \
+                     length plainly, as in \"1000/90days\""
+            .into()),
     }
 }
 
-/// The text that is still to be read, as numbers, words and single signs.
-struct Words<'a>(&'a str);
-
-impl<'a> Words<'a> {
-    /// The next word, or nothing at the end.
-    fn peek(&mut self) -> &'a str {
-        self.0 = self.0.trim_start_matches(|c: char| c.is_whitespace() || ",;:=".contains(c));
-        let Some(first) = self.0.chars().next() else { return "" };
-        // A number keeps its points and commas, so that "1,500" is refused whole and not misread.
-        let continues = |c: char| match first {
-            '0'..='9' => c.is_ascii_digit() || "_.,".contains(c),
-            _ => first.is_alphabetic() && c.is_alphabetic(),
-        };
-        let end = self.0.find(|c| !continues(c)).unwrap_or(self.0.len());
-        self.0[..end.max(first.len_utf8())].trim_end_matches(',')
-    }
-
-    /// Moves past the next word if it is one of `choices`.
-    fn skip(&mut self, choices: &[&str]) -> bool {
-        let word = self.peek();
-        let found = choices.contains(&word);
-        if found {
-            self.0 = &self.0[word.len()..];
+/// The burst and the kind of window, if the rest of the text has them.
+fn options(mut words: Words<'_>) -> Result<(Option<u64>, Option<Form>), String> {
+    let (mut burst, mut window) = (None, None);
+    while !words.peek().is_empty() {
+        if burst.is_none() && words.skip(&["burst"]) {
+            burst = Some(whole(amount(&mut words, "the burst")?, "the burst")?);
+        } else if window.is_none() && words.is_at(&["fixed", "sliding", "rolling"]) {
+            window = Some(if words.is_at(&["fixed"]) { Form::Window } else { Form::Sliding });
+            let after = format!("\"window\" after {:?}", words.peek());
+            words.advance();
+            words.skip(&["-", "_"]);
+            if !words.skip(&["window"]) {
+                return Err(words.expected(&after));
+            }
+        } else if is_at_another_quota(Words(words.0)) {
+            return Err("a quota is one limit; write two limits, and take from both".into());
+        } else {
+            let options = "\"burst N\", and \"fixed window\" or \"sliding window\", once each";
+            return Err(words.expected(options));
         }
-        found
     }
+    Ok((burst, window))
+}
 
-    fn number(&mut self, role: &str) -> Result<u64, QuotaError> {
-        let word = self.peek();
-        let number = word.replace('_', "").parse().map_err(|_| {
-            self.expected(&format!(
-                "a whole number such as 20 or 1_000, of at most 18 digits, for {role}"
-            ))
-        })?;
-        self.skip(&[word]);
-        Ok(number)
-    }
+fn is_at_another_quota(mut words: Words<'_>) -> bool {
+    words.skip(&["and", "&", "+", "|"]);
+    amount(&mut words, "").is_ok() && (words.is_at(&["total"]) || period(&mut words).is_ok())
+}
 
-    fn expected(&mut self, what: &str) -> QuotaError {
-        unreadable(match self.peek() {
-            "" => format!("the text ends early; expected {what}"),
-            word => format!("found {word:?}; expected {what}"),
-        })
+fn number(words: &mut Words<'_>, role: &str) -> Result<Number, String> {
+    let number = Number::parse(words.peek())?.ok_or_else(|| {
+        words.expected(&format!(
+            "a number such as 20, 1.5 or 1_000, of at most 18 digits, for {role}"
+        ))
+    })?;
+    words.advance();
+    Ok(number)
+}
+
+fn whole(number: Number, role: &str) -> Result<u64, String> {
+    number.whole().map(saturate).ok_or_else(|| format!("{role} must be a whole number"))
+}
+
+/// A number that does not fit is out of a quota's range anyway.
+fn saturate(number: u128) -> u64 {
+    number.try_into().unwrap_or(u64::MAX)
+}
+
+fn end(mut words: Words<'_>, last_word: &str) -> Result<(), String> {
+    match words.peek() {
+        "" => Ok(()),
+        _ => Err(words.expected(&format!("nothing after {last_word:?}"))),
     }
 }
 

@@ -3,6 +3,7 @@
 use core::fmt;
 use core::time::Duration;
 
+pub(super) const MILLISECOND: u64 = 1_000_000;
 pub(crate) const SECOND: u64 = 1_000_000_000;
 pub(super) const MINUTE: u64 = 60 * SECOND;
 pub(super) const HOUR: u64 = 60 * MINUTE;
@@ -15,7 +16,7 @@ pub(super) const UNITS: [(u64, &[&str]); 8] = [
     (HOUR, &["h", "hr", "hrs", "hour", "hours"]),
     (MINUTE, &["min", "mins", "m", "minute", "minutes"]),
     (SECOND, &["s", "sec", "secs", "second", "seconds"]),
-    (1_000_000, &["ms", "msec", "msecs", "milli", "millis", "millisecond", "milliseconds"]),
+    (MILLISECOND, &["ms", "msec", "msecs", "milli", "millis", "millisecond", "milliseconds"]),
     (1_000, &["us", "µs", "μs", "usec", "usecs", "micros", "microsecond", "microseconds"]),
     (1, &["ns", "nsec", "nsecs", "nanos", "nanosecond", "nanoseconds"]),
 ];

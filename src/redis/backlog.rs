@@ -6,9 +6,10 @@ use super::failure::Failure;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::task::Poll;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
-use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::{Notify, mpsc::UnboundedReceiver};
 use tokio::time::{Instant, timeout};
 
 /// Silence is timed in slices of this length.
@@ -23,6 +24,14 @@ pub(super) struct Backlog {
     silence: Duration,
     /// No call here has a shorter timeout.
     shortest_timeout: Duration,
+}
+
+struct Progress(Notify);
+
+impl Wake for Progress {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
 }
 
 impl Backlog {
@@ -77,19 +86,24 @@ impl Backlog {
         Ok(replies.and_then(|replies| Some((self.in_flight.pop_front()?, replies))))
     }
 
-    /// Waits for a step of connecting.
+    /// Waits for a connection. That takes several round trips, which all happen inside `connecting`. It
+    /// is woken only when one of them has ended, so each wake-up ends the silence.
     pub(super) async fn wait_for<T>(
         &mut self,
-        step: impl Future<Output = T>,
+        connecting: impl Future<Output = T>,
     ) -> Result<T, Failure> {
-        let mut step = pin!(step);
+        let (mut connecting, progress) = (pin!(connecting), Arc::new(Progress(Notify::new())));
+        let waker = Waker::from(progress.clone());
         loop {
-            let start = Instant::now();
-            if let Ok(outcome) = timeout(self.next_slice(), &mut step).await {
-                self.silence = Duration::ZERO;
+            if let Poll::Ready(outcome) = connecting.as_mut().poll(&mut Context::from_waker(&waker))
+            {
                 return Ok(outcome);
             }
-            self.count_silence(start)?;
+            let mut start = Instant::now();
+            while timeout(self.next_slice(), progress.0.notified()).await.is_err() {
+                self.count_silence(std::mem::replace(&mut start, Instant::now()))?;
+            }
+            self.silence = Duration::ZERO;
         }
     }
 

@@ -12,20 +12,23 @@
 --   once    passes the first time that its key is used, which stops a repeat of the step it joins
 --
 -- FLAGS is three letters, with a dash for each that is off. With `j` the step is joined to the next,
--- and they pass or fail together. With `a` a later step uses the key again. With `w` the quota, which
--- is the last three numbers, is a fixed window. Times are in microseconds.
+-- and they pass or fail together. With `a` a later step uses the key again. The third is the shape of
+-- the quota, which is the last three numbers: `s` for a sliding window, `w` for a fixed one, and `k`,
+-- `m` or `y` for a calendar's week, month or year. Times are in microseconds.
 --
 -- The reply is the time, and then three numbers for each step: the tokens taken (or REFUSED or
--- FOREIGN), the whole tokens left, and the numerator of the fraction of another.
+-- FOREIGN), the whole tokens left, and the numerator of the fraction of another. For a sliding window
+-- the third says where in the reply its slices are, which come after all the steps.
 --
 -- A step keeps its bucket in locals, since a table for each would add a third to its cost. Adding 0.0
 -- reads text as a double, on Lua 5.1 and 5.4 alike.
 local REFUSED, FOREIGN = -1, -2
+local DAY, SLICES = 864e8, 20
 local format, match, call, try_call = string.format, string.match, redis.call, redis.pcall
 local keys, descriptions = KEYS, ARGV
 local time = call('TIME')
 local now = time[1] * 1e6 + time[2]
-local reply, steps, unsaved = { now, 0, 0, 0 }, {}, {}
+local reply, reply_length, steps, unsaved = { now, 0, 0, 0 }, 1 + 3 * #keys, {}, {}
 
 -- The quotient and remainder of (a * b + r) / c. Doubles divide exactly only up to 2^52, so a larger
 -- product goes six bits of a at a time. That needs c < 2^45, and 366 days in microseconds is.
@@ -45,42 +48,110 @@ local function muldiv(a, b, r, c)
   return quotient + (rest - remainder) / c, remainder
 end
 
+-- The time at which a step's window opens. Window zero holds the first day of 1970, a Thursday.
+local function start_of(step, window)
+  if not step.months then
+    return window * step.period - step.lead
+  end
+  -- Years that begin in March have their leap day last. The first here is 1968.
+  local floor, month = math.floor, window * step.months + 22
+  local year = floor(month / 12) + 1968.0
+  local leap_days = floor(year / 4) - floor(year / 100) + floor(year / 400)
+  return (365 * year + leap_days + floor((153 * (month % 12) + 2) / 5) - 719468) * DAY
+end
+
+local function window_of(step, at)
+  if not step.months then
+    return (at + step.lead - (at + step.lead) % step.period) / step.period
+  end
+  -- No month starts five days before an even spacing would have it, so this is right or one too many.
+  local guess = math.floor((at / DAY + 5) * 4800 / 146097 / step.months)
+  return start_of(step, guess) > at and guess - 1 or guess
+end
+
+-- Where a sliding window counts a take that was made at this time. The current slice is 1.
+local function slice_of(at, period)
+  local length = period / SLICES
+  return at < now and (now - now % length - at + at % length) / length + 1 or 1
+end
+
+-- The tokens in each slice of `period` as of now, and their sum. `old` has them in slices of
+-- `old_period` as of `stamp`. Each counts as taken at the last instant when it can have been.
+local function reslice(old, old_period, stamp, period)
+  local slices, sum, old_length = {}, 0, old_period / SLICES
+  for slice = 1, SLICES + 1 do
+    slices[slice] = 0
+  end
+  for old_slice, tokens in ipairs(old) do
+    local last = stamp - stamp % old_length + (2 - old_slice) * old_length - 1
+    local slice = tokens > 0 and slice_of(math.min(last, stamp), period)
+    if slices[slice] then
+      slices[slice], sum = slices[slice] + tokens, sum + tokens
+    end
+  end
+  return slices, sum
+end
+
+-- Takes up to n tokens out of one slice, and out of earlier ones if it has too few. Says how many.
+local function take_out(slices, first, n)
+  local sum = 0
+  for slice = first, SLICES + 1 do
+    local tokens = math.min(slices[slice], n - sum)
+    slices[slice], sum = slices[slice] - tokens, sum + tokens
+  end
+  return sum
+end
+
 -- The whole tokens and the fraction that have refilled since a time. Past 2^53 the answer is
 -- inexact, but still more than any burst.
 local function refill(step, since, fraction)
-  local period = step.period
   -- After a failover to a slower clock, count from now rather than wait for the old time.
   if since >= now then
     return 0, fraction
   elseif step.window then
-    return (now - now % period - since + since % period) / period * step.count, 0
+    return (window_of(step, now) - window_of(step, since) + 0.0) * step.count, 0
   end
-  return muldiv(now - since, step.count, fraction, period)
+  return muldiv(now - since, step.count, fraction, step.period)
 end
 
 -- Most steps of one call have the same description, so each is read only once.
 local function parse(text)
-  local operation, flags, n, times, more, taken_at, count, period, burst =
-    match(text, '(%a+) (...) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+)')
-  local joined, again, window = string.byte(flags, 1, 3)
-  local dash = 45
-  steps[text] = {
-    operation = operation, joined = joined ~= dash, again = again ~= dash, window = window ~= dash,
+  local operation, joined, again, shape, n, times, more, taken_at, count, period, burst =
+    match(text, '(%a+) (.)(.)(.) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+)')
+  local step = {
+    operation = operation, joined = joined ~= '-', again = again ~= '-',
+    sliding = shape == 's', window = shape ~= 's' and shape ~= '-',
     n = n + 0.0, times = times + 0.0, more = more + 0.0, taken_at = taken_at + 0.0,
     count = count + 0.0, period = period + 0.0, burst = burst + 0.0,
     period_text = period, burst_text = burst,
     usual_value = format('1 %%d %%d %s %d %s', period, now, burst),
   }
-  return steps[text]
+  if step.window then
+    step.lead, step.months = shape == 'k' and 3 * DAY or 0, (shape == 'm' and 1) or (shape == 'y' and 12)
+  end
+  steps[text] = step
+  return step
+end
+
+local function read_sliding(value)
+  local limit, period, stamp, list = match(value, '^3 (%d+) ([1-9]%d*000) (%d+)( [%d ]*%d)$')
+  local slices, sum = {}, 0
+  for tokens in string.gmatch(list or '', '%d+') do
+    slices[#slices + 1], sum = tokens + 0.0, sum + tokens
+  end
+  if list and #slices <= SLICES + 1 and limit + 0.0 + period + stamp + sum < 2 ^ 53 then
+    return limit - sum, 0, period + 0.0, stamp + 0.0, limit + 0.0, try_call, slices
+  end
 end
 
 -- A bucket's tokens, fraction, period, time and top, and how to write it if it needs that. `top` is
 -- the largest burst that it has had. After a change to a lower one, its tokens may be above the burst.
--- Those cannot be taken, but a change back finds them. A foreign value gives nothing.
+-- Those cannot be taken, but a change back finds them. A sliding window also gives its slices, and a
+-- foreign value gives nothing.
 local function read(key, step)
   local held = unsaved[key]
   if held then
-    return held[1], held[2], held[3], now, held[4], held[5]
+    return held[1], held[2], held[3], now, held[4], held[5], held[6]
   end
   local value = try_call('GET', key)
   if not value then
@@ -103,29 +174,56 @@ local function read(key, step)
       return left, fraction, period, stamp, top, try_call
     end
   end
+  return read_sliding(value.err or value)
+end
+
+-- A sliding window's value, and the time until its latest token is back.
+local function sliding_value(step, slices)
+  local words, latest, length = {}, nil, step.period / SLICES
+  for slice = SLICES + 1, 1, -1 do
+    latest = slices[slice] > 0 and slice or latest
+    words[slice] = latest and format('%d', slices[slice])
+  end
+  local value = format('3 %s %s %d ', step.burst_text, step.period_text, now) .. table.concat(words, ' ')
+  return value, (SLICES + 2 - latest) * length - now % length
 end
 
 -- No key means a new bucket, so a key stays until it would hold `top` tokens, or for a window until
 -- it has forgotten `top` and is full.
-local function save(write, key, step, left, fraction, top)
+local function save(write, key, step, left, fraction, top, slices)
   if left >= top then
     return write('DEL', key)
   end
   local count, period = step.count, step.period
-  local value = left >= 0 and top == step.burst and format(step.usual_value, left, fraction)
-    or format('%d %d %d %d %d %d', left < 0 and 2 or 1, left, fraction, period, now, top)
+  local value, until_new
+  if slices then
+    value, until_new = sliding_value(step, slices)
+  elseif left >= 0 and top == step.burst then
+    value = format(step.usual_value, left, fraction)
+  else
+    value = format('%d %d %d %d %d %d', left < 0 and 2 or 1, left, fraction, period, now, top)
+  end
   if count == 0 then
     return write('SET', key, value)
+  elseif step.window then
+    until_new = start_of(step, window_of(step, now) + math.max(1, math.ceil((step.burst - left) / count))) - now
+  elseif not slices then
+    until_new = ((top - left) * period - fraction) / count
   end
-  local until_new = step.window and math.max(1, math.ceil((step.burst - left) / count)) * period - now % period
-    or ((top - left) * period - fraction) / count
   local milliseconds = until_new < 2e14 and until_new / 1000 + 2 or 2e11
   write('SET', key, value, 'PX', format('%d', milliseconds - milliseconds % 1))
 end
 
 -- Brings a stored bucket up to now, under the step's quota.
-local function advance(step, left, fraction, period, stamp, top)
+local function advance(step, left, fraction, period, stamp, top, slices)
   local burst, gained = step.burst, 0
+  if step.sliding then
+    -- What another shape has used counts as taken at its last write.
+    local new, used = reslice(slices or { top - left }, slices and period or step.period, stamp, step.period)
+    return burst - used, 0, burst, new
+  elseif slices then
+    left, stamp = top - select(2, reslice(slices, period, stamp, period)), now
+  end
   if left >= top then
     return burst, 0, burst
   elseif period ~= step.period then
@@ -136,7 +234,7 @@ local function advance(step, left, fraction, period, stamp, top)
   if burst > top then
     -- An upgrade adds the difference, but a total gains stock only by a refund.
     left, top = step.count > 0 and left + burst - top or left, burst
-  elseif step.window and stamp < now - now % step.period then
+  elseif step.window and window_of(step, stamp) < window_of(step, now) then
     -- A new window forgets a larger burst.
     top = burst
   end
@@ -156,7 +254,10 @@ local function amount(step, room)
 end
 
 -- What has refilled since the take is not given back, nor is anything to a later window.
-local function give(step, left, fraction)
+local function give(step, left, fraction, slices)
+  if slices then
+    return left + take_out(slices, slice_of(step.taken_at, step.period), step.n), 0
+  end
   local whole, part = refill(step, step.taken_at, 0)
   if left >= step.burst or whole >= step.n or (step.window and whole > 0) then
     return left, fraction
@@ -180,7 +281,7 @@ local function run(i, passed)
   if operation == 'once' then
     return run(i + 1, call('SET', key, '', 'NX', 'PX', '60000'))
   end
-  local left, fraction, period, stamp, top, write = read(key, step)
+  local left, fraction, period, stamp, top, write, slices = read(key, step)
   if not left then
     reply[i * 3 - 1] = FOREIGN
     if step.joined then
@@ -188,7 +289,7 @@ local function run(i, passed)
     end
     return false, i
   end
-  left, fraction, top = advance(step, left, fraction, period, stamp, top)
+  left, fraction, top, slices = advance(step, left, fraction, period, stamp, top, slices)
 
   local usable, taken = left < burst and left or burst, 0
   if step.n > usable and (operation == 'take' or operation == 'look') then
@@ -203,20 +304,29 @@ local function run(i, passed)
     taken = amount(step, operation == 'charge' and usable + burst or usable)
     if taken > 0 then
       left, fraction, write = usable - taken, left < burst and fraction or 0, call
+      if slices then
+        slices[1] = slices[1] + taken
+      end
     end
   elseif operation == 'give' then
-    write, left, fraction = write and call, give(step, left, fraction)
+    write, left, fraction = write and call, give(step, left, fraction, slices)
   elseif operation == 'reset' then
-    left, fraction, write = top, 0, call
+    left, fraction, write, slices = top, 0, call, slices and reslice({}, step.period, now, step.period)
   end
 
   if step.again then
-    unsaved[key] = { left, fraction, step.period, top, write }
+    unsaved[key] = { left, fraction, step.period, top, write, slices }
   elseif write then
-    save(write, key, step, left, fraction, top)
+    save(write, key, step, left, fraction, top, slices)
   end
   if left >= burst then
     left, fraction = burst, 0
+  end
+  if slices then
+    for slice, tokens in ipairs(slices) do
+      reply[reply_length + slice] = tokens
+    end
+    fraction, reply_length = reply_length, reply_length + #slices
   end
   reply[i * 3 - 1], reply[i * 3], reply[i * 3 + 1] = taken, left, fraction
   return passed, last
@@ -229,7 +339,7 @@ while done < #keys do
 end
 
 -- On Lua 5.4 a server would not send these doubles as integers.
-for i = 1, math.tointeger and #reply or 0 do
+for i = 1, math.tointeger and reply_length or 0 do
   reply[i] = math.tointeger(reply[i])
 end
 return reply

@@ -1,7 +1,7 @@
 //! Where one limit's buckets are in Redis, and under which quota.
 
 use super::fallback::LocalBuckets;
-use crate::bucket::{Scale, Status};
+use crate::bucket::{History, Level, Scale, Slices, Status};
 use crate::limiter::named::{Digest, digest};
 use crate::quota::Quota;
 
@@ -18,15 +18,26 @@ pub(super) struct Buckets {
     pub(super) local: Option<LocalBuckets>,
 }
 
+/// A bucket as the script reports it.
+#[derive(Clone, Copy)]
+pub(super) struct Report {
+    /// The microsecond on the server's clock.
+    pub(super) time: u64,
+    /// The whole tokens left. In debt it is negative.
+    pub(super) left: i64,
+    /// The fraction of another token, over the period in microseconds.
+    pub(super) numerator: u64,
+    pub(super) slices: Option<Slices>,
+}
+
 impl Buckets {
     pub(super) fn new(
         stem: String,
         quota: Quota,
         local: Option<LocalBuckets>,
     ) -> Result<Self, String> {
-        if quota.count().max(quota.burst) > MAX_TOKENS
-            || !quota.period_nanos().is_multiple_of(1_000)
-        {
+        let is_too_large = quota.count().max(quota.burst) > MAX_TOKENS && !quota.is_unlimited();
+        if is_too_large || !quota.period_nanos().is_multiple_of(1_000) {
             return Err(format!(
                 "{quota} is out of range for Redis, which needs a count and a burst of at most \
                  1_000_000_000_000_000, and a period in whole microseconds"
@@ -46,18 +57,21 @@ impl Buckets {
         key ^ self.stem_digest.rotate_left(1)
     }
 
-    /// The status of a bucket that has `left` tokens, and `numerator` over the period of another, at
-    /// the time `now` on the server's clock. In debt, `left` is negative.
-    pub(super) fn status(&self, left: i64, numerator: u64, now: u64) -> Status {
+    /// The status of a bucket, which can say when it will have `wanted` tokens.
+    pub(super) fn status(&self, report: &Report, wanted: u64) -> Status {
         let (scale, period) = (self.scale, u128::from(self.quota.period_nanos() / 1_000));
-        let earned = u128::from(numerator) * u128::from(scale.token);
+        let full = Level::full(scale, report.time.saturating_mul(1_000));
+        if let Some(slices) = report.slices {
+            return History::new(&full, slices).level(full, wanted).status();
+        }
+        let earned = u128::from(report.numerator) * u128::from(scale.token);
         let phase = if self.quota.is_fixed_window() {
-            u128::from(now) % period * 1_000
+            full.phase
         } else {
-            ((earned % period) << 64) / period
+            (((earned % period) << 64) / period) as u64
         };
-        let units = i128::from(left) * i128::from(scale.token) + (earned / period) as i128;
+        let units = i128::from(report.left) * i128::from(scale.token) + (earned / period) as i128;
         let missing = (i128::from(scale.capacity) - units).clamp(0, i64::MAX.into());
-        scale.status(missing as u64, phase as u64)
+        scale.status(missing as u64, phase)
     }
 }

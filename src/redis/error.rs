@@ -16,7 +16,8 @@ pub enum RedisError<D = Denied> {
     /// permission, a replica's URL. That is a wrong setting, so no [`Outage`](crate::Outage) policy
     /// answers in its place.
     Rejected(String),
-    /// A million calls are waiting for Redis already. This one was not sent, and cost nothing.
+    /// A million calls are waiting for Redis already, or the process could not start the connection's
+    /// thread. This call was not sent, and cost nothing.
     Overloaded,
     /// This key holds something that is not a bucket. It is left as it is.
     ForeignValue(String),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// Replies from a server that is set up rightly, but cannot work just now.
-const FAILING: [&str; 8] = [
+const FAILING: [&str; 10] = [
     "BUSY",
     "CLUSTERDOWN",
     "LOADING",
@@ -13,10 +13,12 @@ const FAILING: [&str; 8] = [
     "OOM ",
     "TRYAGAIN",
     "max number of clients",
+    "Redis is busy",
+    "Redis is loading",
 ];
 
 /// How TLS errors read. They arrive as I/O errors, but they come from a setting.
-const WRONG_TLS: [&str; 3] = ["certificate", "corrupt message", "fatal alert"];
+const WRONG_TLS: [&str; 4] = ["certificate", "PEM", "corrupt message", "fatal alert"];
 
 const MAX_CAUSE_CHARS: usize = 300;
 

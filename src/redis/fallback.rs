@@ -3,7 +3,7 @@
 //! They follow every answer from Redis, so an outage starts from what this process last knew. All the
 //! limits of a connection share one map, which therefore outlives any one limiter.
 
-use crate::bucket::{Status, Terms, Update};
+use crate::bucket::{Slices, Status, Terms, Update};
 use crate::clock::{Clock, Stopwatch};
 use crate::limiter::keyed::{Class, Group, Key, Map, Plan};
 use crate::limiter::named::Digest;
@@ -82,13 +82,16 @@ impl LocalBuckets {
 
     /// Sets a bucket to what Redis says of it. After an outage that can only lower it, or else each
     /// new outage would hand out the same tokens again.
-    pub(super) fn follow(&self, id: &Digest, in_redis: Status) {
+    pub(super) fn follow(&self, id: &Digest, in_redis: Status, slices: Option<Slices>) {
         let in_use_until = self.fallback.in_use_until.load(Relaxed);
         let owed = in_redis.missing.min(2 * in_redis.capacity);
-        let _ = self.key(id).update(|level| {
+        let outcome = self.key(id).update(|level| {
             let may_rise = level.elapsed >= in_use_until;
             let changes = owed > level.missing() || (may_rise && owed < level.missing());
             changes.then_some((level.owing(owed as i64), ()))
         });
+        if let (Ok(_), Some(slices)) = (outcome, slices) {
+            self.key(id).set_slices(slices);
+        }
     }
 }

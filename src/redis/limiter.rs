@@ -30,7 +30,7 @@ use std::fmt;
 ///
 /// Each call is one round trip, exact to the microsecond on the server's clock. Calls that are waiting
 /// at the same time share that round trip, and each gets its own answer, in order.
-/// Fixed windows are aligned to that clock. A key expires when its bucket is full again. The
+/// Windows are aligned to that clock. A key expires when its bucket is full again. The
 /// promises hold for as long as Redis keeps the writes that it has acknowledged.
 ///
 /// A limiter with the same name and another quota finds the same buckets, and their tokens follow
@@ -72,7 +72,7 @@ impl RedisLimiter {
     /// quota. It can strand as much. When Redis runs dry, a replica refuses locally until half a
     /// lease has refilled. [`Status`] is an estimate.
     ///
-    /// Fixed windows, totals and quotas whose lease would be under two tokens stay exact. So do
+    /// Windows, totals and quotas whose lease would be under two tokens stay exact. So do
     /// keys longer than 128 bytes, and keys beyond 10,000 in use at a time.
     #[must_use]
     pub fn leased(self) -> Self {
@@ -82,7 +82,8 @@ impl RedisLimiter {
     /// Takes `n` of the key's tokens, or none.
     ///
     /// # Cancel safety
-    /// Dropping the future costs no tokens. If Redis has taken them already, they are given back.
+    /// A take whose future is dropped is not sent. If Redis has made it already, it is given back, less
+    /// what the bucket has refilled since.
     ///
     /// # Errors
     /// If the tokens are not there, or if Redis gives no answer and the [`Outage`](crate::Outage) policy
@@ -108,7 +109,7 @@ impl RedisLimiter {
     /// [`try_acquire_all`](crate::try_acquire_all), with a round trip for each step.
     ///
     /// # Cancel safety
-    /// Dropping the future costs no tokens. Whatever it had taken is given back.
+    /// As [`try_acquire`](Self::try_acquire), for each bucket.
     ///
     /// # Errors
     /// As [`try_acquire`](Self::try_acquire). A bucket that is named twice must have enough for both.
@@ -154,7 +155,8 @@ impl RedisLimiter {
     /// charge.
     ///
     /// # Cancel safety
-    /// Once the future has been polled, the charge is made even if it is dropped.
+    /// Once the future has been polled, the charge goes to Redis even if it is dropped. In an outage,
+    /// only one that is awaited reaches the fallback.
     ///
     /// # Errors
     /// As [`status`](Self::status).
@@ -195,8 +197,7 @@ impl RedisLimiter {
     /// # Errors
     /// As [`refund`](Self::refund).
     pub async fn reset(&self, key: impl AsRef<[u8]>) -> Result<(), RedisError> {
-        self.0.local(key.as_ref(), |key| key.reset());
-        self.0.run(Operation::Reset, key.as_ref(), 0).await.map(drop)
+        self.0.reset(key.as_ref()).await
     }
 
     /// The Redis key that holds this key's bucket, for looking at it by hand.

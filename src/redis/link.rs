@@ -52,8 +52,12 @@ impl Address {
         self.0.addr() == other.0.addr()
     }
 
-    /// It sets no deadline, on connecting or on any reply.
-    pub(super) async fn connect(self) -> Result<Link, Failure> {
+    /// Gives a link that has answered, since a server that has stopped still accepts connections. It sets
+    /// no deadline, on connecting or on any reply.
+    ///
+    /// A server whose writes are paused still answers a ping, but holds back scripts. So after an outage
+    /// it must answer one of those too, or each new link would lose more takes.
+    pub(super) async fn connect(self, is_after_outage: bool) -> Result<Link, Failure> {
         #[cfg(feature = "redis-tls")]
         if matches!(self.0.addr(), ConnectionAddr::TcpTls { .. }) {
             check_tls_provider()?;
@@ -61,16 +65,16 @@ impl Address {
         let config =
             AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let link = async {
-            Client::open(self.0)?.get_multiplexed_async_connection_with_config(&config).await
+            let client = Client::open(self.0)?;
+            let mut link = client.get_multiplexed_async_connection_with_config(&config).await?;
+            redis::cmd("PING").exec_async(&mut link).await?;
+            if is_after_outage {
+                link.send_packed_command(redis::cmd("EVAL").arg("return 0").arg(0)).await?;
+            }
+            Ok(link)
         };
         link.await.map_err(|error| Failure::from(&error))
     }
-}
-
-/// A server that has stopped still accepts connections, so a new link must answer before it is used.
-pub(super) async fn greet(mut link: Link) -> Result<Link, Failure> {
-    let answer = redis::cmd("PING").exec_async(&mut link).await;
-    answer.map(|()| link).map_err(|error| Failure::from(&error))
 }
 
 /// Rustls uses the provider that the program has installed, or else the only one that is compiled in.

@@ -8,7 +8,7 @@ use super::backlog::Backlog;
 use super::batch::{Batch, Replies};
 use super::call::{Call, RETRY_TIME, Redirect};
 use super::failure::Failure;
-use super::link::{Address, Link, greet};
+use super::link::{Address, Link};
 use redis::{ErrorKind, ServerErrorKind, Value};
 use std::future::poll_fn;
 use std::pin::pin;
@@ -59,6 +59,7 @@ struct Node {
     link: Option<Link>,
     next_attempt: Instant,
     lacks_script: bool,
+    has_had_outage: bool,
 }
 
 pub(super) fn start(address: Address, is_cluster: Arc<AtomicBool>) -> Handle {
@@ -74,6 +75,7 @@ pub(super) fn start(address: Address, is_cluster: Arc<AtomicBool>) -> Handle {
         link: None,
         next_attempt: Instant::now(),
         lacks_script: false,
+        has_had_outage: false,
     };
     tokio::spawn(node.run());
     handle
@@ -98,9 +100,8 @@ impl Node {
     /// Sends calls until none is in flight. An error means that the server is out of reach.
     async fn serve(&mut self) -> Result<(), Failure> {
         if self.link.is_none() {
-            // Each step gets a whole timeout, so that a distant server is not taken for a dead one.
-            let link = self.backlog.wait_for(self.address.clone().connect()).await??;
-            let link = self.backlog.wait_for(greet(link)).await??;
+            let connecting = self.address.clone().connect(self.has_had_outage);
+            let link = self.backlog.wait_for(connecting).await??;
             self.end_attempt(Some(link));
         }
         loop {
@@ -218,7 +219,7 @@ impl Node {
 
     /// Turns calls away at once, and tries to connect, until that works or no calls are coming.
     async fn sit_out(&mut self, mut failure: Failure) {
-        self.link = None;
+        (self.link, self.has_had_outage) = (None, true);
         self.health.send_replace(Health::Down);
         for batch in self.backlog.in_flight.drain(..) {
             tokio::spawn(batch.abandon(failure.clone()));
@@ -230,7 +231,7 @@ impl Node {
             let (address, due) = (self.address.clone(), self.next_attempt);
             let mut attempt = pin!(async {
                 sleep_until(due).await;
-                timeout(CONNECT_TIMEOUT, async { greet(address.connect().await?).await }).await
+                timeout(CONNECT_TIMEOUT, address.connect(true)).await
             });
             let mut is_needed = !self.backlog.waiting.is_empty();
             let outcome = poll_fn(|context| {

@@ -1,10 +1,11 @@
 //! Several calls as one run of `bucket.lua`, and its reply as their answers.
 
-use super::buckets::MAX_TOKENS;
+use super::buckets::{MAX_TOKENS, Report};
 use super::call::{Call, Operation, Part, Reply};
 use super::failure::Failure;
+use crate::bucket::MARKS;
 use crate::limiter::named::Digest;
-use crate::quota::Quota;
+use crate::quota::{Calendar, Quota, Shape};
 use redis::{Cmd, FromRedisValue, Value};
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -124,31 +125,30 @@ impl Script {
     /// Answers every call from the script's reply.
     pub(super) fn answer(mut self, reply: Value) {
         let numbers = Vec::<i64>::from_redis_value(reply).unwrap_or_default();
-        if numbers.len() != 1 + 3 * self.steps {
+        if numbers.len() < 1 + 3 * self.steps {
             let failure = Failure::TurnedAway("the script's reply has the wrong shape".into());
             return self.calls().for_each(|call| call.fail(&failure));
         }
-        let (time, (steps, _)) = (numbers[0] as u64, numbers[1..].as_chunks());
         // Leases and the fallback learn of every answer before any caller can come back to them.
         for Member { call, step, .. } in self.calls.iter_mut().filter(|member| member.turn == 0) {
-            for (part, step) in call.parts.iter_mut().zip(&steps[*step..]) {
-                follow(part, *step, time);
+            for (part, step) in call.parts.iter_mut().zip(*step..) {
+                follow(part, read_step(&numbers, step, part));
             }
         }
         for Member { mut call, step, turn, .. } in self.calls {
-            let steps = &steps[step..][..call.parts.len()];
-            if let Some(place) = steps.iter().position(|[taken, ..]| *taken == FOREIGN) {
-                call.fail(&Failure::Foreign(redis_key(&call.parts[place])));
+            let mut steps = call.parts.iter().zip(step..);
+            if let Some((part, _)) = steps.find(|(_, step)| numbers[1 + 3 * step] == FOREIGN) {
+                call.fail(&Failure::Foreign(redis_key(part)));
                 continue;
             }
             let mut passed = true;
-            let replies = call.parts.iter().zip(steps).map(|(part, step)| {
-                let reply = reply_to(call.operation, part, *step, turn, time);
+            let replies = call.parts.iter().zip(step..).map(|(part, step)| {
+                let reply = reply_to(call.operation, part, read_step(&numbers, step, part), turn);
                 passed &= reply.is_ok();
                 reply.unwrap_or_else(|refusal| refusal)
             });
             let replies = replies.collect();
-            call.answer(passed, replies, time);
+            call.answer(passed, replies, numbers[0] as u64);
         }
     }
 }
@@ -196,25 +196,43 @@ impl Step {
             Operation::Undo { taken_at } => ("give", tokens, 0, taken_at),
             Operation::Reset => ("reset", 0, 0, 0),
         };
-        let flags =
-            [(self.is_joined, 'j'), (self.is_used_again, 'a'), (quota.is_fixed_window(), 'w')];
-        let [j, a, w] = flags.map(|(is_on, letter)| if is_on { letter } else { '-' });
+        let flags = [(self.is_joined, 'j'), (self.is_used_again, 'a')];
+        let [j, a] = flags.map(|(is_on, letter)| if is_on { letter } else { '-' });
+        let w = match quota.shape {
+            Shape::Calendar { unit: Calendar::Week, .. } => 'k',
+            Shape::Calendar { unit: Calendar::Month, .. } => 'm',
+            Shape::Calendar { unit: Calendar::Year, .. } => 'y',
+            Shape::Calendar { .. } | Shape::Window { .. } => 'w',
+            Shape::Sliding { .. } => 's',
+            _ => '-',
+        };
         let (count, period) = (quota.tokens_per_period(), quota.period_nanos() / 1_000);
         format!("{name} {j}{a}{w} {n} {times} {more} {taken_at} {count} {period} {}", quota.burst)
     }
 }
 
+/// The tokens that a step took, and the bucket that it left. `numbers` is the whole reply.
+fn read_step(numbers: &[i64], step: usize, part: &Part) -> (i64, Report) {
+    let [taken, left, detail] = numbers[1..].as_chunks().0[step];
+    let slices = part.buckets.quota.is_sliding_window().then(|| {
+        let slices = numbers.get(detail as usize..)?.first_chunk::<{ MARKS as usize }>()?;
+        Some(slices.map(|tokens| (tokens as u64).min(MAX_ARGUMENT)))
+    });
+    let (time, slices) = (numbers[0] as u64, slices.flatten());
+    (taken, Report { time, left, numerator: detail as u64, slices })
+}
+
 /// Passes what a step says of its bucket to the part's lease and fallback.
-fn follow(part: &mut Part, [taken, left, numerator]: [i64; 3], time: u64) {
+fn follow(part: &mut Part, (taken, report): (i64, Report)) {
     if taken == FOREIGN || (part.lease.is_none() && part.buckets.local.is_none()) {
         return;
     }
-    let status = part.buckets.status(left, numerator as u64, time);
+    let status = part.buckets.status(&report, 0);
     if let Some(local) = &part.buckets.local {
-        local.follow(&part.bucket_id(), status);
+        local.follow(&part.bucket_id(), status, report.slices);
     }
     if let Some(reservation) = &mut part.lease {
-        reservation.lease.follow(status, time);
+        reservation.lease.follow(status, report.time);
         reservation.fill((taken.max(0) as u64).saturating_sub(part.n));
     }
 }
@@ -223,17 +241,20 @@ fn follow(part: &mut Part, [taken, left, numerator]: [i64; 3], time: u64) {
 fn reply_to(
     operation: Operation,
     part: &Part,
-    [taken, left, numerator]: [i64; 3],
+    (taken, mut report): (i64, Report),
     turn: u64,
-    time: u64,
 ) -> Result<Reply, Reply> {
-    let with =
-        |left, taken| Reply { status: part.buckets.status(left, numerator as u64, time), taken };
-    let taken = u64::try_from(taken).map_err(|_| with(left, 0))?;
+    let reply = |report: &_, taken| Reply { status: part.buckets.status(report, part.n), taken };
+    let taken = u64::try_from(taken).map_err(|_| reply(&report, 0))?;
     if operation != Operation::Take {
-        return Ok(with(left, taken));
+        return Ok(reply(&report, taken));
     }
     // What the step took after this turn was still there when this take had passed.
-    let later = taken.checked_sub(part.n.saturating_mul(turn + 1)).ok_or_else(|| with(left, 0))?;
-    Ok(with(left.saturating_add_unsigned(later), part.n))
+    let later = taken.checked_sub(part.n.saturating_mul(turn + 1));
+    let later = later.ok_or_else(|| reply(&report, 0))?;
+    report.left = report.left.saturating_add_unsigned(later);
+    if let Some([current, ..]) = &mut report.slices {
+        *current = current.saturating_sub(later);
+    }
+    Ok(reply(&report, part.n))
 }

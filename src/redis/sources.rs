@@ -26,7 +26,7 @@ impl Sources {
     /// The limit whose keys start with `stem`.
     pub(super) fn at(store: &RedisStore, stem: String, quota: Quota) -> Result<Self, RedisError> {
         // A total has no local buckets, since each replica would sell the whole stock.
-        let is_local = store.outage == Outage::Local && quota.count() > 0;
+        let is_local = store.outage == Outage::Local && quota.period().is_some();
         let local = is_local.then(|| store.connection.fallback.under(quota));
         let buckets = Buckets::new(stem, quota, local).map_err(RedisError::Invalid)?;
         Ok(Self { store: store.clone(), buckets: Arc::new(buckets), leases: None })
@@ -54,7 +54,7 @@ impl Sources {
         Some(visit(local.key(&self.buckets.bucket_id(digest(key)))))
     }
 
-    /// What every bucket is while the outage policy is to allow.
+    /// What every bucket is with no limit, or while the outage policy is to allow.
     pub(super) fn full(&self) -> Level {
         Level::full(self.buckets.scale, 0)
     }
@@ -77,6 +77,9 @@ impl Sources {
         key: &[u8],
         n: u64,
     ) -> Result<Reply, RedisError> {
+        if self.buckets.quota.is_unlimited() {
+            return Ok(Reply { status: self.full().status(), taken: n });
+        }
         let answer = self.store.call(operation, vec![self.part(key, n)]).await;
         let mut answer = answer.map_err(|failure| self.store.error(failure))?;
         answer.claim();
@@ -86,6 +89,14 @@ impl Sources {
     pub(super) async fn status(&self, key: &[u8]) -> Result<Status, RedisError> {
         let status = self.run(Operation::Look, key, 0).await.map(|reply| reply.status);
         self.or_in_outage(status, self.full().status(), || self.local(key, |key| key.status()))
+    }
+
+    pub(super) async fn reset(&self, key: &[u8]) -> Result<(), RedisError> {
+        self.local(key, |key| key.reset());
+        // A limit that is switched off sends nothing, but a reset is the same under any quota.
+        let empty = || Self::at(&self.store, self.buckets.stem.clone(), Quota::total(0));
+        let empty = self.buckets.quota.is_unlimited().then(empty).transpose()?;
+        empty.as_ref().unwrap_or(self).run(Operation::Reset, key, 0).await.map(drop)
     }
 
     /// Takes as many of `n` as there are, with up to a burst of debt if `overdraw` is set.

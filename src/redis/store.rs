@@ -110,36 +110,37 @@ impl RedisStore {
         Self { outage, ..self }
     }
 
-    /// Checks that a take works, by making some on keys of its own that expire at once. Call it at
+    /// Checks that takes work, by making some on keys of its own that expire at once. Call it at
     /// start-up, where a wrong address should be an error and not an outage.
     ///
     /// # Cancel safety
     /// Dropping the future changes nothing. A connection that it started goes on being made.
     ///
     /// # Errors
-    /// If Redis turns the takes away, or does not answer within a few seconds.
+    /// If Redis turns the takes away, cannot be reached within a few seconds, or is too far away to
+    /// answer within the [`timeout`](Self::timeout).
     pub async fn ping(&self) -> Result<(), RedisError> {
         // No limit has the empty name.
         let buckets = Buckets::new(self.stem("")?, Quota::per_second(1_000_000), None);
         let buckets = Arc::new(buckets.map_err(RedisError::Invalid)?);
-        let patient = self.clone().timeout(self.timeout.max(CONNECT_TIMEOUT));
-        let take = |key| {
-            let part = Part { buckets: buckets.clone(), key, n: 1, lease: None };
-            patient.call(Operation::Take, vec![part])
-        };
-        let take_all = async |keys| {
-            for take in (0..keys).map(take).collect::<Vec<_>>() {
+        let take_all = async |store: &Self| {
+            let part = |key| Part { buckets: buckets.clone(), key, n: 1, lease: None };
+            let takes = (0..PING_KEYS).map(|key| store.call(Operation::Take, vec![part(key)]));
+            for take in takes.collect::<Vec<_>>() {
                 take.await?.claim();
             }
             Ok(())
         };
-        let keys = if self.connection.is_cluster() { PING_KEYS } else { 1 };
-        let mut outcome = take_all(keys).await;
+        let patient = self.clone().timeout(self.timeout.max(CONNECT_TIMEOUT));
+        let mut outcome = take_all(&patient).await;
         // A node that is silent uses up one try, and the next goes to another.
         for _ in 1..self.connection.url_count() {
             if matches!(outcome, Err(Failure::Outage(_))) {
-                outcome = take_all(keys).await;
+                outcome = take_all(&patient).await;
             }
+        }
+        if outcome.is_ok() {
+            outcome = take_all(self).await;
         }
         outcome.map_err(|failure| self.error(failure))
     }

@@ -73,12 +73,18 @@ impl Target<'_> {
 }
 
 impl Attempt<'_, '_> {
-    /// Gives the indices of the takes that no lease could answer.
+    /// Gives the indices of the takes that must go to Redis.
     fn take_from_leases(&mut self) -> Vec<usize> {
         let mut exact = Vec::new();
         for index in 0..self.takes.len() {
-            let (lease, n) = (self.takes[index].bucket.lease(), self.takes[index].n);
-            if let Some((loan, status, receipt)) = lease.as_ref().and_then(|lease| lease.lend(n)) {
+            let Take { bucket: target, n, .. } = self.takes[index];
+            let lease = target.lease();
+            if target.sources.buckets.quota.is_unlimited() {
+                let full = target.sources.full();
+                self.takes[index].taken = Some((full.status(), full.receipt(0)));
+            } else if let Some((loan, status, receipt)) =
+                lease.as_ref().and_then(|lease| lease.lend(n))
+            {
                 self.loans.push(loan);
                 self.takes[index].taken = Some((status, receipt));
             } else if let Some(denied) = lease.and_then(|lease| lease.remembered_refusal(n)) {

@@ -18,6 +18,11 @@ pub(crate) fn load_all(fields: &[AtomicU64; 7]) -> [u64; 7] {
     values
 }
 
+/// A hint changes no answer, so the models need not explore its values.
+pub(crate) fn load_hint(_: &AtomicU64) -> u64 {
+    0
+}
+
 pub(crate) fn back_off() {}
 
 /// Loom forgets an unpark if its thread waits for a mutex before it parks, and std does not. So

@@ -1,11 +1,9 @@
 //! The primitives that ship.
 
 pub(crate) use core::sync::atomic::AtomicU64;
-#[cfg(feature = "keyed")]
-pub(crate) use std::sync::MutexGuard;
 #[cfg(feature = "std")]
 pub(crate) use std::{
-    sync::{Mutex, atomic::fence},
+    sync::{Mutex, MutexGuard, atomic::fence},
     thread::{Thread, current, park, park_timeout},
 };
 
@@ -22,4 +20,11 @@ pub(crate) fn back_off() {
     for _ in 0..96 {
         core::hint::spin_loop();
     }
+}
+
+/// Reads a value that only picks between two ways to the same answer.
+#[cfg(feature = "std")]
+#[inline(always)]
+pub(crate) fn load_hint(field: &AtomicU64) -> u64 {
+    field.load(core::sync::atomic::Ordering::Relaxed)
 }

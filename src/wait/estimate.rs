@@ -1,6 +1,6 @@
 //! When a waiter's tokens will be there, as pure arithmetic.
 
-use crate::bucket::{Level, Refill, Status};
+use crate::bucket::{Level, MARKS, Refill, Status, Update};
 
 /// How late a waiter may be, in nanoseconds. It keeps its turn for this long, and it may use what
 /// overflowed from the bucket in this long. Timers fire about a millisecond late, which would
@@ -13,13 +13,13 @@ pub(super) const TICK: u64 = 1_000_000;
 /// The burst, or what refills in a timer's tick if that is more. A waiter can gather that much from
 /// the overflow, so a writer with a tiny burst needs one call for each tick and not for each burst.
 pub(crate) fn largest_take(status: &Status) -> u64 {
-    status.limit().max(status.refill.position(TICK).0 / status.token)
+    status.limit().max(status.refill.units_in(TICK) / status.token)
 }
 
 /// `level` with only the overflow that someone who has waited from `since` may use.
 pub(super) fn with_leeway(level: Level, since: u64) -> Level {
     let late = level.elapsed.saturating_sub(since).min(LEEWAY);
-    level.owing(level.owed.max(-(level.scale.refill.position(late).0 as i64)))
+    level.owing(level.owed.max(-(level.scale.refill.units_in(late) as i64)))
 }
 
 /// The units that must still refill before `n` tokens are there behind `ahead` others.
@@ -44,14 +44,31 @@ pub(super) fn time_when(level: &Level, units: u128) -> u64 {
     level.elapsed.saturating_add(wait.unwrap_or(u64::MAX))
 }
 
+/// [`time_when`], for any number of units. A sliding window has to be looked at again for that.
+pub(super) fn time_when_in(bucket: &impl Update, level: &Level, units: u128) -> u64 {
+    if !level.is_sliding() || units == 0 {
+        return time_when(level, units);
+    }
+    match (units + u128::from(level.scale.capacity)).checked_sub(level.missing().into()) {
+        Some(wanted) => {
+            let wanted = wanted.try_into().unwrap_or(u64::MAX);
+            let level = bucket.look_for(wanted);
+            time_when(&level, lacking(&level, 0, wanted))
+        }
+        // It is part of a debt, which can come back no sooner than the next slice.
+        None => level.elapsed + (level.slice_length() - level.phase),
+    }
+}
+
 /// The nanoseconds in which `n` tokens refill, with a window's spread evenly over it.
 pub(super) fn refill_time(level: &Level, n: u64) -> u64 {
-    match level.scale.refill {
-        Refill::Window { length, step } => {
-            (u128::from(n) * u128::from(length) / u128::from(step)).try_into().unwrap_or(u64::MAX)
-        }
-        refill => refill.time_for(n.saturating_mul(level.scale.token), 0).unwrap_or(0),
-    }
+    let (length, step) = match level.scale.refill {
+        Refill::Window { length, step } => (length, step),
+        Refill::Calendar { unit, step } => (unit.longest(), step),
+        Refill::Sliding { length, .. } => (MARKS * length, level.scale.capacity),
+        refill => return refill.time_for(n.saturating_mul(level.scale.token), 0).unwrap_or(0),
+    };
+    (u128::from(n) * u128::from(length) / u128::from(step)).try_into().unwrap_or(u64::MAX)
 }
 
 /// Tokens a nanosecond, if they come steadily. It only decides whom to wake, so it need not be exact.

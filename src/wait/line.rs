@@ -7,13 +7,13 @@
 //! need not be first, so all whose tokens are there can pass in any order.
 
 use super::estimate::{
-    LEEWAY, TICK, lacking, largest_take, steady_rate, time_when, tokens_gained, units_of,
-    with_leeway,
+    LEEWAY, TICK, lacking, largest_take, steady_rate, time_when, time_when_in, tokens_gained,
+    units_of, with_leeway,
 };
 use super::queue::{Queue, Ticket};
 use super::reservation::Reservation;
 use super::turn::{Turn, Turns};
-use crate::bucket::{Denied, Level, Receipt, Refill, Update};
+use crate::bucket::{Denied, Level, Receipt, Refill, Terms, Update};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::task::Waker;
 
@@ -113,11 +113,12 @@ impl Line {
     pub(crate) fn carry<T>(
         line: Option<&Self>,
         level: Level,
+        to: &Terms,
         change: impl Fn(Level) -> (Level, T),
     ) -> (Level, T, Option<Reservation>) {
         match line.and_then(|line| Some((line, line.turns.current()?))) {
             Some((line, Turn { ticket, reservation: Some(reservation), .. })) => {
-                reservation.carry(line.queue.place(ticket).n, level, change)
+                reservation.carry(line.queue.place(ticket).n, level, to, change)
             }
             _ => {
                 let (level, result) = change(level);
@@ -182,20 +183,32 @@ impl Line {
         level: Level,
     ) -> Result<(Level, Receipt), Level> {
         let n = request.n;
-        if let Some(paid) = self.turns.take_paid(me) {
-            return Ok((level, paid.collect(&level, n)));
+        if let Some(taken) = self.turns.take_paid(me).and_then(|it| it.collect(bucket, level, n)) {
+            return Ok(taken);
         }
         self.queue.mark_present(me);
         self.turns.withdraw_unless_first(&mut self.queue, bucket);
         if let Some(reservation) = self.turns.of(me).and_then(|turn| turn.reservation) {
             match reservation.wait(&level) {
-                Some(0) => return Ok((level, reservation.collect(&level, n))),
-                Some(_) => return Err(level),
-                None => _ = self.turns.end(me),
+                Some(0) => {
+                    if let Some(taken) = reservation.collect(bucket, level, n) {
+                        return Ok(taken);
+                    }
+                }
+                Some(_) if level.elapsed < reservation.renewal_time(&level) => return Err(level),
+                Some(_) => {
+                    if let Some((level, renewed)) = reservation.renew(bucket, n) {
+                        self.turns.renewed(renewed);
+                        return Err(level);
+                    }
+                }
+                None => {}
             }
+            self.turns.end(me);
         }
         let (ahead, since) = (self.unreserved_ahead_of(me), self.waiting_since(me));
-        let (level, ()) = bucket.update(|level| {
+        let wanted = (ahead + u128::from(n)).try_into().unwrap_or(u64::MAX);
+        let (level, ()) = bucket.update_for(wanted, |level| {
             let level = with_leeway(level, since);
             let is_there = request.fits(&level) && lacking(&level, ahead, n) == 0;
             is_there.then(|| (level.owing(level.owed + (n * level.scale.token) as i64), ()))
@@ -241,21 +254,28 @@ impl Line {
         let (ahead, n) = (self.unreserved_ahead_of(me), self.queue.place(me).n);
         let latest = self.turns.give(&mut self.queue, bucket, Some(me)).unwrap_or(level);
         let (alarm, slack) = match self.turns.of(me) {
-            Some(Turn { due, reservation: Some(_), .. }) => (due, 0),
+            Some(Turn { due, reservation: Some(it), .. }) => (due.min(it.renewal_time(&latest)), 0),
             Some(_) if n > level.status().limit() => (time_when(&level, lacking(&level, 0, n)), 0),
             // It can reserve once the debt is paid, which may be now.
             Some(_) => (time_when(&latest, lacking(&latest, 0, 0)), 0),
-            None => self.alarm_behind(me, &level, ahead, n),
+            None => self.alarm_behind(bucket, me, &level, ahead, n),
         };
         self.queue.sleep(me, alarm, slack, waker);
         alarm
     }
 
     /// The alarm and the slack of a waiter for `n` tokens that has `ahead` others before it.
-    fn alarm_behind(&self, me: Ticket, level: &Level, ahead: u128, n: u64) -> (u64, u128) {
+    fn alarm_behind(
+        &self,
+        bucket: &impl Update,
+        me: Ticket,
+        level: &Level,
+        ahead: u128,
+        n: u64,
+    ) -> (u64, u128) {
         let (until_turn, until_due) = (lacking(level, ahead, 0), lacking(level, ahead, n));
         let slack = self.queue.slack_for(me, until_turn / u128::from(level.scale.token));
-        let early = |units| time_when(level, units - units_of(level, slack));
+        let early = |units| time_when_in(bucket, level, units - units_of(level, slack));
         // It also looks just after its turn should begin, in case nobody else hands it on.
         let alarm = early(until_due).min(early(until_turn).saturating_add(LEEWAY));
         let wait = alarm - level.elapsed;

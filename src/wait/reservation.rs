@@ -1,9 +1,13 @@
 //! Tokens set aside for a waiter.
 
-use crate::bucket::{Level, Receipt, Refill, Update};
+use crate::bucket::{Level, MARKS, Receipt, Refill, Terms, Update};
 
 /// A take that is written into the word ahead of its tokens, as debt. Other takers are refused
 /// until it has refilled, so they cannot starve it.
+///
+/// A sliding window must count tokens from when they are really taken. So there the waiter *renews* its
+/// reservation as it passes, by taking the tokens again and giving the first lot back. It also does so
+/// every half period, since they would otherwise come back, and a rival could have them.
 #[derive(Clone, Copy)]
 pub(crate) struct Reservation {
     /// The position at which the tokens are the waiter's.
@@ -24,9 +28,12 @@ impl Reservation {
         let cost = n * scale.token;
         let lacking = (before + cost).saturating_sub(scale.capacity);
         let (wait, after) = match scale.refill {
+            Refill::Sliding { .. } => {
+                return Some((level.owing((before + cost) as i64), Self::taken_at(&level, n)));
+            }
             _ if lacking == 0 => (0, before + cost),
             Refill::Steady { .. } => (lacking, before + cost),
-            Refill::Window { step, .. } => {
+            Refill::Window { step, .. } | Refill::Calendar { step, .. } => {
                 // The waiter takes when its window opens. Refill above the burst is lost then, so
                 // the reservation uses that up as well.
                 let wait = lacking.next_multiple_of(step);
@@ -42,19 +49,52 @@ impl Reservation {
         Some((level.owing(after as i64), Self { due: level.position.wrapping_add(wait), receipt }))
     }
 
+    /// One that is due at once, and whose tokens count from `level`.
+    fn taken_at(level: &Level, n: u64) -> Self {
+        Self { due: level.position, receipt: level.receipt(n) }
+    }
+
     /// Reserves `n` tokens, unless they are there already or the `old` reservation is as soon.
     pub(super) fn improve(old: Option<Self>, level: Level, n: u64) -> Option<(Level, Self)> {
         let Some((old, old_wait)) = old.and_then(|old| Some((old, old.wait(&level)?))) else {
             return Self::new(level, n).filter(|_| level.take(n).is_none());
         };
-        Self::new(old.cancel(level), n).filter(|(_, new)| new.wait(&level) < Some(old_wait))
+        // A sliding window's reservation has no fixed time, so a gain brings it closer as it is.
+        let sooner = (!level.is_sliding()).then(|| Self::new(old.cancel(level), n))?;
+        sooner.filter(|(_, new)| new.wait(&level) < Some(old_wait))
     }
 
     /// Nanoseconds until the tokens are the waiter's. It is `None` if the reservation is void,
-    /// because its key was dropped and stored again under another scale.
+    /// because its key was dropped and stored again under another scale, or it was not renewed.
     pub(super) fn wait(&self, level: &Level) -> Option<u64> {
-        let wait = level.scale.refill.time_for(level.units_until(self.due), level.phase);
+        let units = if level.is_sliding() {
+            let debt = level.missing().saturating_sub(level.scale.capacity);
+            (level.unrefilled(self.receipt) > 0).then_some(debt)?
+        } else {
+            level.units_until(self.due)
+        };
+        let wait = level.scale.refill.time_for(units, level.phase);
         wait.filter(|_| self.receipt.issuer == level.issuer())
+    }
+
+    /// The time at which to renew it, which is never unless the window slides.
+    pub(super) fn renewal_time(&self, level: &Level) -> u64 {
+        if !level.is_sliding() {
+            return u64::MAX;
+        }
+        let slices = (MARKS / 2).saturating_sub(level.position.wrapping_sub(self.receipt.start));
+        level.elapsed + (slices * level.slice_length()).saturating_sub(level.phase)
+    }
+
+    /// Moves its `n` tokens to a sliding window's current slice, and gives the level after that. If they
+    /// are not all there any more, it gives back the rest.
+    pub(super) fn renew(self, bucket: &impl Update, n: u64) -> Option<(Level, Self)> {
+        let is_whole =
+            move |level: &Level| level.is_sliding() && level.unrefilled(self.receipt) == n;
+        let again = bucket
+            .update(|level| is_whole(&level).then(|| (level.owing(level.owed + n as i64), ())));
+        let (level, _) = bucket.add(|level| self.cancel(level));
+        again.ok().map(|(taken, ())| (level, Self::taken_at(&taken, n)))
     }
 
     pub(super) fn is_due(&self, level: &Level) -> bool {
@@ -63,7 +103,7 @@ impl Reservation {
 
     /// The bucket as it would be without this reservation.
     pub(super) fn cancel(&self, level: Level) -> Level {
-        level.owing(level.owed - level.unrefilled(self.receipt) as i64)
+        level.without(self.receipt, u64::MAX)
     }
 
     /// Cancels it in the word, and returns the tokens that this freed.
@@ -75,6 +115,10 @@ impl Reservation {
     /// The same reservation, for a bucket that may have been given tokens and so will fill sooner.
     /// Otherwise a later cancel would give back tokens that had refilled already.
     pub(super) fn shortened_to(mut self, level: &Level) -> Self {
+        if level.is_sliding() {
+            self.receipt.tokens = self.receipt.tokens.min(level.missing());
+            return self;
+        }
         let units = self.receipt.tokens.saturating_mul(level.scale.token);
         let excess = level.units_until(self.receipt.start.wrapping_add(units));
         self.receipt.start =
@@ -82,33 +126,45 @@ impl Reservation {
         self
     }
 
-    /// The receipt for the `n` tokens of a reservation that is due, as its waiter takes them.
-    /// It is that of an ordinary take: in the window that was reserved, or else now. If some of the
-    /// tokens have refilled already, it dates from when that began.
-    pub(super) fn collect(&self, level: &Level, n: u64) -> Receipt {
+    /// Hands the `n` tokens of a reservation that is due to its waiter, or gives `None` if it is void.
+    ///
+    /// The receipt is that of an ordinary take: in the window that was reserved, or else now. If some
+    /// of the tokens have refilled already, it dates from when that began.
+    pub(super) fn collect(
+        self,
+        bucket: &impl Update,
+        level: Level,
+        n: u64,
+    ) -> Option<(Level, Receipt)> {
         let start = match level.scale.refill {
-            Refill::Window { .. } => self.due,
+            Refill::Sliding { .. } => {
+                return self.renew(bucket, n).map(|(level, renewed)| (level, renewed.receipt));
+            }
+            Refill::Window { .. } | Refill::Calendar { .. } => self.due,
             _ if level.units_until(self.receipt.start) > 0 => level.position,
             _ => self.receipt.start,
         };
-        Receipt { tokens: n, start, ..self.receipt }
+        Some((level, Receipt { tokens: n, start, ..self.receipt }))
     }
 
-    /// Applies a change of quota to a bucket that has this reservation for `n` tokens. It is made
-    /// again under the new quota, or let go if it does not fit.
+    /// Applies a change to the terms `to` to a bucket that has this reservation for `n` tokens. It is
+    /// made again under the new quota. If it does not fit, or there is a ring to fill, it is let go, and
+    /// its waiter starts again.
     pub(super) fn carry<T>(
         self,
         n: u64,
         level: Level,
+        to: &Terms,
         change: impl Fn(Level) -> (Level, T),
     ) -> (Level, T, Option<Self>) {
-        if self.is_due(&level) {
+        let can_hold = !to.has_ring() && !to.quota.is_unlimited();
+        if self.is_due(&level) && can_hold {
             // It is paid for, so it stays granted. Only the right to cancel it is lost.
             let (level, result) = change(level);
-            return (level, result, Some(Self { due: level.position, receipt: level.receipt(0) }));
+            return (level, result, Some(Self::taken_at(&level, 0)));
         }
-        let (level, result) = change(self.cancel(level));
-        match Self::new(level, n) {
+        let (level, result) = change(Level { position: level.position, ..self.cancel(level) });
+        match Self::new(level, n).filter(|_| can_hold) {
             Some((level, reservation)) => (level, result, Some(reservation)),
             None => (level, result, None),
         }

@@ -47,6 +47,10 @@ impl Turns {
         self.current.take_if(|turn| turn.ticket == ticket)?.reservation
     }
 
+    pub(super) fn renewed(&mut self, reservation: Reservation) {
+        self.current.iter_mut().for_each(|turn| turn.reservation = Some(reservation));
+    }
+
     /// Hands over the paid take, if it is this waiter's.
     pub(super) fn take_paid(&mut self, ticket: Ticket) -> Option<Reservation> {
         self.paid.take_if(|(payee, _)| *payee == ticket).map(|(_, paid)| paid)
@@ -78,7 +82,8 @@ impl Turns {
                 let due = due_time(&level, n, reservation);
                 turn.due = if polled == Some(turn.ticket) { due } else { due.min(turn.due) };
                 turn.reservation = reservation;
-                queue.wake_if_later_than(turn.ticket, turn.due);
+                let renewal = reservation.map_or(u64::MAX, |it| it.renewal_time(&level));
+                queue.wake_if_later_than(turn.ticket, turn.due.min(renewal));
                 level
             }
             None if self.paid.is_some() => bucket.look(),

@@ -1,6 +1,6 @@
 use crate::exact::random_quota;
 use crate::{ms, quota};
-use atomic_limiter::Quota;
+use atomic_limiter::{Calendar, Quota};
 use std::time::Duration;
 
 #[test]
@@ -58,6 +58,62 @@ fn text_is_read_as_people_type_it() {
 }
 
 #[test]
+fn windows_and_no_limit_are_read_as_people_type_them() {
+    let calendar = |unit| Quota::per_calendar(1_000, unit);
+    let spellings: [(Quota, &[&str]); 8] = [
+        (
+            Quota::per_minute(100).sliding_window(),
+            &[
+                "100/min sliding window",
+                "100 rpm, Sliding-Window",
+                "100/60s rolling_window burst 100",
+            ],
+        ),
+        (calendar(Calendar::Hour), &["1000 per calendar hour", "1k/calendar-h"]),
+        (calendar(Calendar::Day), &["1000 per calendar day", "1,000 calls a Calendar Day\r\n"]),
+        (calendar(Calendar::Week), &["1000 per calendar week", "1000/1 calendar wk"]),
+        (
+            calendar(Calendar::Month),
+            &["1000/month", "1000 per calendar month", "1000/1mo", "1000/MONTH fixed window"],
+        ),
+        (calendar(Calendar::Year), &["1000 per year", "1000/y", "1000 per calendar year"]),
+        (calendar(Calendar::Month).burst(3_000), &["1000/month burst 3k"]),
+        (Quota::unlimited(), &["unlimited", " Unlimited\n"]),
+    ];
+    for (expected, texts) in spellings {
+        for text in texts {
+            assert_eq!(text.parse(), Ok(expected), "{text}");
+        }
+    }
+}
+
+#[test]
+fn numbers_are_read_exactly() {
+    for (text, plain) in [
+        ("0.5/s", "1/2s"),
+        (".5/s", "1/2s"),
+        ("1.5/s", "3/2s"),
+        ("1.50/s", "3/2s"),
+        ("0.1/s burst 5", "1/10s burst 5"),
+        ("2.0/s", "2/s"),
+        ("10/1.5h", "10/90min"),
+        ("1,000 requests per hour", "1000/h"),
+        ("1,234,567.5/day", "2469135/2days"),
+        ("10/s,burst 20", "10/s burst 20"),
+        ("10k/h", "10000/h"),
+        ("1.5K tokens per min", "1500/min"),
+        ("2M total", "2000000 total"),
+        ("10MB/s", "10000000/s"),
+        ("10 mb/s", "10000000/s"),
+        ("512 KiB/s burst 1 MiB", "524288/s burst 1048576"),
+        ("1.5 GiB/day sliding window", "1610612736/day sliding window"),
+        ("100 bytes/s", "100/s"),
+    ] {
+        assert_eq!(quota(text).to_string(), plain, "{text}");
+    }
+}
+
+#[test]
 fn text_is_written_in_its_shortest_form() {
     for text in [
         "10/s",
@@ -69,6 +125,12 @@ fn text_is_written_in_its_shortest_form() {
         "1/2days",
         "3/1500ms",
         "1/7ns",
+        "100/min sliding window",
+        "1000 per calendar day",
+        "5 per calendar week burst 10",
+        "1000/month",
+        "1000/year",
+        "unlimited",
     ] {
         assert_eq!(quota(text).to_string(), text);
     }
@@ -79,15 +141,32 @@ fn text_is_written_in_its_shortest_form() {
 fn an_error_names_the_wrong_part_and_what_is_allowed() {
     for (text, part, allowed) in [
         ("", "ends early", "10/s"),
-        ("ten/s", "\"ten\"", "whole number"),
-        ("-1/s", "\"-\"", "whole number"),
-        ("0.5/s", "\"0.5\"", "whole number"),
-        ("1,500/s", "\"1,500\"", "1_000"),
-        ("10k/s", "\"k\"", "\"per\""),
+        ("ten/s", "\"ten\"", "a number such as"),
+        ("-1/s", "\"-\"", "a number such as"),
+        ("1,00,000/s", "\"1,00,000\"", "1_000"),
+        ("1,5/s", "\"1,5\" is ambiguous", "1.5 or 15"),
+        ("1.500/s", "\"1.500\" is ambiguous", "1.5 or 1500"),
+        ("500000/1M", "\"M\" is ambiguous", "a month or a minute"),
+        ("5/M", "\"M\" is ambiguous", "\"min\""),
+        ("10Mb/s", "\"Mb\"", "bits or bytes"),
+        ("10 Mbps", "\"Mbps\"", "bits or bytes"),
+        ("1B tokens/day", "\"B\"", "bytes or billion"),
+        ("10/second;100/minute", "one limit", "write two limits"),
+        ("10/s and 1k per day", "one limit", "write two limits"),
+        ("10x/s", "\"x\"", "\"per\""),
         ("10", "ends early", "\"total\""),
         ("10/", "ends early", "min, h, day"),
-        ("10/month", "\"month\"", "min, h, day"),
-        ("10/1.5h", "\"1.5\"", "whole number"),
+        ("10/fortnight", "\"fortnight\"", "week, month or year"),
+        ("10/3 months", "a calendar window is one", "1000/90days"),
+        ("10 per calendar minute", "a calendar window is one", "hour, day"),
+        ("10/month sliding window", "cannot slide", "30days sliding window"),
+        ("10/s burst 5 sliding window", "burst 5", "no burst of its own"),
+        ("10/1500us sliding window", "1500us", "whole number of milliseconds"),
+        ("10/s fixed window sliding window", "\"sliding\"", "once each"),
+        ("1.5/s fixed window", "a window's count", "whole number"),
+        ("10/s burst 1.5", "the burst", "whole number"),
+        ("10/1.5ns", "the period", "whole number of nanoseconds"),
+        ("unlimited burst 5", "\"burst\"", "nothing after"),
         ("10/s brust 2", "\"brust\"", "burst N"),
         ("10/s burst", "ends early", "the burst"),
         ("10/s burst 1 burst 2", "\"burst\"", "once each"),
@@ -158,13 +237,22 @@ fn any_text_is_a_quota_or_an_error() {
         "٣",
         "\0",
         "w",
+        "k",
+        "GiB",
+        "month",
+        "calendar",
+        "sliding window",
+        "unlimited",
     ];
     let mut rng = fastrand::Rng::with_seed(2);
     let mut accepted = 0;
     for _ in 0..100_000 {
         let text: String = (0..rng.usize(..8)).map(|_| rng.choice(pieces).unwrap()).collect();
         match text.parse::<Quota>() {
-            Ok(quota) => accepted += usize::from(quota.to_string().parse() == Ok(quota)),
+            Ok(quota) => {
+                assert_eq!(quota.to_string().parse(), Ok(quota), "{text}");
+                accepted += 1;
+            }
             Err(error) => assert!(!error.to_string().contains('\0')),
         }
     }

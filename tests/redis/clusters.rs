@@ -85,7 +85,7 @@ async fn a_cluster_spreads_keys_takes_all_or_nothing_and_fails_over() {
         assert_eq!(admitted(&user, key, 2).await, 1);
     }
     assert_eq!((all.status("").await.unwrap().remaining(), store.failures()), (800, 0));
-    assert!(nodes.iter().all(|node| node.run::<i64>(&["DBSIZE"]) > 10));
+    assert!(nodes[..3].iter().all(|node| node.run::<i64>(&["DBSIZE"]) > 10));
 
     eventually(async || nodes[0].run::<i64>(&["DBSIZE"]) == nodes[3].run::<i64>(&["DBSIZE"])).await;
     nodes[0].signal("STOP");

@@ -77,7 +77,11 @@ where
     let mut found = [None; CHUNK];
     for (found, &Take { key, hash, .. }) in found.iter_mut().zip(takes) {
         let shard = &map.shards[shard_of(hash)];
-        let any = || shard.find(&guard, hash, key).map(|it| (it.place.word, &it.class.terms.scale));
+        let any = || {
+            let held =
+                shard.find(&guard, hash, key).filter(|held| held.class.terms.quota.is_plain())?;
+            Some((held.place.word, &held.class.terms.scale))
+        };
         if let Some((word, scale)) = shard.find_plain(&guard, hash, key).or_else(any) {
             *found = Some(Found { word, scale, seen: word.load(Acquire) });
         }

@@ -5,7 +5,6 @@ use super::schedule::{SHARDS, shard_of};
 use super::shard::Held;
 use super::words::Storable;
 use super::writer::Writer;
-use crate::bucket::word;
 use std::sync::atomic::Ordering::Acquire;
 
 /// How many keys are compared. Even if half of all keys are heavy users, fewer than one sample in a
@@ -38,9 +37,10 @@ pub(super) fn evict<K: Storable>(
     loop {
         let (mut fullest, mut sampled) = (None::<(i128, _, _)>, 0);
         for writer in after.iter().chain(before) {
-            sample(writer, hash, newcomer).for_each(|Held { class, place, .. }| {
-                let (seen, terms) = (place.word.load(Acquire), &class.terms);
-                let used = terms.used(&word::unpack_anyway(seen, terms.scale, elapsed));
+            sample(writer, hash, newcomer).for_each(|held| {
+                let (seen, place) = (held.place.word.load(Acquire), held.place);
+                let used =
+                    held.class.terms.used(&held.layout(writer.stopwatch).level(seen, elapsed));
                 if fullest.is_none_or(|(least, ..)| used < least) {
                     fullest = Some((used, place, seen));
                 }

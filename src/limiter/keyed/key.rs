@@ -3,7 +3,7 @@
 #[cfg(feature = "_named")]
 use super::class::Plan;
 use super::lookup::Lookup;
-use super::map::{Map, change_with_line};
+use super::map::Map;
 use super::schedule::shard_of;
 use crate::bucket::cas::Outcome;
 use crate::bucket::{Denied, Level, Status, Update};
@@ -130,7 +130,7 @@ where
             let own = quota.map(|quota| self.0.map.new_class(quota, true));
             let to = own.as_ref().unwrap_or(writer.class_of(None));
             writer.change_key((self.0.hash, self.0.key), to, |level, from, to| {
-                change_with_line(lines.get_mut(self.0.key), level, from, to, &mut woken)
+                self.0.map.change_with_line(lines.get_mut(self.0.key), level, from, to, &mut woken)
             });
         });
         drop(lines);
@@ -147,6 +147,19 @@ where
     #[inline]
     pub(crate) fn on_plan(self, plan: Plan<'a>) -> Self {
         Self(Lookup { plan: Some(plan), ..self.0 })
+    }
+
+    /// Says when the tokens that a sliding window owes were taken.
+    #[cfg(feature = "redis")]
+    pub(crate) fn set_slices(&self, slices: crate::bucket::Slices) {
+        self.0.map.write(self.shard(), |writer| {
+            let held = writer.get(self.0.hash, self.0.key);
+            if let Some(held) = held.filter(|held| held.class.terms.has_ring()) {
+                let (key, (level, _)) = (held.key.clone(), writer.take_out(&held));
+                let history = crate::bucket::History::new(&level, slices);
+                writer.insert((self.0.hash, key), &level, Some(&history), held.class);
+            }
+        });
     }
 
     #[inline]
@@ -171,8 +184,12 @@ where
     Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
 {
     #[inline(always)]
-    fn update<T>(&self, operation: impl Fn(Level) -> Option<(Level, T)> + Copy) -> Outcome<T> {
-        self.0.update(operation)
+    fn update_for<T>(
+        &self,
+        wanted: u64,
+        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
+    ) -> Outcome<T> {
+        self.0.update(wanted, operation)
     }
 }
 

@@ -9,6 +9,7 @@ use super::class::Plan;
 use super::evict::{Eviction, evict};
 use super::map::Map;
 use super::schedule::shard_of;
+use super::shard::Held;
 use super::words::Storable;
 use super::writer::Writer;
 use crate::bucket::cas::{self, Outcome};
@@ -16,6 +17,7 @@ use crate::bucket::word::FLAG;
 use crate::bucket::{Level, Refill, Scale};
 use crate::sync::Guard;
 use std::borrow::Borrow;
+use std::convert::identity;
 use std::slice::from_ref;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -40,6 +42,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     #[inline(always)]
     pub(super) fn update<T>(
         &self,
+        wanted: u64,
         operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> Outcome<T> {
         let (map, guard) = (self.map, Guard::new());
@@ -48,7 +51,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
             return sweep_after(map, outcome);
         }
         // The rare steps get a copy, so that the first step can keep its values in registers.
-        sweep_after(map, Self { ..*self }.update_any(guard, operation))
+        sweep_after(map, Self { ..*self }.update_any(guard, wanted, operation))
     }
 
     #[inline(always)]
@@ -71,6 +74,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     fn update_any<T>(
         self,
         guard: Guard,
+        wanted: u64,
         operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> Outcome<T> {
         let Self { map, key, hash, plan } = self;
@@ -78,21 +82,48 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
             if plan.is_some_and(|plan| !plan.is_followed_by(held.class)) {
                 break;
             }
-            let (now, scale) = (|| map.stopwatch.checked_elapsed(), &held.class.terms.scale);
-            let if_live = move |level: Level| if level.flag == 0 { operation(level) } else { None };
-            match cas::update(held.place.word, now, |_, _| Some(*scale), if_live) {
-                Err(level) if level.flag != 0 => continue,
-                outcome => return outcome,
+            if let Some(outcome) = self.update_held(&held, wanted, operation) {
+                return outcome;
             }
         }
         drop(guard);
-        self.update_new(operation)
+        self.update_new(wanted, operation)
+    }
+
+    /// Gives `None` if the key has moved or gone.
+    #[inline(always)]
+    fn update_held<T>(
+        &self,
+        held: &Held<'_, K>,
+        wanted: u64,
+        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
+    ) -> Option<Outcome<T>> {
+        let (stopwatch, word, mut looks) = (&self.map.stopwatch, held.place.word, 0);
+        let layout = held.layout(stopwatch);
+        let step = identity(
+            #[inline(always)]
+            move |seen, _| {
+                if seen & FLAG != 0 {
+                    return Some(Err(None));
+                }
+                let elapsed = stopwatch.elapsed();
+                let tried = layout.try_update((word, seen), elapsed, &mut looks, wanted, operation);
+                tried.map(|tried| tried.map_err(Some))
+            },
+        );
+        cas::replace(word, step).map_or_else(identity, Some)
     }
 
     #[inline(never)]
-    fn update_new<T>(&self, operation: impl Fn(Level) -> Option<(Level, T)> + Copy) -> Outcome<T> {
-        let in_shard = |writer: &mut Writer<'_, K>| self.update_locked(from_ref(writer), operation);
-        let in_all = || self.map.write_all(|writers| self.update_locked(writers, operation));
+    fn update_new<T>(
+        &self,
+        wanted: u64,
+        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
+    ) -> Outcome<T> {
+        let in_shard =
+            |writer: &mut Writer<'_, K>| self.update_locked(from_ref(writer), wanted, operation);
+        let in_all =
+            || self.map.write_all(|writers| self.update_locked(writers, wanted, operation));
         let outcome = self.map.write(shard_of(self.hash), in_shard).or_else(in_all);
         outcome.expect("every shard was locked")
     }
@@ -102,21 +133,23 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     fn update_locked<T>(
         &self,
         writers: &[Writer<'_, K>],
-        operation: impl Fn(Level) -> Option<(Level, T)>,
+        wanted: u64,
+        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> Option<Outcome<T>> {
         let Self { map, key, hash, plan } = *self;
         let writer = &writers[shard_of(hash) % writers.len()];
         let (class, mut held) = (writer.class_of(plan), writer.get(hash, key));
         if held.is_some() && plan.is_some_and(|plan| plan.edition == map.edition.load(Relaxed)) {
-            writer.change_key((hash, key), class, |level, from, to| from.change(level, to));
+            writer.change_key((hash, key), class, |level, from, to| map.change(level, from, to));
             held = writer.get(hash, key);
         }
         if let Some(held) = held {
-            let (now, scale) = (|| map.stopwatch.checked_elapsed(), held.class.terms.scale);
-            return Some(cas::update(held.place.word, now, |_, _| Some(scale), operation));
+            return Some(self.update_held(&held, wanted, operation).expect("its shard is locked"));
         }
-        let now = map.stopwatch.elapsed();
-        let full = Level::full(class.terms.scale, now);
+        let full @ Level { elapsed: now, .. } = map.stopwatch.full(class.terms.scale);
+        if class.terms.quota.is_unlimited() {
+            return Some(cas::unlimited(now, operation));
+        }
         let (level, result) = match operation(full) {
             Some((level, result)) if level.owed > 0 => (level, result),
             unchanged => return Some(unchanged.ok_or(full)),
@@ -140,7 +173,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
                 class.group.held.fetch_sub(1, Relaxed);
             }
         }
-        writer.insert(hash, key, &level, class);
+        writer.insert((hash, key), &level, None, class);
         Some(Ok((level, result)))
     }
 }

@@ -5,7 +5,7 @@ use super::schedule::{ROUND, SHARDS, Schedule};
 use super::shard::{Locks, Shard, WriterState};
 use super::words::Storable;
 use super::writer::Writer;
-use crate::bucket::{Level, Status, Terms, cas, word};
+use crate::bucket::{Level, Status, Terms, cas};
 use crate::clock::Stopwatch;
 use crate::quota::Quota;
 use crate::sync::{AtomicU64, Guard, Mutex, MutexGuard, free_retired, locked, try_locked};
@@ -14,7 +14,7 @@ use ahash::RandomState;
 use crossbeam_utils::CachePadded;
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
 pub(crate) const DEFAULT_MAX_KEYS: usize = 5_000_000;
@@ -123,6 +123,27 @@ impl<K> Map<K> {
         self.counts.overflowed.fetch_add(1, Relaxed);
     }
 
+    /// [`Terms::change`], on this map's clock.
+    pub(super) fn change(&self, level: Level, from: &Terms, to: &Terms) -> (Level, Terms) {
+        from.change(level, to, |scale| self.stopwatch.dated(scale))
+    }
+
+    /// Changes a key's terms along with its line, if it has one. Adds whom to wake to `woken`.
+    pub(super) fn change_with_line(
+        &self,
+        line: Option<&mut Box<Line>>,
+        level: Level,
+        from: &Terms,
+        to: &Terms,
+        woken: &mut Vec<Waker>,
+    ) -> (Level, Terms) {
+        let change = |level| self.change(level, from, to);
+        let Some(line) = line else { return change(level) };
+        let (after, terms, reservation) = Line::carry(Some(line), level, to, change);
+        woken.extend(line.changed(&from.visible(level), &terms.visible(after), reservation));
+        (after, terms)
+    }
+
     /// Runs `visit` under a shard's lock.
     pub(super) fn write<T>(&self, shard: usize, visit: impl FnOnce(&mut Writer<'_, K>) -> T) -> T {
         self.write_with(shard, locked(self.locks[shard].writer.lock()), visit)
@@ -185,19 +206,19 @@ impl<K: Storable> Map<K> {
         for shard in 0..SHARDS {
             let mut lines = locked(self.locks[shard].lines.lock());
             self.write(shard, |writer| {
-                let old = writer.state.common.terms.scale;
+                let old = writer.state.common.terms;
                 writer.change_classes(
                     |class| class.is_in(&common.group).then_some(&common),
                     |key, level, from, to| {
-                        change_with_line(lines.get_mut(key), level, from, to, &mut woken)
+                        self.change_with_line(lines.get_mut(key), level, from, to, &mut woken)
                     },
                 );
                 // A key can have waiters and not be held, if they have not been polled since it
                 // refilled.
-                let full = |scale| Level::full(scale, self.stopwatch.elapsed());
+                let full = |terms: &Terms| terms.visible(self.stopwatch.full(terms.scale));
                 for (key, line) in lines.iter_mut() {
                     if writer.get(self.hasher.hash_one(key), key).is_none() {
-                        woken.extend(line.changed(&full(old), &full(common.terms.scale), None));
+                        woken.extend(line.changed(&full(&old), &full(&common.terms), None));
                     }
                 }
             });
@@ -212,7 +233,7 @@ impl<K: Storable> Map<K> {
         let target = |class: &Class| target(class).filter(|to| class.is_in(&to.group));
         for shard in 0..SHARDS {
             self.write(shard, |writer| {
-                writer.change_classes(target, |_, level, from, to| from.change(level, to));
+                writer.change_classes(target, |_, level, from, to| self.change(level, from, to));
             });
         }
     }
@@ -220,11 +241,9 @@ impl<K: Storable> Map<K> {
     /// The keys that one shard holds, each with its status.
     pub(super) fn list(&self, shard: usize) -> Vec<(K, Status)> {
         self.write(shard, |writer| {
-            let classed = writer.classed_keys(false, 0).chain(writer.classed_keys(true, 0));
-            let keys = writer.plain_keys(0).chain(classed).map(|held| {
-                let (seen, scale) = (held.place.word.load(Acquire), held.class.terms.scale);
-                let level = word::unpack_anyway(seen, scale, self.stopwatch.elapsed());
-                (held.key.clone(), level.status())
+            let keys = writer.keys().map(|held| {
+                let (level, _) = held.contents(&self.stopwatch);
+                (held.key.clone(), held.class.terms.visible(level).status())
             });
             keys.collect()
         })
@@ -258,26 +277,12 @@ impl<K: Storable> Map<K> {
 /// The tables are freed now, and not whenever this thread next uses a keyed limiter.
 impl<K> Drop for Map<K> {
     fn drop(&mut self) {
-        for Shard { plain, classed, own, .. } in self.shards.iter() {
+        for Shard { plain, classed, own, sliding, .. } in self.shards.iter() {
             plain.clear();
             classed.clear();
             own.clear();
+            sliding.clear();
         }
         free_retired();
     }
-}
-
-/// Changes a key's terms along with its line, if it has one. Adds whom to wake to `woken`.
-pub(super) fn change_with_line(
-    line: Option<&mut Box<Line>>,
-    level: Level,
-    from: &Terms,
-    to: &Terms,
-    woken: &mut Vec<Waker>,
-) -> (Level, Terms) {
-    let Some(line) = line else { return from.change(level, to) };
-    let (after, terms, reservation) =
-        Line::carry(Some(line), level, |level| from.change(level, to));
-    woken.extend(line.changed(&level, &after, reservation));
-    (after, terms)
 }

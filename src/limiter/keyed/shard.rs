@@ -3,7 +3,8 @@
 use super::class::Class;
 use super::table::{Entry, Place};
 use super::words::Words;
-use crate::bucket::{Scale, word};
+use crate::bucket::{History, Layout, Level, Ring, Scale, word};
+use crate::clock::Stopwatch;
 use crate::sync::{AtomicU64, Guard, Mutex};
 use crate::wait::{Line, LineCount};
 use std::borrow::Borrow;
@@ -15,11 +16,18 @@ use std::sync::atomic::Ordering::Acquire;
 pub(super) struct Shard<K> {
     /// Keys on the common quota that remember no other. They need nothing but a word.
     pub(super) plain: Words<K, (), Arc<Class>>,
-    /// Keys that are on a plan, or that remember a larger burst.
+    /// Keys that are on a plan, follow the calendar, are switched off, or remember a larger burst.
     pub(super) classed: Words<K, Arc<Class>, ()>,
     /// Keys with a quota of their own. They are never dropped, so no sweep or sample visits them.
     pub(super) own: Words<K, Arc<Class>, ()>,
+    /// Keys with a sliding window, of any class.
+    pub(super) sliding: Words<K, Arc<Sliding>, ()>,
     pub(super) line_count: LineCount,
+}
+
+pub(super) struct Sliding {
+    pub(super) class: Arc<Class>,
+    pub(super) ring: Ring,
 }
 
 pub(super) struct Locks<K> {
@@ -40,8 +48,9 @@ pub(super) struct WriterState {
 /// A key that is held.
 pub(super) struct Held<'g, K> {
     pub(super) key: &'g K,
-    pub(super) class: &'g Class,
+    pub(super) class: &'g Arc<Class>,
     pub(super) place: Place<'g>,
+    ring: Option<&'g Ring>,
 }
 
 impl<K> Locks<K> {
@@ -54,7 +63,7 @@ impl<K> Locks<K> {
 impl<K> Shard<K> {
     pub(super) fn new() -> Self {
         let (plain, classed, own) = (Words::new(), Words::new(), Words::new());
-        Self { plain, classed, own, line_count: LineCount::default() }
+        Self { plain, classed, own, sliding: Words::new(), line_count: LineCount::default() }
     }
 
     /// The first place to look for a key. The word may be flagged as moved or gone.
@@ -73,6 +82,7 @@ impl<K> Shard<K> {
     }
 
     /// Finds a key of any class, wherever it has moved to. Its word was live a moment ago.
+    #[inline]
     pub(super) fn find<'g, Q: Eq + ?Sized>(
         &'g self,
         guard: &'g Guard,
@@ -85,23 +95,45 @@ impl<K> Shard<K> {
         let classed =
             |words: &'g Words<_, _, _>| Some(Held::classed(words.find(guard, hash, key)?.0));
         let plain = || self.plain.find(guard, hash, key).map(|(it, class)| Held::plain(it, class));
-        classed(&self.classed).or_else(plain).or_else(|| classed(&self.own))
+        let sliding = self.sliding.find(guard, hash, key).map(|(it, ())| Held::sliding(it));
+        sliding.or_else(|| classed(&self.classed)).or_else(plain).or_else(|| classed(&self.own))
     }
 }
 
 impl<'g, K> Held<'g, K> {
-    pub(super) fn plain(entry: Entry<'g, K, ()>, class: &'g Class) -> Self {
-        Self { key: entry.key, class, place: entry.place }
+    pub(super) fn plain(entry: Entry<'g, K, ()>, class: &'g Arc<Class>) -> Self {
+        Self { key: entry.key, class, place: entry.place, ring: None }
     }
 
     pub(super) fn classed(entry: Entry<'g, K, Arc<Class>>) -> Self {
-        Self { key: entry.key, class: entry.value, place: entry.place }
+        Self { key: entry.key, class: entry.value, place: entry.place, ring: None }
+    }
+
+    pub(super) fn sliding(entry: Entry<'g, K, Arc<Sliding>>) -> Self {
+        let Sliding { class, ring } = &**entry.value;
+        Self { key: entry.key, class, place: entry.place, ring: Some(ring) }
+    }
+
+    #[inline(always)]
+    pub(super) fn layout(&self, stopwatch: &Stopwatch) -> Layout<'g> {
+        let terms = &self.class.terms;
+        let (scale, is_off) = (stopwatch.dated(terms.scale), terms.quota.is_unlimited());
+        Layout { scale, ring: self.ring, is_off }
+    }
+
+    /// The key's bucket as of now, with no write.
+    pub(super) fn contents(&self, stopwatch: &Stopwatch) -> (Level, Option<History>) {
+        let seen = self.place.word.load(Acquire);
+        self.layout(stopwatch).contents(seen, stopwatch.elapsed())
     }
 
     /// Drops the key if it was the same as a new one at the time `elapsed`, and still is.
-    pub(super) fn drop_if_as_new(&self, elapsed: u64) -> bool {
-        let (seen, terms) = (self.place.word.load(Acquire), &self.class.terms);
-        word::unpack(seen, terms.scale, elapsed).is_some_and(|level| terms.is_as_new(&level))
-            && self.place.remove_if(seen)
+    pub(super) fn drop_if_as_new(&self, stopwatch: &Stopwatch, elapsed: u64) -> bool {
+        let (seen, layout) = (self.place.word.load(Acquire), self.layout(stopwatch));
+        let level = match self.ring {
+            Some(_) => Some(layout.level(seen, elapsed)),
+            None => word::unpack(seen, layout.scale, elapsed),
+        };
+        level.is_some_and(|level| self.class.terms.is_as_new(&level)) && self.place.remove_if(seen)
     }
 }

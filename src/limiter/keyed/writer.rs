@@ -5,10 +5,10 @@
 //! and stores it again. A taker who comes in between finds no key, and waits for the lock.
 
 use super::class::{Class, Plan};
-use super::shard::{Held, Shard, WriterState};
+use super::shard::{Held, Shard, Sliding, WriterState};
 use super::table::slots_for;
 use super::words::{Storable, Words};
-use crate::bucket::{Level, Terms, word};
+use crate::bucket::{History, Level, Ring, Terms, word};
 use crate::clock::Stopwatch;
 use crate::sync::{Guard, MutexGuard};
 use ahash::RandomState;
@@ -20,6 +20,14 @@ use std::sync::atomic::Ordering::Relaxed;
 /// Below this many slots a table grows eightfold with no sweep, so that a modest set of busy keys is
 /// not dropped and stored again each time that it refills.
 const SMALL: usize = 128;
+
+/// The slots of a new table, from how many keys it is for and how many slots the old one had.
+type Size = fn(usize, usize) -> usize;
+
+const ROOMY: Size = |keys, old_slots| slots_for(keys).max(SMALL.min(8 * old_slots));
+
+/// A ring takes 200 bytes, and this keeps such a key under 256 with its slot.
+const TIGHT: Size = |keys, _| keys * 8 / 5 + 3;
 
 pub(super) struct Writer<'g, K> {
     pub(super) shard: &'g Shard<K>,
@@ -57,15 +65,33 @@ impl<'g, K: Storable> Writer<'g, K> {
         is_own: bool,
         hash: u64,
     ) -> impl Iterator<Item = Held<'g, K>> + use<'g, K> {
-        let version = self.classed(is_own).current(self.guard);
-        version.into_iter().flat_map(move |it| it.table.entries(hash).map(Held::classed))
+        let classed = self.classed(is_own).current(self.guard).into_iter();
+        let sliding = self.shard.sliding.current(self.guard).into_iter();
+        let sliding = sliding.flat_map(move |it| it.table.entries(hash).map(Held::sliding));
+        let classed = classed.flat_map(move |it| it.table.entries(hash).map(Held::classed));
+        classed.chain(sliding.filter(move |held| held.class.is_own == is_own))
+    }
+
+    /// Every key of the shard.
+    pub(super) fn keys(&self) -> impl Iterator<Item = Held<'g, K>> + use<'g, K> {
+        self.plain_keys(0).chain(self.classed_keys(false, 0)).chain(self.classed_keys(true, 0))
     }
 
     /// Stores a key that is not held. The caller counts it in its group.
-    pub(super) fn insert(&self, hash: u64, key: K, level: &Level, class: &Arc<Class>) {
+    pub(super) fn insert(
+        &self,
+        (hash, key): (u64, K),
+        level: &Level,
+        history: Option<&History>,
+        class: &Arc<Class>,
+    ) {
         self.make_room_for(class, 1, level.elapsed);
-        if class.is_like(&self.state.common) {
+        if self.is_plain(class) {
             self.shard.plain.insert(self.guard, hash, key, (), word::pack(level));
+        } else if class.terms.has_ring() {
+            let sliding = Arc::new(Sliding { class: class.clone(), ring: Ring::new() });
+            let word = sliding.ring.fill(level, history);
+            self.shard.sliding.insert(self.guard, hash, key, sliding, word);
         } else {
             let words = self.classed(class.is_own);
             words.insert(self.guard, hash, key, class.clone(), word::pack(level));
@@ -74,11 +100,14 @@ impl<'g, K: Storable> Writer<'g, K> {
 
     /// If the table for keys of this class is full, sweeps it and makes room for `more` of them.
     pub(super) fn make_room_for(&self, class: &Class, more: usize, elapsed: u64) {
-        if class.is_like(&self.state.common) {
+        let sweep = || self.sweep_classed(elapsed);
+        if self.is_plain(class) {
             let common = || self.state.common.clone();
-            self.make_room(&self.shard.plain, more, || self.sweep_plain(elapsed), common);
+            self.make_room(&self.shard.plain, (more, ROOMY), || self.sweep_plain(elapsed), common);
+        } else if class.terms.has_ring() {
+            self.make_room(&self.shard.sliding, (more, TIGHT), sweep, || ());
         } else {
-            self.make_room(self.classed(class.is_own), more, || self.sweep_classed(elapsed), || ());
+            self.make_room(self.classed(class.is_own), (more, ROOMY), sweep, || ());
         }
     }
 
@@ -97,29 +126,33 @@ impl<'g, K: Storable> Writer<'g, K> {
             return;
         }
         let key = key.to_owned();
-        let from = held.as_ref().map_or(&*self.state.common, |held| held.class);
-        let level = match &held {
+        let from = held.as_ref().map_or(&self.state.common, |held| held.class);
+        let (level, history) = match &held {
             Some(held) => self.take_out(held),
-            None => Level::full(from.terms.scale, self.stopwatch.elapsed()),
+            None => (self.stopwatch.full(from.terms.scale), None),
         };
         let (level, terms) = change(level, &from.terms, &to.terms);
         from.group.held.fetch_sub(held.is_some().into(), Relaxed);
         to.group.held.fetch_add(1, Relaxed);
         from.group.own.fetch_sub(from.is_own.into(), Relaxed);
         to.group.own.fetch_add(to.is_own.into(), Relaxed);
-        self.insert(hash, key, &level, &Class::shared(&mut to.clone(), terms, to));
+        let class = Class::shared(&mut to.clone(), terms, to);
+        self.insert((hash, key), &level, history.as_ref(), &class);
     }
 
-    /// Makes a key forget any larger burst that it had.
+    /// Makes a key forget any larger burst that it had. One that is switched off is filled too, since
+    /// no other operation reaches its word.
     pub(super) fn forget<Q: Eq + ?Sized>(&self, hash: u64, key: &Q)
     where
         K: Borrow<Q>,
     {
         let Some(held) = self.get(hash, key) else { return };
         let terms = held.class.terms.forgetting();
-        if terms != held.class.terms {
+        if terms != held.class.terms || terms.quota.is_unlimited() {
             let (key, class) = (held.key.clone(), Arc::new(held.class.with_terms(terms)));
-            self.insert(hash, key, &self.take_out(&held), &class);
+            let (level, history) = self.take_out(&held);
+            let level = if terms.quota.is_unlimited() { level.refund(u64::MAX) } else { level };
+            self.insert((hash, key), &level, history.as_ref(), &class);
         }
     }
 
@@ -149,24 +182,26 @@ impl<'g, K: Storable> Writer<'g, K> {
         }
         let (mut latest, mut left) = (self.state.common.clone(), moving.len());
         for ((hash, key, held, to), word) in moving.into_iter().zip(words) {
-            let level = word::unpack_anyway(word, held.class.terms.scale, elapsed);
+            let (level, history) = held.layout(self.stopwatch).contents(word, elapsed);
             let (level, terms) = change(&key, level, &held.class.terms, &to.terms);
             let class = Class::shared(&mut latest, terms, to);
             // Most keys end up in the same table, so it grows once, for all that are left.
             self.make_room_for(&class, left, elapsed);
-            self.insert(hash, key, &level, &class);
+            self.insert((hash, key), &level, history.as_ref(), &class);
             left -= 1;
         }
-        self.shrink(&self.shard.classed, || ());
+        self.shrink(&self.shard.classed, ROOMY, || ());
+        self.shrink(&self.shard.sliding, TIGHT, || ());
     }
 
     /// Drops the keys that were as new at `elapsed`, and returns spare memory.
     pub(super) fn sweep(&self, elapsed: u64) {
         self.sweep_plain(elapsed);
         self.sweep_classed(elapsed);
-        self.shrink(&self.shard.plain, || self.state.common.clone());
-        self.shrink(&self.shard.classed, || ());
-        self.shrink(&self.shard.own, || ());
+        self.shrink(&self.shard.plain, ROOMY, || self.state.common.clone());
+        self.shrink(&self.shard.classed, ROOMY, || ());
+        self.shrink(&self.shard.own, ROOMY, || ());
+        self.shrink(&self.shard.sliding, TIGHT, || ());
     }
 
     fn sweep_plain(&self, elapsed: u64) {
@@ -180,25 +215,30 @@ impl<'g, K: Storable> Writer<'g, K> {
     }
 
     fn sweep_classed(&self, elapsed: u64) {
-        let dropped = self.classed_keys(false, 0).filter(|held| held.drop_if_as_new(elapsed));
+        let dropped =
+            self.classed_keys(false, 0).filter(|held| held.drop_if_as_new(self.stopwatch, elapsed));
         dropped.for_each(|held| _ = held.class.group.held.fetch_sub(1, Relaxed));
+    }
+
+    fn is_plain(&self, class: &Class) -> bool {
+        class.terms.quota.is_plain() && class.is_like(&self.state.common)
     }
 
     fn classed(&self, is_own: bool) -> &'g Words<K, Arc<Class>, ()> {
         if is_own { &self.shard.own } else { &self.shard.classed }
     }
 
-    /// Removes a key, and gives its level. The clock is read after the last take has landed.
-    fn take_out(&self, held: &Held<'_, K>) -> Level {
+    /// Removes a key, and gives its bucket. The clock is read after the last take has landed.
+    pub(super) fn take_out(&self, held: &Held<'_, K>) -> (Level, Option<History>) {
         let word = held.place.remove();
-        word::unpack_anyway(word, held.class.terms.scale, self.stopwatch.elapsed())
+        held.layout(self.stopwatch).contents(word, self.stopwatch.elapsed())
     }
 
     /// If `words` has no room, sweeps it and replaces it with a table that has room for `more` keys.
     fn make_room<V: Clone + Send + Sync + 'static, C: Send + Sync + 'static>(
         &self,
         words: &Words<K, V, C>,
-        more: usize,
+        (more, size): (usize, Size),
         sweep: impl FnOnce(),
         common: impl FnOnce() -> C,
     ) {
@@ -211,21 +251,21 @@ impl<'g, K: Storable> Writer<'g, K> {
             sweep();
         }
         let keys = table.map_or(0, |table| table.len()) + more;
-        let slots = slots_for(keys).max(SMALL.min(8 * old_slots));
-        words.rebuild(self.guard, self.hasher, slots, common());
+        words.rebuild(self.guard, self.hasher, size(keys, old_slots), common());
         self.has_retired.set(true);
     }
 
     fn shrink<V: Clone + Send + Sync + 'static, C: Send + Sync + 'static>(
         &self,
         words: &Words<K, V, C>,
+        size: Size,
         common: impl FnOnce() -> C,
     ) {
         let Some(version) = words.current(self.guard) else { return };
         match version.table.len() {
             0 => words.clear(),
-            keys if version.table.slots() > 2 * slots_for(keys) => {
-                words.rebuild(self.guard, self.hasher, slots_for(keys), common());
+            keys if version.table.slots() > 2 * size(keys, 0) => {
+                words.rebuild(self.guard, self.hasher, size(keys, 0), common());
             }
             _ => return,
         }
