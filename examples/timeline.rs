@@ -9,7 +9,7 @@ use clap::Parser;
 use plotters::prelude::*;
 use std::error::Error;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 const MAX_REQUESTS: usize = 20_000;
 const MAX_LENGTH: Duration = Duration::from_secs(366 * 86_400);
@@ -19,12 +19,15 @@ const SAMPLES: u32 = 2_000;
 #[derive(Parser)]
 #[command(name = "timeline")]
 struct Flags {
-    /// Such as "10/s burst 20", "60/min fixed window" or "100 total"
+    /// Such as "10/s burst 20", "60/min sliding window", "1000/month" or "100 total"
     #[arg(long, default_value = "5/s burst 10")]
     quota: Quota,
     /// Phases between commas, each like "8/s for 3s", "15 at once" or "pause 2s"
     #[arg(long, value_parser = traffic, default_value = "3/s for 2s, 14 at once, pause 3s, 10/s for 4s, 2/s for 3s")]
     traffic: Traffic,
+    /// The time in UTC at which the traffic starts, which matters to a calendar window
+    #[arg(long, value_parser = humantime::parse_rfc3339_weak, default_value = "2024-01-01 00:00:00")]
+    start: SystemTime,
     /// The file to write
     #[arg(long, default_value = "timeline.svg")]
     output: PathBuf,
@@ -91,11 +94,12 @@ struct Trace {
     refused: Vec<(f64, f64)>,
 }
 
-fn run(quota: Quota, traffic: &Traffic) -> Trace {
-    let clock = Clock::manual();
-    let limiter = RateLimiter::with_clock(quota, clock.clone());
-    let (row, mut tokens) =
-        (limiter.status().limit().max(1) as f64 / 30.0, limiter.status().remaining() as f64);
+fn run(Flags { quota, traffic, start, .. }: &Flags) -> Trace {
+    let clock = Clock::manual_at(*start);
+    let limiter = RateLimiter::with_clock(*quota, clock.clone());
+    // No limit is drawn as one token that is back at once.
+    let left = || if quota.is_unlimited() { 1.0 } else { limiter.status().remaining() as f64 };
+    let (row, mut tokens) = (left().max(1.0) / 30.0, left());
     let length = traffic.length.max(Duration::from_millis(1));
     let samples = (0..=SAMPLES).map(|sample| (length * sample / SAMPLES, false));
     let mut events: Vec<(Duration, bool)> =
@@ -107,7 +111,7 @@ fn run(quota: Quota, traffic: &Traffic) -> Trace {
     for (time, is_request) in events {
         clock.advance(time - now);
         now = time;
-        let (x, refilled) = (time.as_secs_f64(), limiter.status().remaining() as f64);
+        let (x, refilled) = (time.as_secs_f64(), left());
         if refilled > tokens {
             trace.refills.push((x, refilled));
             trace.level.extend([(x, tokens), (x, refilled)]);
@@ -177,7 +181,7 @@ fn draw(Flags { quota, output, .. }: &Flags, trace: Trace) -> Result<(), Box<dyn
 
 fn main() {
     let flags = Flags::parse();
-    if let Err(error) = draw(&flags, run(flags.quota, &flags.traffic)) {
+    if let Err(error) = draw(&flags, run(&flags)) {
         eprintln!("error: {error}");
         std::process::exit(1);
     }

@@ -22,7 +22,8 @@
 //! | One limit across servers | `RedisLimiter` | `redis` |
 //! | Limits on HTTP or gRPC requests | `http::Limits` | `tower`, `tonic` or `actix` |
 //!
-//! The `serde` feature adds quotas as text and config files, and `metrics` reports on the layers.
+//! The `serde` feature adds config files and saved state, `redis-tls` adds `rediss://` URLs, and
+//! `metrics` reports on the layers.
 //! Without the default feature `std`, the crate is [`AtomicBucket`] and its quotas and answers.
 //!
 //! # Consistency
@@ -85,6 +86,8 @@ pub use bucket::{AtomicBucket, Denied, Rate, Status};
 pub use limiter::ShardedLimiter;
 #[cfg(atomic_limiter_loom)]
 pub use limiter::named::Plans;
+#[cfg(feature = "serde")]
+pub use limiter::snapshot::SnapshotError;
 #[cfg(feature = "keyed")]
 pub use limiter::{Key, KeyedLimiter};
 pub use quota::{Calendar, Quota, QuotaError};
@@ -101,10 +104,11 @@ pub use {
 };
 
 /// Runs the snippets in the manual as tests.
-#[cfg(all(doctest, feature = "redis", feature = "tower"))]
+#[cfg(all(doctest, feature = "redis", feature = "serde", feature = "tower"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/servers.md")]
 #[doc = include_str!("../docs/redis.md")]
+#[doc = include_str!("../docs/snapshots.md")]
 #[doc = include_str!("../docs/how-it-works.md")]
 mod manual {}

@@ -78,6 +78,28 @@ fn keys_cost_forty_eight_bytes_at_most_and_give_them_back() {
     assert!(bytes_held(&region) < 1_000, "the limiter is dropped");
 }
 
+#[cfg(feature = "keyed")]
+fn a_sliding_window_costs_256_bytes_a_key_at_most_and_a_take_allocates_nothing() {
+    let (clock, region) = (Clock::manual(), Region::new(ALLOCATOR));
+    let quota = Quota::per_minute(1_000_000_000).sliding_window();
+    let limiter = atomic_limiter::KeyedLimiter::<u64>::with_clock(quota, clock.clone());
+    for key in 1..=300_000 {
+        limiter.try_acquire(&key, key).unwrap();
+        assert!(key < 50_000 || bytes_held(&region) as u64 <= 256 * key, "at {key} keys");
+    }
+    let one = RateLimiter::with_clock(quota, clock.clone());
+    let count = allocations(|| {
+        for _ in 0..50 {
+            clock.advance(std::time::Duration::from_secs(1));
+            assert!(one.try_acquire(1).is_ok() && limiter.try_acquire(&1, 1).is_ok());
+        }
+    });
+    assert_eq!(count, 0);
+    clock.advance(std::time::Duration::from_secs(70));
+    (0..200).for_each(|_| _ = limiter.status(&0));
+    assert!(bytes_held(&region) < 64_000);
+}
+
 #[cfg(feature = "sharded")]
 fn short_lived_threads_leak_nothing() {
     let limiter = atomic_limiter::ShardedLimiter::new(Quota::per_second(1_000_000));
@@ -101,6 +123,8 @@ fn main() {
         a_known_key_allocates_nothing,
         #[cfg(feature = "keyed")]
         keys_cost_forty_eight_bytes_at_most_and_give_them_back,
+        #[cfg(feature = "keyed")]
+        a_sliding_window_costs_256_bytes_a_key_at_most_and_a_take_allocates_nothing,
         #[cfg(feature = "sharded")]
         short_lived_threads_leak_nothing
     ];

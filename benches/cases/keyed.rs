@@ -29,7 +29,7 @@ pub(super) fn groups() -> Vec<Group> {
     ]
 }
 
-fn pick(mixed: u64, keys: u64) -> u64 {
+pub(super) fn pick(mixed: u64, keys: u64) -> u64 {
     ((u128::from(mixed) * u128::from(keys)) >> 64) as u64
 }
 

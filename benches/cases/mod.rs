@@ -7,6 +7,7 @@ mod keyed;
 mod layer;
 #[path = "../peers/mutex.rs"]
 pub mod mutex;
+mod shapes;
 #[cfg(feature = "sharded")]
 mod sharded;
 #[cfg(feature = "tokio")]
@@ -47,6 +48,7 @@ pub fn sections() -> Vec<(&'static str, Vec<Group>)> {
         ("work", work::groups()),
         #[cfg(feature = "keyed")]
         ("keyed", keyed::groups()),
+        ("shapes", shapes::groups()),
         #[cfg(feature = "sharded")]
         ("sharded", sharded::groups()),
         #[cfg(feature = "tokio")]

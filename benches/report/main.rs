@@ -12,6 +12,7 @@ mod contention;
 mod growth;
 mod redis;
 mod server;
+mod snapshots;
 mod table;
 mod takes;
 mod waiting;
@@ -55,9 +56,10 @@ fn main() {
     for (name, groups) in cases::sections().into_iter().filter(|(name, _)| is_wanted(name)) {
         write(name, &takes::table(groups));
     }
-    let others: [(_, fn() -> String); 5] = [
+    let others: [(_, fn() -> String); 6] = [
         ("contention", contention::table),
         ("growth", growth::table),
+        ("snapshots", snapshots::table),
         ("waiting", waiting::table),
         ("server", server::table),
         ("redis", redis::table),

@@ -12,7 +12,7 @@ use super::scale::{CAPACITY_BITS, Scale};
 use crate::quota::Quota;
 
 /// The most overflow that a change puts in the word, in units. At `1/day` that is 4,096 tokens.
-const MAX_OVERFLOW: i128 = 1 << CAPACITY_BITS;
+pub(super) const MAX_OVERFLOW: i128 = 1 << CAPACITY_BITS;
 
 /// The quota that a bucket is under, and what it remembers of earlier ones.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,24 +20,25 @@ pub(crate) struct Terms {
     pub(crate) quota: Quota,
     /// The quota that the word is under. It differs only while `quota` is unlimited, when it is the
     /// one before that.
-    counted: Quota,
+    pub(super) counted: Quota,
     pub(crate) scale: Scale,
-    larger: Option<LargerBurst>,
+    pub(super) larger: Option<LargerBurst>,
 }
 
 /// What a bucket remembers after it was lowered.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct LargerBurst {
-    burst: u64,
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub(super) struct LargerBurst {
+    pub(super) burst: u64,
     /// The longest that any of the larger quotas takes to fill. For a total it is `u64::MAX`.
-    refill_time: u64,
+    pub(super) refill_time: u64,
     /// Tokens of debt that did not fit under the lower burst.
-    debt: u64,
+    pub(super) debt: u64,
     /// Tokens above the lower burst that did not fit in the word's overflow. Like those that did,
     /// they last only until the next take.
-    surplus: u64,
+    pub(super) surplus: u64,
     /// The time from which it is forgotten.
-    until: u64,
+    pub(super) until: u64,
 }
 
 impl Terms {
@@ -46,6 +47,12 @@ impl Terms {
         let counted = if quota.is_unlimited() { Quota::total(0) } else { quota };
         let scale = Scale::after_changes(counted, changes, counted.burst);
         Self { quota, counted, scale, larger: None }
+    }
+
+    /// The same terms, with the edges of any windows or slices this much earlier.
+    pub(crate) fn shifted(self, shift: u64) -> Self {
+        let shift = if self.scale.has_own_edges() { shift } else { 0 };
+        Self { scale: Scale { shift, ..self.scale }, ..self }
     }
 
     /// Whether the bucket needs a ring, even if it is switched off.
@@ -70,7 +77,8 @@ impl Terms {
         }
         let largest = self.larger.map_or(self.counted.burst, |larger| larger.burst);
         let scale = Scale::after_changes(to.quota, 0, largest.max(to.quota.burst));
-        Self { scale: Scale { origin: to.scale.origin, ..scale }, larger: None, ..*to }
+        let Scale { origin, shift, .. } = to.scale;
+        Self { scale: Scale { origin, shift, ..scale }, larger: None, ..*to }
     }
 
     /// Whether the bucket would be full under the largest burst that it remembers. Such a bucket
@@ -124,12 +132,14 @@ impl Terms {
         let owed = -overflow.min(MAX_OVERFLOW);
         let surplus = ((overflow + owed) / i128::from(scale.token)) as u64;
 
-        let larger = (largest > quota.burst).then(|| {
+        // A sliding window that was lowered has debt in place of a larger burst.
+        let larger = (largest > quota.burst || debt > 0).then(|| {
             let mut refill_time = remembered.map_or(0, |larger| larger.refill_time);
-            if self.counted.burst > quota.burst {
+            if self.counted.burst > quota.burst || self.has_ring() {
                 refill_time = refill_time.max(self.counted.refill_time().unwrap_or(u64::MAX));
             }
-            let larger = LargerBurst { burst: largest, refill_time, debt, surplus, until: 0 };
+            let burst = largest.max(quota.burst);
+            let larger = LargerBurst { burst, refill_time, debt, surplus, until: 0 };
             let time = larger.time_to_forget(quota, &full);
             LargerBurst { until: level.elapsed.saturating_add(time), ..larger }
         });

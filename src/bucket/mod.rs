@@ -16,16 +16,22 @@ mod receipt;
 mod refill;
 #[cfg(feature = "std")]
 mod ring;
+#[cfg(feature = "serde")]
+mod saved;
 mod scale;
 mod status;
 mod update;
 pub(crate) mod word;
 
 pub use atomic::{AtomicBucket, Rate};
-#[cfg(any(feature = "redis", feature = "serde"))]
+#[cfg(feature = "redis")]
 pub(crate) use history::Slices;
 #[cfg(feature = "redis")]
 pub(crate) use receipt::Issuer;
+#[cfg(all(feature = "serde", feature = "keyed"))]
+pub(crate) use saved::Resumed;
+#[cfg(feature = "serde")]
+pub(crate) use saved::{SavedBucket, SavedTerms};
 pub use status::{Denied, Status};
 #[cfg(feature = "std")]
 pub(crate) use {

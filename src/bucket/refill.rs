@@ -6,8 +6,8 @@
 
 use crate::quota::Calendar;
 
-/// The slices that a sliding window's period is cut into.
-pub(crate) const SLICES: u64 = 20;
+/// The slices that a sliding window's period is cut into. Loom could not explore a ring of 21 marks.
+pub(crate) const SLICES: u64 = if cfg!(atomic_limiter_loom) { 2 } else { 20 };
 
 /// How the position moves as time passes.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -72,6 +72,22 @@ impl Scale {
         }
     }
 
+    /// The same scale on a clock that read zero at this date. Only a calendar's differs.
+    #[cfg(feature = "serde")]
+    pub(crate) fn at(self, start_date: u64) -> Self {
+        if matches!(self.refill, Refill::Calendar { .. }) {
+            Self { shift: start_date, ..self }
+        } else {
+            self
+        }
+    }
+
+    /// Whether it has windows or slices that are counted from time zero, and not by the calendar.
+    #[cfg(feature = "std")]
+    pub(super) fn has_own_edges(&self) -> bool {
+        matches!(self.refill, Refill::Window { .. } | Refill::Sliding { .. })
+    }
+
     /// The position after `elapsed` nanoseconds, with the origin added, and the phase.
     #[inline(always)]
     pub(crate) fn position(&self, elapsed: u64) -> (u64, u64) {

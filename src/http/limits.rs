@@ -58,6 +58,35 @@ impl Limits {
         Ok(())
     }
 
+    /// The state of every bucket, for [`restore`](Self::restore) in another process. It holds addresses,
+    /// and digests of any other keys. Requests carry on meanwhile. With millions of clients, call it off
+    /// the async runtime.
+    ///
+    /// # Errors
+    /// If the buckets are in Redis, where they outlive a process anyway.
+    #[cfg(feature = "serde")]
+    pub fn save(&self) -> Result<Vec<u8>, crate::SnapshotError> {
+        self.0.enforced.load_full().policy.save()
+    }
+
+    /// Goes on from a snapshot that [`save`](Self::save) made, with each bucket as in
+    /// [`RateLimiter::restore`](crate::RateLimiter::restore). As in a [`reload`](Self::reload), limits
+    /// are matched by name, and those that have gone are ignored.
+    ///
+    /// # Errors
+    /// If the buckets are in Redis, or the snapshot is damaged, cut off, of another type or from a later
+    /// release. Nothing changes.
+    #[cfg(feature = "serde")]
+    pub fn restore(&self, snapshot: &[u8]) -> Result<(), crate::SnapshotError> {
+        let _one_at_a_time = locked(self.0.reloading.lock());
+        let old = self.0.enforced.load_full();
+        old.policy.restore(snapshot)?;
+        // Plans that are made now have the edges of the saved windows, for the clients still to come.
+        let new = Enforced::new(old.policy.description.clone(), old.hooks.clone(), Some(&old));
+        self.0.enforced.store(Arc::new(new.expect("these limits are in force already")));
+        Ok(())
+    }
+
     /// How many requests have been refused, or in shadow mode would have been.
     #[must_use]
     pub fn refused(&self) -> u64 {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 /// A policy, with what HTTP adds to it. A reload replaces the whole.
 pub(super) struct Enforced {
     pub(super) policy: Arc<Policy>,
-    hooks: Hooks,
+    pub(super) hooks: Hooks,
     /// The item of `RateLimit-Policy` for each limit and plan.
     policy_items: Vec<Vec<Bytes>>,
 }

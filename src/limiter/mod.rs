@@ -9,7 +9,8 @@ pub(crate) mod named;
 mod rate;
 #[cfg(feature = "sharded")]
 mod sharded;
-mod slots;
+#[cfg(feature = "serde")]
+pub(crate) mod snapshot;
 
 pub use all::{Bucket, Refused, try_acquire_all};
 pub use concurrency::{Busy, ConcurrencyLimiter, OwnedPermit, Permit};
@@ -18,5 +19,7 @@ pub(crate) use keyed::DEFAULT_MAX_KEYS;
 #[cfg(feature = "keyed")]
 pub use keyed::{Key, KeyedLimiter};
 pub use rate::RateLimiter;
+#[cfg(all(feature = "serde", feature = "_http"))]
+pub(crate) use rate::saving::SavedLimiter;
 #[cfg(feature = "sharded")]
 pub use sharded::ShardedLimiter;

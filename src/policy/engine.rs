@@ -25,8 +25,8 @@ use std::sync::atomic::Ordering::Relaxed;
 pub(crate) struct Policy {
     pub(crate) description: Description,
     pub(crate) proxies: Proxies,
-    plans: Vec<PlanIndex>,
-    store: Box<dyn Store>,
+    pub(super) plans: Vec<PlanIndex>,
+    pub(super) store: Box<dyn Store>,
     permits: Option<Arc<ConcurrencyLimiter>>,
     /// A statistic, so `Relaxed` is enough. It goes on through reloads.
     refused: Arc<CachePadded<AtomicU64>>,

@@ -16,9 +16,9 @@ use std::sync::Arc;
 pub(super) struct InProcess(pub(super) Option<Clock>);
 
 /// Each limit's name and buckets.
-struct LocalStore(Vec<(String, Buckets)>);
+pub(super) struct LocalStore(pub(super) Vec<(String, Buckets)>);
 
-enum Buckets {
+pub(super) enum Buckets {
     One(Arc<RateLimiter>, Quota),
     Keyed(Plans),
 }

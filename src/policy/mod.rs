@@ -19,6 +19,8 @@ mod limit;
 #[cfg(feature = "metrics")]
 mod meters;
 mod refusal;
+#[cfg(feature = "serde")]
+mod saving;
 mod store;
 #[cfg(test)]
 mod tests;

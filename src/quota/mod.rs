@@ -21,7 +21,7 @@ use period::{DAY, HOUR, MILLISECOND, MINUTE, Period};
 
 // These keep a bucket's capacity under 2^59 units, and the wrap of its time far off: see
 // `bucket/word.rs`.
-const MAX_TOKENS: u64 = 400_000_000_000_000_000;
+pub(crate) const MAX_TOKENS: u64 = 400_000_000_000_000_000;
 const MAX_TOKENS_PER_NANOSECOND: u128 = 100;
 const MAX_PERIOD: u64 = 366 * DAY;
 const MAX_REFILL_TIME: u64 = 5 * MAX_PERIOD;

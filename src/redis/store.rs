@@ -131,7 +131,8 @@ impl RedisStore {
             }
             Ok(())
         };
-        let patient = self.clone().timeout(self.timeout.max(CONNECT_TIMEOUT));
+        // It has a history of its own, since a cluster has not worked until every node has.
+        let patient = self.clone().prefix(&self.prefix).timeout(self.timeout.max(CONNECT_TIMEOUT));
         let mut outcome = take_all(&patient).await;
         // A node that is silent uses up one try, and the next goes to another.
         for _ in 1..self.connection.url_count() {

@@ -102,6 +102,16 @@ fn timeline_draws_what_the_limiter_did() {
     assert!(std::fs::read_to_string(&path).unwrap().contains("9 admitted, 5 refused"));
     assert!(draw("1000000/s for 1h").1.contains("at most 20000 requests"));
     assert!(draw("lots").1.contains("15 at once"));
+    for (quota, title) in [
+        ("4/min sliding window", "4 admitted, 8 refused"),
+        ("4/month", "8 admitted, 4 refused"),
+        ("unlimited", "12 admitted, 0 refused"),
+    ] {
+        let traffic = ["--traffic", "6 at once, pause 2s, 6 at once"];
+        let rest = ["--start", "2028-02-29 23:59:59", "--output", path.to_str().unwrap()];
+        assert!(output("timeline", &[&["--quota", quota], &traffic[..], &rest].concat()).0);
+        assert!(std::fs::read_to_string(&path).unwrap().contains(title), "{quota}");
+    }
 }
 
 #[cfg(all(feature = "tower", feature = "actix"))]

@@ -128,6 +128,50 @@ fn lowering_and_restoring_gives_back_nothing() {
 }
 
 #[test]
+fn a_sliding_window_counts_what_was_used_against_its_new_limit() {
+    let first = "100/min sliding window";
+    check(&[
+        (first, "take 70; to 80/min sliding window", 10),
+        (first, "take 70; to 200/min sliding window", 130),
+        (first, "take 70; to 10/min sliding window; wait 30000; to 100/min sliding window", 30),
+        (first, "take 70; to 10/min sliding window; to 10/day; to 100/min sliding window", 30),
+        (first, "take 70; to 10/min sliding window; to 10/day; to 100/day", 30),
+        (first, "take 70; wait 30000; take 5; to 90/min sliding window; wait 33000", 85),
+        (first, "take 70; wait 30000; to 100/h sliding window; wait 3500000", 30),
+        (first, "take 70; wait 30000; to 100/10s sliding window", 100),
+        (first, "take 70; to 200 total", 30),
+        (first, "take 70; to 200/month", 130),
+        ("100/min", "take 70; to 80/min sliding window; wait 60000", 10),
+        ("100 total", "take 70; to 100/min sliding window; wait 63000", 100),
+    ]);
+}
+
+#[test]
+fn a_calendar_window_changes_as_a_fixed_one_does() {
+    check(&[
+        ("5 per calendar day", "take 1; to 1000/month", 999),
+        ("1000/month", "take 990; to 10/month; days 30; to 1000/month", 10),
+        ("1000/month", "take 990; to 10/month; days 31; take 3; to 1000/month", 997),
+        ("1000/day", "take 990; to 1000 per calendar week; days 3", 10),
+        ("1000/day", "take 990; to 1000 per calendar week; days 4", 1000),
+    ]);
+}
+
+#[test]
+fn switching_a_limit_back_on_finds_its_bucket_refilled_for_the_time_between() {
+    check(&[
+        ("10/s", "take 10; to unlimited; take 5000; wait 300; to 10/s", 3),
+        ("10 total", "take 4; to unlimited; charge 99; refund 99; days 9; to 10 total", 6),
+        ("10 total", "take 4; to unlimited; reset; to 10 total", 10),
+        ("10/s sliding window", "take 4; to unlimited; wait 1000; to 10/s sliding window", 6),
+        ("10/s sliding window", "take 4; to unlimited; wait 1050; to 10/s sliding window", 10),
+        ("10/month", "take 4; to unlimited; days 30; to 20/month", 16),
+        ("1000/day", "take 990; to 10/day; to unlimited; to 1000/day", 10),
+        ("unlimited", "take 5000; to 10 total", 10),
+    ]);
+}
+
+#[test]
 fn lowering_and_restoring_loses_nothing_if_nothing_is_taken_between() {
     check(&[
         ("100 total", "take 20; to 0 total; to 100 total", 80),

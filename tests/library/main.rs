@@ -13,14 +13,19 @@ mod key_cap;
 #[cfg(feature = "keyed")]
 mod keyed;
 mod quota;
+#[cfg(all(feature = "serde", feature = "keyed"))]
+mod saving;
 #[cfg(feature = "sharded")]
 mod sharded;
 #[cfg(feature = "tokio")]
 mod tasks;
 mod threads;
 mod throttle;
+#[path = "../support/timestamps.rs"]
+mod timestamps;
 #[cfg(feature = "tokio")]
 mod unpolled;
+mod windows;
 
 /// What the anchor's source imports.
 mod sync {

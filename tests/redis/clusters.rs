@@ -59,6 +59,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_plain_url_finds_out_that_it_has_a_cluster,
         a_node_that_is_down_is_an_outage_for_its_own_keys_alone,
         every_operation_works_while_its_slot_moves,
+        a_ping_finds_a_wrong_setting_on_any_node,
     ]
 }
 
@@ -178,4 +179,14 @@ async fn every_operation_works_while_its_slot_moves() {
     }
     take_and_refund().await;
     assert!(store.failures() == 0 && nodes.iter().all(Server::has_denied_nothing));
+}
+
+async fn a_ping_finds_a_wrong_setting_on_any_node() {
+    let nodes = cluster::<3>(3).await;
+    for node in &nodes {
+        node.run::<()>(&["ACL", "SETUSER", "default", "-@scripting"]);
+        assert!(matches!(nodes[0].store().ping().await, Err(RedisError::Rejected(_))));
+        node.run::<()>(&["ACL", "SETUSER", "default", "+@scripting"]);
+    }
+    nodes[0].store().ping().await.unwrap();
 }

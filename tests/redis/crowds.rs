@@ -47,14 +47,15 @@ async fn a_batch_gives_the_answers_of_the_same_calls_made_in_turn() {
     let server = Server::start(&[]);
     let (proxy, store) = Proxy::start(server.port).await;
     proxy.time.store(1_800_000_000_000_000, SeqCst);
-    let quotas = ["20/min", "7/s burst 30", "20/min fixed window", "25 total"];
+    let quotas =
+        ["20/min", "7/s burst 30", "20/min fixed window", "25 total", "20/min sliding window"];
     let limiters = quotas.map(|quota| limiter(&store, quota));
     let other = RedisLimiter::new(&store, "other", Quota::per_hour(40)).unwrap();
     for seed in 0..30 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let calls: Vec<_> = (0..120)
             .map(|_| {
-                let quota = if rng.u8(..8) == 0 { rng.usize(..4) } else { seed as usize % 4 };
+                let quota = if rng.u8(..8) == 0 { rng.usize(..5) } else { seed as usize % 5 };
                 (rng.u8(..20), quota, rng.u8(..3), if rng.bool() { 2 } else { rng.u64(..33) })
             })
             .collect();

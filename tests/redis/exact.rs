@@ -201,6 +201,9 @@ async fn a_foreign_value_fails_that_call_alone_and_is_left_as_it_is() {
         ("SET", "2 1 0 1 1 1"),
         ("SET", "1 -1 0 1 1 1"),
         ("SET", "1 1 0 0 1 1"),
+        ("SET", "3 5 1000000 1"),
+        ("SET", "3 5 0 1 1"),
+        ("SET", &huge.replacen('1', "3 5 1000", 1)),
         ("SET", &huge),
         ("LPUSH", "list"),
     ] {

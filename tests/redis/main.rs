@@ -22,6 +22,7 @@ mod proxy;
 #[path = "../support/redis_server.rs"]
 mod redis_server;
 mod settings;
+mod windows;
 
 use atomic_limiter::{RedisError, RedisLimiter, RedisStore};
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -118,6 +119,7 @@ fn main() {
         exact::trials(),
         changes::trials(),
         charges::trials(),
+        windows::trials(),
         crowds::trials(),
         leased::trials(),
         outages::trials(),

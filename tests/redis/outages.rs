@@ -49,6 +49,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         outage_after_outage_hands_out_no_token_twice,
         a_stall_fails_the_whole_queue_and_its_late_takes_are_given_back,
         each_call_has_its_own_timeout,
+        a_server_whose_writes_are_paused_gets_no_more_takes_until_they_resume,
+        a_distant_server_is_no_outage_though_connecting_takes_longer_than_the_timeout,
         it_follows_a_failover_and_leaves_a_stalled_connection,
     ]
 }
@@ -213,4 +215,31 @@ async fn each_call_has_its_own_timeout() {
     };
     let (answer, ()) = tokio::join!(biased; patient.try_acquire("key", 1), then_resume);
     assert_eq!(answer.unwrap().remaining(), 3);
+}
+
+async fn a_server_whose_writes_are_paused_gets_no_more_takes_until_they_resume() {
+    let server = Server::start(&[]);
+    let stock = limiter(&server.store().timeout(Duration::from_millis(200)), "1000 total");
+    eventually(async || stock.try_acquire("other", 1).await.is_ok()).await;
+    server.run::<()>(&["CLIENT", "PAUSE", "60000", "WRITE"]);
+    assert!(is_unavailable(stock.try_acquire("other", 1).await));
+    for _ in 0..30 {
+        assert!(is_unavailable(stock.try_acquire("key", 1).await));
+        tokio::time::sleep(Duration::from_millis(30)).await;
+    }
+    let clients: String = server.run(&["CLIENT", "LIST"]);
+    assert_eq!(clients.matches("cmd=evalsha").count(), 1, "{clients}");
+    server.run::<()>(&["CLIENT", "UNPAUSE"]);
+    eventually(async || stock.status("other").await.is_ok_and(|it| it.remaining() == 999)).await;
+}
+
+async fn a_distant_server_is_no_outage_though_connecting_takes_longer_than_the_timeout() {
+    let server = Server::start(&[]);
+    let (proxy, store) = Proxy::start(server.port).await;
+    // Choosing a database and the greeting are a round trip each.
+    let url = format!("redis://{}/1", proxy.address.get().unwrap());
+    proxy.delay_ms.store(600, SeqCst);
+    let distant = RedisStore::open(&url).unwrap().timeout(Duration::from_secs(1));
+    assert!(limiter(&distant, "5 total").try_acquire("key", 1).await.is_ok());
+    assert!(is_unavailable(store.timeout(Duration::from_millis(100)).ping().await));
 }

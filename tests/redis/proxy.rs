@@ -2,8 +2,9 @@
 //! clock.
 
 use atomic_limiter::RedisStore;
-use std::sync::Arc;
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream, tcp::OwnedReadHalf};
@@ -12,6 +13,7 @@ const SCRIPT: &str = include_str!("../../src/redis/bucket.lua");
 
 #[derive(Default)]
 pub struct Proxy {
+    pub address: OnceLock<SocketAddr>,
     /// Where new connections go.
     pub port: AtomicU16,
     /// Passes the next script on and then closes the connection, so that its reply is lost.
@@ -29,8 +31,8 @@ impl Proxy {
     pub async fn start(port: u16) -> (Arc<Self>, RedisStore) {
         let proxy = Arc::new(Self { port: port.into(), ..Self::default() });
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let store =
-            RedisStore::open(&format!("redis://{}", listener.local_addr().unwrap())).unwrap();
+        let address = proxy.address.get_or_init(|| listener.local_addr().unwrap());
+        let store = RedisStore::open(&format!("redis://{address}")).unwrap();
         let shared = proxy.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {

@@ -9,6 +9,7 @@ mod frameworks;
 mod grpc;
 mod keys;
 mod plans;
+mod windows;
 
 use atomic_limiter::http::{Config, Limit, Limits};
 use atomic_limiter::{Clock, Quota};

@@ -12,25 +12,29 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 use tower::{Layer, Service};
 
-/// Whether a request passes, and the tokens then left.
-fn call(limits: &Limits, key: &str, plan: &str, cost: u64) -> (bool, u64) {
+pub fn respond(limits: &Limits, key: &str, plan: &str, cost: u64) -> Response<()> {
     let app = tower::service_fn(async |_| Ok::<_, ()>(Response::new(String::new())));
     let request = Request::get("/").header("key", key).header("plan", plan).header("cost", cost);
     let mut service = limits.layer(app).with_peer(([192, 0, 2, 1], 1).into());
-    let response = service.call(request.body(()).unwrap()).now_or_never().unwrap().unwrap();
+    service.call(request.body(()).unwrap()).now_or_never().unwrap().unwrap().map(drop)
+}
+
+/// Whether a request passes, and the tokens then left.
+pub fn call(limits: &Limits, key: &str, plan: &str, cost: u64) -> (bool, u64) {
+    let response = respond(limits, key, plan, cost);
     let left = response.headers()["x-ratelimit-remaining"].to_str().unwrap().parse().unwrap();
     (response.status() == 200, left)
 }
 
-fn left(limits: &Limits, key: &str, plan: &str) -> u64 {
+pub fn left(limits: &Limits, key: &str, plan: &str) -> u64 {
     call(limits, key, plan, u64::MAX).1
 }
 
-fn per_user(quota: Quota) -> Limit {
+pub fn per_user(quota: Quota) -> Limit {
     Limit::per_key("user", quota, |request| request.header("key").map(String::from))
 }
 
-fn config(limit: Limit, clock: &Clock) -> Config {
+pub fn config(limit: Limit, clock: &Clock) -> Config {
     let limit = limit
         .cost(|request| request.header("cost").unwrap().parse().unwrap())
         .plan_of(|request, _| request.header("plan").map(String::from));

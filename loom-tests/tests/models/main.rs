@@ -13,6 +13,7 @@ mod keyed;
 mod leases;
 mod plans;
 mod sharded;
+mod sliding;
 mod waiting;
 
 /// What the anchor's source imports.

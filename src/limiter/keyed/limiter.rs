@@ -32,7 +32,7 @@ use std::time::Duration;
 ///
 /// A large table grows at 48 bytes or less for each `u64` key, and shrinks once half of its keys
 /// have left. A key that remembers a larger quota costs about 60 bytes, and one with its own about
-/// 220.
+/// 220. Under a sliding window a `u64` key costs up to 256 bytes.
 ///
 /// At most [`max_keys`](Self::max_keys) are held, though you can give any number their own quota,
 /// and those count towards the cap. Past it, a new key replaces the fullest of a sample of those
@@ -54,7 +54,7 @@ use std::time::Duration;
 ///
 /// With `panic = "abort"`, do not call a `KeyedLimiter` from a thread-local's `Drop`. The `sdd`
 /// crate panics there. When panics unwind it catches that, and the call is answered.
-pub struct KeyedLimiter<K>(Map<K>);
+pub struct KeyedLimiter<K>(pub(super) Map<K>);
 
 impl<K> KeyedLimiter<K> {
     /// Gives every key a full bucket of `quota`, on the [default clock](Clock).

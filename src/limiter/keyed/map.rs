@@ -32,7 +32,7 @@ pub(crate) struct Map<K> {
     pub(crate) edition: AtomicU64,
     counts: CachePadded<Counts>,
     /// The common quota. It is locked for the length of a change.
-    quota: Mutex<Quota>,
+    pub(super) quota: Mutex<Quota>,
 }
 
 /// These guard no other data, so `Relaxed` is enough.
@@ -96,7 +96,7 @@ impl<K> Map<K> {
     }
 
     pub(super) fn new_class(&self, quota: Quota, is_own: bool) -> Arc<Class> {
-        let terms = Terms::new(quota, self.count_change());
+        let terms = self.group.align(Terms::new(quota, self.count_change()));
         Arc::new(Class { terms, group: self.group.clone(), is_own })
     }
 
@@ -137,11 +137,7 @@ impl<K> Map<K> {
         to: &Terms,
         woken: &mut Vec<Waker>,
     ) -> (Level, Terms) {
-        let change = |level| self.change(level, from, to);
-        let Some(line) = line else { return change(level) };
-        let (after, terms, reservation) = Line::carry(Some(line), level, to, change);
-        woken.extend(line.changed(&from.visible(level), &terms.visible(after), reservation));
-        (after, terms)
+        replace_with_line(line, level, from, to, |level| self.change(level, from, to), woken)
     }
 
     /// Runs `visit` under a shard's lock.
@@ -272,6 +268,21 @@ impl<K: Storable> Map<K> {
             self.shards[shard].line_count.remove(before - after);
         }
     }
+}
+
+/// [`Map::change_with_line`] for any `change` that ends under the quota of `to`.
+pub(super) fn replace_with_line(
+    line: Option<&mut Box<Line>>,
+    level: Level,
+    from: &Terms,
+    to: &Terms,
+    change: impl Fn(Level) -> (Level, Terms),
+    woken: &mut Vec<Waker>,
+) -> (Level, Terms) {
+    let Some(line) = line else { return change(level) };
+    let (after, terms, reservation) = Line::carry(Some(line), level, to, change);
+    woken.extend(line.changed(&from.visible(level), &terms.visible(after), reservation));
+    (after, terms)
 }
 
 /// The tables are freed now, and not whenever this thread next uses a keyed limiter.

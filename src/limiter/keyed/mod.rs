@@ -12,6 +12,8 @@ mod key;
 mod limiter;
 mod lookup;
 mod map;
+#[cfg(feature = "serde")]
+mod saving;
 mod schedule;
 mod shard;
 mod table;
@@ -22,6 +24,8 @@ pub use key::Key;
 pub use limiter::KeyedLimiter;
 #[cfg(feature = "_http")]
 pub(crate) use map::DEFAULT_MAX_KEYS;
+#[cfg(all(feature = "serde", feature = "_http"))]
+pub(crate) use saving::SavedKeys;
 #[cfg(feature = "_named")]
 pub(crate) use {
     class::{Class, Group, Plan},

@@ -50,7 +50,7 @@ pub(super) struct Held<'g, K> {
     pub(super) key: &'g K,
     pub(super) class: &'g Arc<Class>,
     pub(super) place: Place<'g>,
-    ring: Option<&'g Ring>,
+    pub(super) ring: Option<&'g Ring>,
 }
 
 impl<K> Locks<K> {

@@ -176,9 +176,7 @@ impl<'g, K: Storable> Writer<'g, K> {
         let words: Vec<_> = moving.iter().map(|(.., held, _)| held.place.remove()).collect();
         let elapsed = self.stopwatch.elapsed();
         if let Some(common) = common {
-            self.state.common = common.clone();
-            self.shard.plain.clear();
-            self.has_retired.set(true);
+            self.set_common(common);
         }
         let (mut latest, mut left) = (self.state.common.clone(), moving.len());
         for ((hash, key, held, to), word) in moving.into_iter().zip(words) {
@@ -192,6 +190,13 @@ impl<'g, K: Storable> Writer<'g, K> {
         }
         self.shrink(&self.shard.classed, ROOMY, || ());
         self.shrink(&self.shard.sliding, TIGHT, || ());
+    }
+
+    /// Gives the plain keys another class. There must be none at the time.
+    pub(super) fn set_common(&mut self, common: &Arc<Class>) {
+        self.state.common = common.clone();
+        self.shard.plain.clear();
+        self.has_retired.set(true);
     }
 
     /// Drops the keys that were as new at `elapsed`, and returns spare memory.

@@ -41,12 +41,16 @@ impl Plans {
         let old_classes = old.map(Self::classes_by_name).unwrap_or_default();
         let (mut classes, mut has_changed_plan) = (Vec::new(), false);
         for (name, quota) in named {
-            let in_group = |group| {
-                let terms = Terms::new(quota, map.count_change());
+            let in_group = |group: Arc<Group>| {
+                let terms = group.align(Terms::new(quota, map.count_change()));
                 Arc::new(Class { terms, group, is_own: false })
             };
             classes.push(match old_classes.get(name) {
-                Some(&old) if old.terms.quota == quota => old.clone(),
+                Some(&old)
+                    if old.terms.quota == quota && old.group.align(old.terms) == old.terms =>
+                {
+                    old.clone()
+                }
                 Some(old) => {
                     has_changed_plan = true;
                     in_group(old.group.clone())
@@ -90,6 +94,27 @@ impl Plans {
     pub(crate) fn counts(&self) -> (u64, u64) {
         let on_plans: u64 = self.classes.iter().map(|class| class.group.held.load(Relaxed)).sum();
         (self.map.len() + on_plans, self.map.overflowed())
+    }
+
+    #[cfg(all(feature = "serde", feature = "_http"))]
+    pub(crate) fn save(&self) -> Vec<crate::limiter::keyed::SavedKeys<Digest>> {
+        self.map.save()
+    }
+
+    /// `listed` gives the number of a key's plan, if a plan lists it. Any other key goes back to the plan
+    /// of the name that it was saved under.
+    #[cfg(all(feature = "serde", feature = "_http"))]
+    pub(crate) fn restore(
+        &self,
+        saved: Vec<crate::limiter::keyed::SavedKeys<Digest>>,
+        listed: impl Fn(&Digest) -> Option<usize>,
+    ) {
+        let classes = self.classes_by_name();
+        self.map.restore(saved, |key, name| {
+            let class =
+                listed(key).map(|plan| &self.classes[plan - 1]).or(classes.get(name).copied());
+            (class.is_some() || name.is_empty()).then_some(Plan { class, edition: self.edition })
+        });
     }
 
     fn classes_by_name(&self) -> HashMap<&str, &Arc<Class>> {

@@ -1,6 +1,9 @@
 //! The limiter for one bucket.
 
-use super::slots::{Setting, Slots};
+#[cfg(feature = "serde")]
+pub(super) mod saving;
+mod slots;
+
 use crate::bucket::{
     Denied, History, Layout, Level, Refill, Ring, Status, Terms, Update, cas, word,
 };
@@ -9,6 +12,7 @@ use crate::quota::Quota;
 use crate::sync::{AtomicU64, Mutex, MutexGuard, locked};
 use crate::wait::{self, Line, LineCount, Waitable};
 use crossbeam_utils::CachePadded;
+use slots::{Setting, Slots};
 use std::convert::{Infallible, identity};
 use std::fmt;
 use std::sync::OnceLock;
@@ -193,7 +197,7 @@ impl RateLimiter {
         if from.quota == quota {
             return;
         }
-        let to = Terms::new(quota, control.count_change());
+        let to = Terms::new(quota, control.count_change()).shifted(from.scale.shift);
         let change = |level| from.change(level, &to, |scale| self.stopwatch.dated(scale));
         self.replace(control, &from.next(&to), |level, history| (change(level), history));
     }

@@ -1,0 +1,148 @@
+//! A bucket as plain data that another process can go on from. `docs/snapshots.md` has the format.
+//!
+//! A word means nothing without its limiter's clock, so what is saved is what the bucket owed at a date.
+
+use super::change::{LargerBurst, MAX_OVERFLOW, Terms};
+use super::history::{History, MARKS, Slices};
+use super::level::Level;
+use super::refill::Refill;
+use super::scale::{CAPACITY_BITS, Scale};
+use crate::quota::{MAX_TOKENS, Quota};
+use serde::{Deserialize, Serialize};
+
+/// No bucket owes more units than this, even in debt.
+const MAX_OWED: u64 = 2 << CAPACITY_BITS;
+
+/// What the buckets that were read at one instant, under the same terms, have in common.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedTerms {
+    /// In nanoseconds since 1970.
+    date: u64,
+    /// If the limit is switched off, this is the quota from before that.
+    quota: Quota,
+    off: bool,
+    /// Units in a token.
+    token: u64,
+    /// The nanoseconds that had gone of the period of a fixed or sliding window.
+    phase: u64,
+    /// Its `until` counts from the date.
+    larger: Option<LargerBurst>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum SavedBucket {
+    Owed(i64),
+    Slices(Box<Slices>),
+}
+
+/// Saved terms, moved to the clock of the limiter that goes on from them.
+pub(crate) struct Resumed {
+    pub(crate) terms: Terms,
+    saved: SavedTerms,
+    start_date: u64,
+    /// The time after which more refill makes no difference. Any longer might wrap.
+    longest_gap: u64,
+}
+
+impl SavedBucket {
+    pub(crate) fn new((level, history): (Level, Option<History>)) -> Self {
+        history.map_or(Self::Owed(level.owed), |history| Self::Slices(history.used.into()))
+    }
+}
+
+impl SavedTerms {
+    /// `start_date` is the date at which `elapsed` was zero.
+    pub(crate) fn new(terms: &Terms, start_date: u64, elapsed: u64) -> Self {
+        let Terms { quota, counted, scale, larger } = *terms;
+        let phase = elapsed.wrapping_add(scale.shift) % counted.period_nanos();
+        Self {
+            date: start_date.wrapping_add(elapsed),
+            quota: counted,
+            off: quota.is_unlimited(),
+            token: scale.token,
+            phase: if scale.has_own_edges() { phase } else { 0 },
+            larger: larger.map(|it| LargerBurst { until: it.until.saturating_sub(elapsed), ..it }),
+        }
+    }
+
+    /// The start date to resume from, on a clock that has this one and reads `elapsed`. If the date has
+    /// gone back since the save, it is as if no time had passed.
+    pub(crate) fn start_date_for(&self, start_date: u64, elapsed: u64) -> u64 {
+        start_date.wrapping_add(elapsed).max(self.date).wrapping_sub(elapsed)
+    }
+
+    /// Numbers that no limiter could have saved are cut to its range.
+    pub(crate) fn resume(self, start_date: u64, changes: u64) -> Resumed {
+        let Terms { counted, .. } = Terms::new(self.quota, changes);
+        let gap_at_zero = i128::from(start_date.wrapping_sub(self.date) as i64);
+        let larger = self.larger.map(|larger| LargerBurst {
+            burst: larger.burst.clamp(counted.burst, MAX_TOKENS),
+            debt: larger.debt.min(MAX_OWED),
+            surplus: larger.surplus.min(MAX_TOKENS),
+            until: (i128::from(larger.until) - gap_at_zero).clamp(0, u64::MAX.into()) as u64,
+            ..larger
+        });
+        let shift =
+            (i128::from(self.phase) + gap_at_zero).rem_euclid(counted.period_nanos().into());
+        let largest = larger.map_or(counted.burst, |larger| larger.burst);
+        let scale = Scale::after_changes(counted, changes, largest);
+        let quota = if self.off { Quota::unlimited() } else { counted };
+        Resumed {
+            terms: Terms { quota, counted, scale, larger }.shifted(shift as u64),
+            longest_gap: match scale.refill {
+                Refill::Sliding { .. } => u64::MAX,
+                refill => refill.time_for(2 * MAX_OWED, 0).unwrap_or(0),
+            },
+            saved: self,
+            start_date,
+        }
+    }
+}
+
+impl Resumed {
+    /// A saved bucket at the time `elapsed`, under the quota of `to`. It has refilled under its own quota
+    /// until then. `dated` gives a calendar's scale the date.
+    pub(crate) fn bucket(
+        &self,
+        bucket: &SavedBucket,
+        elapsed: u64,
+        to: &Terms,
+        dated: impl FnOnce(Scale) -> Scale,
+    ) -> (Level, Option<History>, Terms) {
+        let scale = Scale { origin: to.scale.origin, ..self.terms.scale };
+        let terms = Terms { scale, ..self.terms };
+        let (level, history) =
+            self.refilled(bucket, Level::full(scale.at(self.start_date), elapsed));
+        let (level, terms) =
+            if terms.quota == to.quota { (level, terms) } else { terms.change(level, to, dated) };
+        (level, history, terms)
+    }
+
+    fn refilled(&self, bucket: &SavedBucket, full: Level) -> (Level, Option<History>) {
+        let (SavedTerms { date, phase, token, .. }, scale) = (&self.saved, full.scale);
+        let gap = self.start_date.wrapping_add(full.elapsed).saturating_sub(*date);
+        let then = if matches!(scale.refill, Refill::Calendar { .. }) { *date } else { *phase };
+        let now = then.saturating_add(gap.min(self.longest_gap));
+        let gained = scale.refill.position(now).0.wrapping_sub(scale.refill.position(then).0);
+        let owed = match bucket {
+            SavedBucket::Slices(saved) if full.is_sliding() => {
+                let (mut used, mut room) = (Slices::default(), MAX_OWED);
+                for (tokens, saved) in used.iter_mut().skip(gained.min(MARKS) as usize).zip(**saved)
+                {
+                    *tokens = saved.min(room);
+                    room -= *tokens;
+                }
+                let history = History::new(&full, used);
+                return (history.level(full, 0), Some(history));
+            }
+            SavedBucket::Owed(owed) if !full.is_sliding() => *owed,
+            _ => scale.capacity as i64,
+        };
+        // Only a total's token can differ in size.
+        let (scaled, token) =
+            (i128::from(owed) * i128::from(scale.token), i128::from(*token).max(1));
+        let owed = (scaled + token - 1).div_euclid(token).min(2 * i128::from(scale.capacity));
+        (full.owing((owed - i128::from(gained)).max(-MAX_OVERFLOW) as i64), None)
+    }
+}

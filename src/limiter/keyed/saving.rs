@@ -1,0 +1,236 @@
+//! Saving every key of a map, and going on from them. Both hold one shard's lock at a time.
+
+use super::class::{Class, Group, Plan};
+use super::limiter::KeyedLimiter;
+use super::map::{Map, replace_with_line};
+use super::schedule::{SHARDS, shard_of};
+use super::words::Storable;
+use super::writer::Writer;
+use crate::bucket::{Layout, Resumed, SavedBucket, SavedTerms};
+use crate::limiter::snapshot::{self, SnapshotError};
+use crate::sync::locked;
+use crate::wait::Line;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::task::Waker;
+
+const KIND: &str = "KeyedLimiter";
+
+/// How many keys are restored before their shard's lock is let go.
+const KEYS_PER_LOCK: usize = 1_024;
+
+/// The keys of one shard that have the same class.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedKeys<K> {
+    terms: SavedTerms,
+    /// Empty for the keys that are on no plan.
+    plan: String,
+    own: bool,
+    keys: Vec<(K, SavedBucket)>,
+}
+
+/// The class that some keys had when they were saved.
+struct SavedClass {
+    resumed: Resumed,
+    class: Arc<Class>,
+}
+
+/// A saved key on its way into a shard.
+struct Arrival<'a, K> {
+    hash: u64,
+    key: K,
+    bucket: SavedBucket,
+    from: &'a SavedClass,
+    /// `None` keeps it in its saved class.
+    plan: Option<Plan<'a>>,
+}
+
+impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
+    /// The state of every key that owes tokens or has its own quota, for [`restore`](Self::restore) in
+    /// another process. Takes carry on meanwhile. Five million keys take a second or two, so call this
+    /// off the async runtime.
+    ///
+    /// ```
+    /// # use atomic_limiter::*;
+    /// let before = KeyedLimiter::<String>::new(Quota::per_day(100));
+    /// before.try_acquire("alice", 70)?;
+    /// let snapshot = before.save()?;
+    ///
+    /// let after = KeyedLimiter::<String>::new(Quota::per_day(100));
+    /// after.restore(&snapshot)?;
+    /// assert_eq!(after.status("alice").remaining(), 30);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If a key cannot be written as JSON.
+    pub fn save(&self) -> Result<Vec<u8>, SnapshotError>
+    where
+        K: Serialize,
+    {
+        snapshot::write(KIND, &self.0.save())
+    }
+
+    /// Goes on from a snapshot that [`save`](Self::save) made, with each key as in
+    /// [`RateLimiter::restore`](crate::RateLimiter::restore). A key that had its own quota gets it back,
+    /// unless you have given it one already. No saved key is dropped, even past
+    /// [`max_keys`](Self::max_keys).
+    ///
+    /// # Errors
+    /// If the snapshot is damaged, cut off, of another type or from a later release, or its keys are not
+    /// of this type. Nothing changes.
+    pub fn restore(&self, snapshot: &[u8]) -> Result<(), SnapshotError>
+    where
+        K: DeserializeOwned,
+    {
+        let common = Plan { class: None, edition: 0 };
+        snapshot::read(KIND, snapshot).map(|saved| self.0.restore(saved, |_, _| Some(common)))
+    }
+}
+
+impl<K: Storable> Map<K> {
+    pub(crate) fn save(&self) -> Vec<SavedKeys<K>> {
+        let start_date = self.stopwatch.start_date();
+        (0..SHARDS).flat_map(|shard| self.write(shard, |it| save_shard(it, start_date))).collect()
+    }
+
+    /// `plan_of` gets each key and the name of the plan that it was on, and says which it is on now. A key
+    /// for which it gives `None` keeps its saved quota until a call puts it on a plan.
+    pub(crate) fn restore<'a>(
+        &self,
+        saved: Vec<SavedKeys<K>>,
+        plan_of: impl Fn(&K, &str) -> Option<Plan<'a>>,
+    ) {
+        let elapsed = self.stopwatch.elapsed();
+        let start_date = (saved.iter())
+            .fold(self.stopwatch.start_date(), |date, it| it.terms.start_date_for(date, elapsed));
+        let resume = |SavedKeys { terms, plan, own, keys }| {
+            let resumed = SavedTerms::resume(terms, start_date, self.count_change());
+            let group = if own { self.group.clone() } else { Arc::new(Group::new(&plan)) };
+            let class = Arc::new(Class { terms: resumed.terms, group, is_own: own });
+            (SavedClass { resumed, class }, keys)
+        };
+        let (classes, keys): (Vec<_>, Vec<_>) = saved.into_iter().map(resume).unzip();
+
+        let mut shards: Vec<_> = (0..SHARDS).map(|_| Vec::new()).collect();
+        for (from, keys) in classes.iter().zip(keys) {
+            for (key, bucket) in keys {
+                let name = &from.class.group.name;
+                let plan = plan_of(&key, name).filter(|_| !from.class.is_own);
+                let group = plan.map(|plan| plan.class.map_or(&self.group, |class| &class.group));
+                if let Some(group) = group.filter(|group| group.name == *name) {
+                    group.shift.store(from.class.terms.scale.shift, Relaxed);
+                }
+                let hash = self.hasher.hash_one(&key);
+                shards[shard_of(hash)].push(Arrival { hash, key, bucket, from, plan });
+            }
+        }
+        self.adopt_edges();
+        shards.into_iter().enumerate().for_each(|(shard, keys)| self.restore_shard(shard, keys));
+    }
+
+    /// Gives the common quota the edges that the saved windows had, in each shard that has no plain keys
+    /// yet. The saved keys can then be plain ones, and those that come later share their edges.
+    fn adopt_edges(&self) {
+        let quota = locked(self.quota.lock());
+        let common = self.new_class(*quota, false);
+        for shard in 0..SHARDS {
+            self.write(shard, |writer| {
+                let differs = writer.state.common.terms.scale.shift != common.terms.scale.shift;
+                if differs && writer.plain_keys(0).next().is_none() {
+                    writer.set_common(&common);
+                }
+            });
+        }
+    }
+
+    fn restore_shard(&self, shard: usize, arrivals: Vec<Arrival<'_, K>>) {
+        let (mut arrivals, mut woken) = (arrivals.into_iter(), Vec::new());
+        while let to_come @ 1.. = arrivals.len() {
+            let mut lines = locked(self.locks[shard].lines.lock());
+            self.write(shard, |writer| {
+                let mut latest = writer.state.common.clone();
+                for arrival in arrivals.by_ref().take(KEYS_PER_LOCK) {
+                    let line = lines.get_mut(&arrival.key);
+                    self.restore_key(writer, (arrival, to_come), line, &mut latest, &mut woken);
+                }
+            });
+            drop(lines);
+            woken.drain(..).for_each(Waker::wake);
+            // A mutex is not fair, so give any thread that waits for this one its chance.
+            std::thread::yield_now();
+        }
+    }
+
+    /// Saved keys come in even past the cap, since to drop one would forgive what it owes. New keys then
+    /// bring the count back down. `latest` is as for [`Class::shared`].
+    fn restore_key(
+        &self,
+        writer: &Writer<'_, K>,
+        (Arrival { hash, key, bucket, from, plan }, to_come): (Arrival<'_, K>, usize),
+        mut line: Option<&mut Box<Line>>,
+        latest: &mut Arc<Class>,
+        woken: &mut Vec<Waker>,
+    ) {
+        if from.class.is_own && writer.get(hash, &key).is_none_or(|held| !held.class.is_own) {
+            writer.change_key((hash, &key), &from.class, |level, from, to| {
+                self.change_with_line(line.as_deref_mut(), level, from, to, woken)
+            });
+        }
+        let held = writer.get(hash, &key);
+        let to = match &held {
+            Some(held) if held.class.is_own => held.class,
+            _ => plan.map_or(&from.class, |plan| writer.class_of(Some(plan))),
+        };
+        let (mut level, history, terms) =
+            from.resumed.bucket(&bucket, self.stopwatch.elapsed(), &to.terms, |scale| {
+                self.stopwatch.dated(scale)
+            });
+        if terms.is_as_new(&level) {
+            return;
+        }
+        if let Some(held) = held {
+            let ((live, live_history), live_terms) = (writer.take_out(&held), &held.class.terms);
+            if live_terms.used(&live) >= terms.used(&level) {
+                return writer.insert((hash, key), &live, live_history.as_ref(), held.class);
+            }
+            held.class.group.held.fetch_sub(1, Relaxed);
+            let saved = (level, terms);
+            level = replace_with_line(line, live, live_terms, &terms, |_| saved, woken).0;
+        }
+        let class = Class::shared(latest, terms, to);
+        class.group.held.fetch_add(1, Relaxed);
+        // Most keys end up in the same table, so it grows once, for all that are to come.
+        writer.make_room_for(&class, if class.is_own { 1 } else { to_come }, level.elapsed);
+        writer.insert((hash, key), &level, history.as_ref(), &class);
+    }
+}
+
+fn save_shard<K: Storable>(writer: &Writer<'_, K>, start_date: u64) -> Vec<SavedKeys<K>> {
+    // The words first, then the clock, so that none is later than the date that it is saved under.
+    let mut words = Vec::new();
+    writer.keys().for_each(|held| words.push((held.place.word.load(Acquire), held)));
+    let elapsed = writer.stopwatch.elapsed();
+    let mut classes = HashMap::<_, _, ahash::RandomState>::default();
+    for run in words.chunk_by(|(_, a), (_, b)| Arc::ptr_eq(a.class, b.class)) {
+        let class @ Class { terms, group, is_own } = &**run[0].1.class;
+        let keys = run.iter().filter_map(|(seen, held)| {
+            let layout =
+                Layout { scale: terms.scale.at(start_date), ring: held.ring, is_off: false };
+            let contents = layout.contents(*seen, elapsed);
+            let matters = *is_own || !terms.is_as_new(&contents.0);
+            matters.then(|| (held.key.clone(), SavedBucket::new(contents)))
+        });
+        let saved = classes.entry(std::ptr::from_ref(class)).or_insert_with(|| SavedKeys {
+            terms: SavedTerms::new(terms, start_date, elapsed),
+            plan: group.name.clone(),
+            own: *is_own,
+            keys: Vec::new(),
+        });
+        saved.keys.extend(keys);
+    }
+    classes.into_values().filter(|saved| !saved.keys.is_empty()).collect()
+}

@@ -1,0 +1,82 @@
+//! Saving one bucket, and going on from it.
+
+use super::{RateLimiter, Setting};
+use crate::bucket::{Layout, SavedBucket, SavedTerms, Terms};
+use crate::limiter::snapshot::{self, SnapshotError};
+use crate::sync::locked;
+use serde::{Deserialize, Serialize};
+use std::sync::atomic::Ordering::Acquire;
+
+const KIND: &str = "RateLimiter";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedLimiter {
+    terms: SavedTerms,
+    bucket: SavedBucket,
+}
+
+impl RateLimiter {
+    /// The state of the bucket, for [`restore`](Self::restore) in another process. Takes carry on
+    /// meanwhile.
+    ///
+    /// ```
+    /// # use atomic_limiter::*;
+    /// let before = RateLimiter::new(Quota::per_day(100));
+    /// before.try_acquire(70)?;
+    /// let snapshot = before.save();
+    ///
+    /// let after = RateLimiter::new(Quota::per_day(100));
+    /// after.restore(&snapshot)?;
+    /// assert_eq!(after.status().remaining(), 30);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[must_use]
+    pub fn save(&self) -> Vec<u8> {
+        snapshot::write(KIND, &self.saved()).expect("numbers and text can be written as JSON")
+    }
+
+    /// Goes on from a snapshot that [`save`](Self::save) made.
+    ///
+    /// The saved bucket refills under its own quota for the time since the save, which is none if the
+    /// date has gone back. It then moves to this limiter's quota, by the rule of
+    /// [`set_quota`](Self::set_quota). A window keeps its edges. If this limiter has used more than the
+    /// saved one, it stays as it is, so restoring twice does no harm.
+    ///
+    /// # Errors
+    /// If the snapshot is damaged, cut off, of another type or from a later release. Nothing changes.
+    pub fn restore(&self, snapshot: &[u8]) -> Result<(), SnapshotError> {
+        snapshot::read(KIND, snapshot).map(|saved| self.resume(saved))
+    }
+
+    pub(crate) fn saved(&self) -> SavedLimiter {
+        let control = locked(self.control.lock());
+        let (terms, start_date) = (&control.terms, self.stopwatch.start_date());
+        let layout = self.layout(Setting::of(terms, control.ring));
+        let layout = Layout { scale: terms.scale.at(start_date), ..layout };
+        let (seen, elapsed) = (self.word.load(Acquire), self.stopwatch.elapsed());
+        let bucket = SavedBucket::new(layout.contents(seen, elapsed));
+        SavedLimiter { terms: SavedTerms::new(terms, start_date, elapsed), bucket }
+    }
+
+    pub(crate) fn resume(&self, SavedLimiter { terms, bucket }: SavedLimiter) {
+        let mut control = locked(self.control.lock());
+        let (from, changes) = (control.terms, control.count_change());
+        let layout = self.layout(Setting::of(&from, control.ring));
+        let live = layout.level(self.word.load(Acquire), self.stopwatch.elapsed());
+        let start_date = terms.start_date_for(self.stopwatch.start_date(), live.elapsed);
+        let resumed = terms.resume(start_date, changes);
+        let to = Terms::new(from.quota, changes).shifted(resumed.terms.scale.shift);
+        let saved_at =
+            |elapsed| resumed.bucket(&bucket, elapsed, &to, |it| self.stopwatch.dated(it));
+        let (saved, _, terms) = saved_at(live.elapsed);
+        if terms.used(&saved) <= from.used(&live).max(0) {
+            return;
+        }
+        self.replace(control, &terms, |level, _| {
+            let (saved, history, terms) = saved_at(live.elapsed);
+            let taken_meanwhile =
+                (level.missing().saturating_sub(live.missing())).div_ceil(level.scale.token);
+            ((saved.take_up_to(taken_meanwhile, saved.scale.capacity).0, terms), history)
+        });
+    }
+}

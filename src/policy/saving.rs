@@ -1,0 +1,53 @@
+//! Saving the buckets that a policy has in this process, and going on from them.
+
+use super::engine::Policy;
+use super::in_process::{Buckets, LocalStore};
+use crate::limiter::SavedLimiter;
+use crate::limiter::keyed::SavedKeys;
+use crate::limiter::named::Digest;
+use crate::limiter::snapshot::{self, SnapshotError};
+use serde::{Deserialize, Serialize};
+use std::any::Any;
+use std::collections::BTreeMap;
+
+const KIND: &str = "Limits";
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum SavedLimit {
+    Global(SavedLimiter),
+    Keyed(Vec<SavedKeys<Digest>>),
+}
+
+impl Policy {
+    pub(crate) fn save(&self) -> Result<Vec<u8>, SnapshotError> {
+        let limits = self.local_store()?.0.iter().map(|(name, buckets)| match buckets {
+            Buckets::One(limiter, _) => (name, SavedLimit::Global(limiter.saved())),
+            Buckets::Keyed(plans) => (name, SavedLimit::Keyed(plans.save())),
+        });
+        snapshot::write(KIND, &limits.collect::<BTreeMap<_, _>>())
+    }
+
+    /// As in a reload, a limit goes on from the one that has its name, if both are global or neither is.
+    pub(crate) fn restore(&self, snapshot: &[u8]) -> Result<(), SnapshotError> {
+        let store = self.local_store()?;
+        let mut saved: BTreeMap<String, _> = snapshot::read(KIND, snapshot)?;
+        for ((name, buckets), index) in store.0.iter().zip(&self.plans) {
+            match (buckets, saved.remove(name)) {
+                (Buckets::One(limiter, _), Some(SavedLimit::Global(saved))) => {
+                    limiter.resume(saved)
+                }
+                (Buckets::Keyed(plans), Some(SavedLimit::Keyed(saved))) => {
+                    plans.restore(saved, |key| index.by_key.get(key).copied());
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn local_store(&self) -> Result<&LocalStore, SnapshotError> {
+        let cause = "these limits are in Redis, which keeps their state through a restart already";
+        (&*self.store as &dyn Any).downcast_ref().ok_or_else(|| SnapshotError(cause.into()))
+    }
+}

@@ -1,0 +1,278 @@
+//! Sliding windows, calendar windows and no limit.
+
+use crate::timestamps::{self, Answer, CALENDARS, Subject, window_at};
+use crate::{drain, manual, ms, quota, race, seeds};
+use atomic_limiter::{Calendar, Clock, Quota, Rate, RateLimiter, try_acquire_all};
+use futures_util::FutureExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, UNIX_EPOCH};
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+impl<F: FnMut(u64) -> Answer> Subject for (Clock, F) {
+    async fn advance(&mut self, by: Duration) {
+        self.0.advance(by);
+    }
+
+    async fn take(&mut self, n: u64) -> Answer {
+        self.1(n)
+    }
+}
+
+/// `make` gives the way to take from a limiter that has this quota and clock.
+pub fn check<F: FnMut(u64) -> Answer>(make: impl Fn(Quota, Clock) -> F) {
+    for seed in 0..seeds(200) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let case @ (quota, start) = timestamps::random_case(&mut rng);
+        let clock = Clock::manual_at(UNIX_EPOCH + start);
+        let subject = (clock.clone(), make(quota, clock));
+        timestamps::check(subject, case, &mut rng).now_or_never().unwrap();
+    }
+}
+
+#[test]
+fn one_bucket_agrees_with_a_list_of_every_take() {
+    check(|quota, clock| {
+        let limiter = RateLimiter::with_clock(quota, clock);
+        move |n| limiter.try_acquire(n).into()
+    });
+}
+
+#[test]
+fn a_take_from_several_limits_agrees_with_it_and_is_undone_whole() {
+    check(|quota, clock| {
+        let [limiter, open, shut] = [quota, Quota::unlimited(), Quota::total(0)]
+            .map(|quota| RateLimiter::with_clock(quota, clock.clone()));
+        move |n| {
+            assert!(try_acquire_all([(&limiter, n), (&shut, 1)]).is_err());
+            let answer = try_acquire_all([(&open, n), (&limiter, n)]);
+            answer.map(|[_, status]| status).map_err(|refused| refused.denied()).into()
+        }
+    });
+}
+
+#[cfg(feature = "keyed")]
+#[test]
+fn a_key_agrees_with_it_on_the_common_quota_on_its_own_and_in_a_batch() {
+    use atomic_limiter::KeyedLimiter;
+    for way in ["common", "own", "batch"] {
+        check(|quota, clock| {
+            let common = if way == "own" { Quota::total(1) } else { quota };
+            let keys = KeyedLimiter::<u8>::with_clock(common, clock);
+            keys.set_key_quota(&0, (way == "own").then_some(quota));
+            move |n| {
+                // Each call may sweep a shard.
+                (0..130).for_each(|_| _ = keys.status(&1));
+                let mut answer = None;
+                match way {
+                    "batch" => keys.try_acquire_each([(&0, n)], |_, it| answer = Some(it)),
+                    _ => answer = Some(keys.try_acquire(&0, n)),
+                }
+                answer.unwrap().into()
+            }
+        });
+    }
+}
+
+#[cfg(feature = "sharded")]
+#[test]
+fn a_sharded_limiter_agrees_with_it() {
+    check(|quota, clock| {
+        let limiter = atomic_limiter::ShardedLimiter::with_clock(quota, clock);
+        move |n| {
+            let denied = limiter.try_acquire(n).err();
+            let remaining =
+                limiter.try_acquire(u64::MAX).err().map_or(u64::MAX, |it| it.remaining());
+            Answer {
+                passed: denied.is_none(),
+                remaining,
+                retry_after: denied.and_then(|it| it.retry_after()),
+            }
+        }
+    });
+}
+
+#[test]
+fn a_sliding_window_keeps_95_percent_of_its_rate_and_no_more_than_all() {
+    let (limiter, clock) = manual("100/min sliding window");
+    let mut passed = Vec::new();
+    for _ in 0..100 * 600 {
+        passed.push(limiter.acquire_up_to(1));
+        clock.advance(ms(100));
+    }
+    assert!(passed.iter().sum::<u64>() >= 9_500);
+    assert_eq!(passed.windows(601).map(|minute| minute.iter().sum::<u64>()).max(), Some(100));
+}
+
+#[test]
+fn racing_threads_get_exactly_each_windows_count() {
+    let (limiter, clock) = manual("5000/s sliding window");
+    for _ in 0..10 {
+        let take = |thread| {
+            (0..2_000)
+                .filter(|turn| {
+                    if thread == 0 && turn % 100 == 99 {
+                        clock.advance(ms(50));
+                    }
+                    limiter.try_acquire(1).is_ok()
+                })
+                .count()
+        };
+        assert_eq!(race(4, take), 5_000);
+        clock.advance(ms(1_050));
+    }
+}
+
+#[test]
+fn a_sliding_window_refunds_its_latest_takes_and_holds_debt_for_a_period() {
+    let (limiter, clock) = manual("10/s sliding window");
+    limiter.try_acquire(4).unwrap();
+    clock.advance(ms(500));
+    assert_eq!(limiter.charge(20), 4);
+    limiter.refund(7);
+    assert_eq!(limiter.try_acquire(1).unwrap_err().retry_after(), Some(ms(550)));
+    assert_eq!(limiter.try_acquire(2).unwrap_err().retry_after(), Some(ms(1_050)));
+    limiter.reset();
+    assert_eq!(drain(|| limiter.try_acquire(1).is_ok()), 10);
+}
+
+#[test]
+fn every_calendar_edge_for_five_centuries_is_where_jiff_has_it() {
+    for unit in CALENDARS {
+        let clock = Clock::manual();
+        let limiter = RateLimiter::with_clock(Quota::per_calendar(1, unit), clock.clone());
+        let years = if unit == Calendar::Hour { 5 } else { 500 };
+        while clock.now() < years * 365 * DAY {
+            let wait = window_at(unit, clock.now())[1] - clock.now();
+            assert_eq!(limiter.try_acquire(1).unwrap().reset_after(), Some(wait), "{unit:?}");
+            clock.advance(wait - Duration::from_nanos(1));
+            assert_eq!(limiter.status().remaining(), 0);
+            clock.advance(Duration::from_nanos(1));
+        }
+    }
+}
+
+#[test]
+fn the_default_clock_follows_the_systems_date() {
+    let limiter = RateLimiter::new(quota("1/month"));
+    let end = || window_at(Calendar::Month, UNIX_EPOCH.elapsed().unwrap())[1];
+    let (before, status, after) = (end(), limiter.try_acquire(1).unwrap(), end());
+    let reset = UNIX_EPOCH.elapsed().unwrap() + status.reset_after().unwrap();
+    assert!([before, after].iter().any(|end| end.abs_diff(reset) < ms(20_000)));
+}
+
+#[test]
+fn a_date_that_goes_back_and_forth_opens_a_window_once() {
+    let seconds = Arc::new(AtomicU64::new(0));
+    let clock = Clock::from_fn({
+        let seconds = seconds.clone();
+        move || 20_000 * DAY + Duration::from_secs(seconds.load(SeqCst))
+    });
+    let limiter = RateLimiter::with_clock(quota("5 per calendar hour"), clock);
+    let passed = [3_599, 3_600, 3_599, 3_600, 7_200].map(|now| {
+        seconds.store(now, SeqCst);
+        limiter.acquire_up_to(9)
+    });
+    assert_eq!(passed, [5, 5, 0, 0, 5]);
+}
+
+#[test]
+fn no_limit_admits_any_take() {
+    let (limiter, _) = manual("unlimited");
+    for _ in 0..3 {
+        assert_eq!(limiter.try_acquire(u64::MAX).unwrap().reset_after(), Some(Duration::ZERO));
+        assert_eq!((limiter.acquire_up_to(u64::MAX), limiter.charge(u64::MAX)), (u64::MAX, 0));
+        assert!(limiter.acquire_blocking(u64::MAX).is_ok());
+    }
+}
+
+#[test]
+fn eight_bytes_refuse_the_shapes_that_they_cannot_hold() {
+    for (text, cause) in [("5/s sliding window", "sliding window"), ("5/month", "calendar")] {
+        let error = Rate::try_from(quota(text)).unwrap_err().to_string();
+        assert!(error.contains("AtomicBucket") && error.contains(cause), "{error}");
+    }
+    let (bucket, rate) = (atomic_limiter::AtomicBucket::new(), Rate::new(Quota::unlimited()));
+    assert!((0..3).all(|_| bucket.try_acquire(&rate, || Duration::ZERO, u64::MAX).is_ok()));
+}
+
+#[cfg(feature = "tokio")]
+mod waiting {
+    use super::*;
+    use tokio::time::Instant;
+
+    #[tokio::test(start_paused = true)]
+    async fn waiters_keep_their_order_the_window_and_95_percent_of_the_rate() {
+        for seed in 0..seeds(20) {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let limiter = RateLimiter::with_clock(quota("12/s sliding window"), Clock::tokio());
+            let (start, n) = (Instant::now(), rng.choice([1, 2, 3, 12]).unwrap());
+            let wait = async |late| {
+                tokio::time::sleep(ms(late)).await;
+                limiter.acquire(n).await.unwrap();
+                start.elapsed()
+            };
+            let (first, gap) = (rng.u64(..2_000), rng.u64(..50));
+            let waiters = (0..240 / n).map(|turn| wait(first + turn * gap));
+            let times = futures_util::future::join_all(waiters).await;
+            assert!(times.is_sorted());
+            for pair in times.windows(12 / n as usize + 1) {
+                let apart = pair[pair.len() - 1] - pair[0];
+                assert!(apart > ms(1_000) && apart <= ms(1_052), "seed {seed}: {apart:?}");
+            }
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_large_waiter_is_not_starved_and_its_tokens_count_from_when_it_goes() {
+        let limiter = RateLimiter::with_clock(quota("10/s sliding window"), Clock::tokio());
+        let (start, takes) = (Instant::now(), std::cell::RefCell::new(Vec::new()));
+        let rival = async {
+            while start.elapsed() < ms(6_000) {
+                takes.borrow_mut().push((start.elapsed(), limiter.acquire_up_to(1)));
+                tokio::time::sleep(ms(90)).await;
+            }
+        };
+        let large = async {
+            tokio::time::sleep(ms(2_000)).await;
+            limiter.acquire(10).await.unwrap();
+            assert!(start.elapsed() <= ms(3_052));
+            takes.borrow_mut().push((start.elapsed(), 10));
+        };
+        tokio::join!(rival, large);
+        let takes = takes.into_inner();
+        for (from, _) in &takes {
+            let within = takes.iter().filter(|(at, _)| (*from..=*from + ms(1_000)).contains(at));
+            assert!(within.map(|(_, n)| n).sum::<u64>() <= 10, "from {from:?}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_waiter_that_leaves_or_cannot_make_its_deadline_costs_nothing() {
+        let limiter = RateLimiter::with_clock(quota("10/s sliding window"), Clock::tokio());
+        limiter.try_acquire(7).unwrap();
+        assert!(limiter.acquire_timeout(5, ms(900)).await.is_err());
+        assert!(tokio::time::timeout(ms(600), limiter.acquire(5)).await.is_err());
+        assert_eq!(limiter.status().remaining(), 3);
+        tokio::time::sleep(ms(450)).await;
+        assert_eq!(limiter.status().remaining(), 10);
+    }
+
+    #[test]
+    fn a_waiter_goes_when_its_month_opens_or_its_limit_is_switched_off() {
+        for text in ["5/month", "5/30days sliding window"] {
+            let (limiter, clock) = manual(text);
+            limiter.try_acquire(5).unwrap();
+            let mut waiters = [(); 3].map(|()| Box::pin(limiter.acquire(5)));
+            let mut poll = |index: usize| (&mut waiters[index]).now_or_never().map(|it| it.is_ok());
+            assert_eq!([0, 1, 2].map(&mut poll), [None; 3]);
+            clock.advance(30 * DAY);
+            assert_eq!([0, 1, 2].map(&mut poll), [None; 3]);
+            clock.advance(DAY * 3 / 2);
+            assert_eq!([0, 1, 2].map(&mut poll), [Some(true), None, None], "{text}");
+            limiter.set_quota(Quota::unlimited());
+            assert_eq!([1, 2].map(&mut poll), [Some(true); 2], "{text}");
+        }
+    }
+}
