@@ -31,8 +31,10 @@
 //! Each operation on a [`RateLimiter`] happens at one instant during its call, refill included.
 //!
 //! 1. **Never too many.** In any stretch T, on any number of threads, at most `burst + rate × T`
-//!    pass, plus what you gave back. A fixed window passes at most its burst in each window.
-//! 2. **Never too few.** A take is refused only if the tokens were not there at that instant.
+//!    pass, plus what you gave back. A fixed or calendar window passes at most its burst in each
+//!    window, and a sliding window at most its count in any period.
+//! 2. **Never too few.** A take is refused only if the tokens were not there at that instant. A
+//!    sliding window's tokens come back up to 5% of a period late.
 //! 3. **Exact.** Each answer is that of a bucket kept in exact rationals: never late, and early by
 //!    at most 2 ns plus a part in 10<sup>12</sup>.
 //! 4. **Honest waits.** A caller who waits [`Denied::retry_after`] and has no rival succeeds.

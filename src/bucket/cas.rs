@@ -37,6 +37,20 @@ pub(crate) fn replace<T, E>(
     }
 }
 
+/// One try of [`replace`], for a step that gives `None` to leave the work to another way.
+#[cfg(feature = "std")]
+#[inline(always)]
+pub(crate) fn replace_once<T>(
+    word: &AtomicU64,
+    step: impl Fn(u64) -> Option<(u64, T)>,
+) -> Option<T> {
+    let mut step = identity(
+        #[inline(always)]
+        |seen, _| step(seen).map(Ok::<_, ()>),
+    );
+    try_once(word, &mut step, true)?.ok()
+}
+
 /// The later tries of [`replace`].
 #[cold]
 #[inline(never)]

@@ -20,12 +20,13 @@ use super::refill::Refill;
 use super::scale::Scale;
 use super::word::FLAG;
 use crate::sync::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 /// Counts and marks wrap, and are kept doubled, since the word's lowest bit is its flag.
 ///
 /// A mark is written with `Release` after the head has moved, and read with `Acquire` before the head
 /// is read again. So if the head is still the same, the mark belongs to it.
+#[repr(C)]
 pub(crate) struct Ring {
     head: AtomicU64,
     marks: [AtomicU64; MARKS as usize],
@@ -57,22 +58,63 @@ impl Head {
 }
 
 impl Ring {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn empty() -> Self {
         Self { head: AtomicU64::new(0), marks: std::array::from_fn(|_| AtomicU64::new(0)) }
     }
 
-    /// Makes the ring hold a bucket, and gives the word that goes with it. No word may lead to this
-    /// ring at the time. `history` says when the tokens were taken, and with none they were taken now.
-    pub(crate) fn fill(&self, level: &Level, history: Option<&History>) -> u64 {
+    /// A ring that holds a bucket, and the word that goes with it. `history` says when the tokens were
+    /// taken, and with none they were taken now.
+    pub(crate) fn holding(level: &Level, history: Option<&History>) -> (Self, u64) {
         let (slice, history) = (slice_of(level), History::for_level(level, history));
-        self.head.store(Head::new(slice, 0, &level.scale).bits, Release);
         // Each quota starts its count somewhere else, so that a swap from an earlier one fails.
-        let mut count = level.scale.origin << 1;
+        let (mut marks, mut count) = ([0; MARKS as usize], level.scale.origin << 1);
         for age in (0..MARKS).rev() {
-            self.mark(slice + MARKS - age).store(count, Release);
+            marks[((slice + MARKS - age) % MARKS) as usize] = count;
             count = count.wrapping_add(history.used[age as usize] << 1);
         }
-        count | level.flag
+        let head = AtomicU64::new(Head::new(slice, 0, &level.scale).bits);
+        (Self { head, marks: marks.map(AtomicU64::new) }, count | level.flag)
+    }
+
+    /// [`holding`](Self::holding) for a ring that exists, though no word may lead to it at the time.
+    ///
+    /// A taker from when one did may still try to write to it. Each swap here comes wholly before or
+    /// after that write, which therefore either fails or is overwritten.
+    pub(crate) fn fill(&self, level: &Level, history: Option<&History>) -> u64 {
+        let (new, word) = Self::holding(level, history);
+        self.head.swap(new.head.into_inner(), AcqRel);
+        self.marks
+            .iter()
+            .zip(new.marks)
+            .for_each(|(it, new)| _ = it.swap(new.into_inner(), AcqRel));
+        word
+    }
+
+    /// The short way through [`try_update`](Self::try_update), for a take that fits, in a slice whose marks
+    /// are written. For anything else it gives `None`.
+    #[inline(always)]
+    pub(crate) fn try_take<T>(
+        &self,
+        seen: u64,
+        full: Level,
+        operation: impl Fn(Level) -> Option<(Level, T)>,
+    ) -> Option<(u64, (Level, T))> {
+        let slice = slice_of(&full);
+        let is_current = || self.head.load(Acquire) == Head::new(slice, 0, &full.scale).bits;
+        let used =
+            is_current().then(|| tokens_between(self.mark(slice + 1).load(Acquire), seen))?;
+        let (next, result) = operation(full.owing(used as i64))?;
+        let fits = used < next.missing() && next.missing() <= next.scale.capacity;
+        (fits && is_current())
+            .then(|| (seen.wrapping_add((next.missing() - used) << 1), (next, result)))
+    }
+
+    /// Starts to bring all of the ring into the cache, so that a take waits for memory only once.
+    #[cfg(feature = "keyed")]
+    #[inline(always)]
+    pub(crate) fn touch(&self) {
+        let mark = |index: u64| crate::sync::load_hint(self.mark(index));
+        std::hint::black_box(mark(6) ^ mark(13) ^ mark(20));
     }
 
     /// One try at an operation, for [`cas::replace`]. `level` is a full bucket as of now, and `seen` is

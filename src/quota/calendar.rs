@@ -59,12 +59,13 @@ impl Calendar {
 
     /// The date at which a window opens. It must be a later one than window zero.
     pub(crate) fn start_of(self, window: u64) -> u128 {
-        let (window, day) = (u128::from(window), u128::from(DAY));
+        // Any later window opens after the last date that there is.
+        let (window, day) = (window.min(u32::MAX.into()), u128::from(DAY));
         match self {
-            Self::Hour | Self::Day => window * u128::from(self.longest()),
-            Self::Week => window * 7 * day - u128::from(MONDAY_TO_THURSDAY),
-            Self::Month => first_day_of(window) * day,
-            Self::Year => first_day_of(window * 12) * day,
+            Self::Hour | Self::Day => u128::from(window) * u128::from(self.longest()),
+            Self::Week => u128::from(window * 7) * day - u128::from(MONDAY_TO_THURSDAY),
+            Self::Month => u128::from(first_day_of(window)) * day,
+            Self::Year => u128::from(first_day_of(window * 12)) * day,
         }
     }
 }
@@ -74,14 +75,14 @@ fn month_of(day: u64) -> u64 {
     // 400 years have 4,800 months and 146,097 days. No month starts five days before an even spacing
     // would have it, so this is the right month or the next.
     let guess = (day + 5) * 4_800 / 146_097;
-    guess - u64::from(first_day_of(guess.into()) > day.into())
+    guess - u64::from(first_day_of(guess) > day)
 }
 
-fn first_day_of(month: u128) -> u128 {
+fn first_day_of(month: u64) -> u64 {
     const DAYS_BEFORE: [u16; 12] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334];
-    let leap_days_through = |year: u128| year / 4 - year / 100 + year / 400;
+    let leap_days_through = |year: u64| year / 4 - year / 100 + year / 400;
     let (years, month) = (month / 12, month % 12);
-    let last_february = 1969 + years + u128::from(month >= 2);
+    let last_february = 1969 + years + u64::from(month >= 2);
     let leap_days = leap_days_through(last_february) - leap_days_through(1969);
-    365 * years + u128::from(DAYS_BEFORE[month as usize]) + leap_days
+    365 * years + u64::from(DAYS_BEFORE[month as usize]) + leap_days
 }

@@ -96,8 +96,12 @@ fn a_change_to_or_from_a_sliding_window_keeps_a_racing_take() {
 #[test]
 fn a_taker_that_sleeps_through_two_changes_leaves_the_new_marks_alone() {
     let twice: Part<Rig> = |s| s.set("3/2s sliding window") + s.set("4/2s sliding window");
-    let found =
-        explore::<Rig>(|| one_used_until(1), &[|s| s.take(1), twice], |s| left_after(s, [1, 1, 1]));
+    let found = explore_within::<Rig>(
+        Some(1),
+        || one_used_until(1),
+        &[|s| s.take(1), twice],
+        |s| left_after(s, [1, 1, 1]),
+    );
     assert_eq!(found, exactly(&[[1, 0, 2234]]));
 }
 

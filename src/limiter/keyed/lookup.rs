@@ -1,6 +1,6 @@
 //! The way from a key to its word, in three steps that are each rarer and dearer than the last.
 //!
-//! 1. One try at a plain key, inlined into the caller.
+//! 1. One try at a plain key, inlined into the caller, and then one at a take from a sliding window.
 //! 2. Any key that is held, with as many tries as it takes. This needs no lock either.
 //! 3. A key that is new or has changed plan, under its shard's lock. Past a small cap, making room
 //!    takes the locks of all the shards.
@@ -9,12 +9,12 @@ use super::class::Plan;
 use super::evict::{Eviction, evict};
 use super::map::Map;
 use super::schedule::shard_of;
-use super::shard::Held;
+use super::shard::{Held, Sliding};
 use super::words::Storable;
 use super::writer::Writer;
 use crate::bucket::cas::{self, Outcome};
 use crate::bucket::word::FLAG;
-use crate::bucket::{Level, Refill, Scale};
+use crate::bucket::{Level, Refill, Scale, Terms};
 use crate::sync::Guard;
 use std::borrow::Borrow;
 use std::convert::identity;
@@ -51,7 +51,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
             return sweep_after(map, outcome);
         }
         // The rare steps get a copy, so that the first step can keep its values in registers.
-        sweep_after(map, Self { ..*self }.update_any(guard, wanted, operation))
+        sweep_after(map, Self { ..*self }.update_other(guard, wanted, operation))
     }
 
     #[inline(always)]
@@ -67,6 +67,47 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         let (word, scale) = map.shards[shard_of(hash)].find_plain(guard, hash, key)?;
         let scale_of = |seen, _| (seen & FLAG == 0).then_some(*scale);
         cas::update_once(word, || map.stopwatch.checked_elapsed(), scale_of, operation)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn update_other<T>(
+        self,
+        guard: Guard,
+        wanted: u64,
+        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
+    ) -> Outcome<T> {
+        match self.take_sliding_once(&guard, operation) {
+            Some(taken) => Ok(taken),
+            None => self.update_any(guard, wanted, operation),
+        }
+    }
+
+    #[inline(always)]
+    fn take_sliding_once<T>(
+        &self,
+        guard: &Guard,
+        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
+    ) -> Option<(Level, T)> {
+        let Self { map, key, hash, plan } = *self;
+        let entry = map.shards[shard_of(hash)].sliding.current(guard)?.table.find(hash, key)?;
+        let Sliding { class, ring } = &**entry.value;
+        ring.touch();
+        let Terms { quota, scale, .. } = &class.terms;
+        let Refill::Sliding { length, .. } = scale.refill else { return None };
+        if quota.is_unlimited() || plan.is_some_and(|plan| !plan.is_followed_by(class)) {
+            return None;
+        }
+        let take = identity(
+            #[inline(always)]
+            |seen| {
+                // Saying again what is known of the scale lets the compiler drop the other shapes' code.
+                let scale = Scale { refill: Refill::sliding(length), token: 1, ..*scale };
+                let full = Level::full(scale, map.stopwatch.checked_elapsed()?);
+                if seen & FLAG == 0 { ring.try_take(seen, full, operation) } else { None }
+            },
+        );
+        cas::replace_once(entry.place.word, take)
     }
 
     #[cold]

@@ -25,6 +25,8 @@ pub(super) struct Shard<K> {
     pub(super) line_count: LineCount,
 }
 
+/// In this order, the class and the head are on the same cache line.
+#[repr(C)]
 pub(super) struct Sliding {
     pub(super) class: Arc<Class>,
     pub(super) ring: Ring,

@@ -89,8 +89,8 @@ impl<'g, K: Storable> Writer<'g, K> {
         if self.is_plain(class) {
             self.shard.plain.insert(self.guard, hash, key, (), word::pack(level));
         } else if class.terms.has_ring() {
-            let sliding = Arc::new(Sliding { class: class.clone(), ring: Ring::new() });
-            let word = sliding.ring.fill(level, history);
+            let (ring, word) = Ring::holding(level, history);
+            let sliding = Arc::new(Sliding { class: class.clone(), ring });
             self.shard.sliding.insert(self.guard, hash, key, sliding, word);
         } else {
             let words = self.classed(class.is_own);

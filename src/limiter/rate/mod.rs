@@ -325,12 +325,36 @@ impl RateLimiter {
 
     #[inline(always)]
     fn layout(&self, Setting { scale, is_off, ring }: Setting) -> Layout<'_> {
-        let rings = || self.rings.get_or_init(|| Box::new([Ring::new(), Ring::new()]));
+        let rings = || self.rings.get_or_init(|| Box::new([Ring::empty(), Ring::empty()]));
         let ring = matches!(scale.refill, Refill::Sliding { .. }).then(|| &rings()[ring]);
         Layout { scale: self.stopwatch.dated(scale), ring, is_off }
     }
 
-    /// Any try but the first at a plain shape.
+    /// Any try but the first at a plain shape. A take from a sliding window has a short way of its own.
+    #[cold]
+    #[inline(never)]
+    fn update_other<T>(
+        &self,
+        wanted: u64,
+        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
+    ) -> cas::Outcome<T> {
+        let take = |rings: &[Ring; 2]| {
+            cas::replace_once(
+                &self.word,
+                #[inline(always)]
+                |seen| {
+                    let Setting { scale, ring, .. } = self.slots.read_sliding(&self.word, seen)?;
+                    let full = Level::full(scale, self.stopwatch.checked_elapsed()?);
+                    rings[ring].try_take(seen, full, operation)
+                },
+            )
+        };
+        match self.rings.get().and_then(|rings| take(rings)) {
+            Some(taken) => Ok(taken),
+            None => self.update_any(wanted, operation),
+        }
+    }
+
     #[cold]
     #[inline(never)]
     fn update_any<T>(
@@ -378,7 +402,7 @@ impl Update for RateLimiter {
                 return outcome;
             }
         }
-        self.update_any(wanted, operation)
+        self.update_other(wanted, operation)
     }
 }
 
