@@ -20,6 +20,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![
         servers_on_every_framework_share_one_limit_from_a_file,
         a_late_refund_gives_only_what_has_not_refilled,
+        a_layer_in_redis_has_every_shape_and_no_state_to_save,
     ]
 }
 
@@ -78,4 +79,23 @@ async fn a_late_refund_gives_only_what_has_not_refilled() {
         proxy.time.fetch_add(if quota == "4/4s" { 999_999 } else { 0 }, SeqCst);
         assert_eq!(admitted(4, address, "/", &[]).await, 2, "{quota} after {pause} ms");
     }
+}
+
+async fn a_layer_in_redis_has_every_shape_and_no_state_to_save() {
+    let server = Server::start(&[]);
+    let (proxy, store) = Proxy::start(server.port).await;
+    // This is 08:00 on 15 January 2027.
+    proxy.time.store(1_800_000_000_000_000, SeqCst);
+    let shapes = [("minute", "2/min sliding window"), ("month", "9/month"), ("off", "unlimited")];
+    let config = shapes.into_iter().fold(Config::new(), |config, (name, quota)| {
+        config.limit(Limit::per_address(name, quota.parse().unwrap()))
+    });
+    let limits = Limits::new(config.redis(store).refund_when(|status| status >= 500)).unwrap();
+    let address = serve(FRAMEWORKS[0], [limits.clone(), transparent()], Gate::default());
+    assert_eq!(get(address, "/fail", &[]).await.status(), 500);
+    let response = get(address, "/", &[]).await;
+    assert_eq!(header(&response, "ratelimit"), r#""minute";r=1;t=63, "month";r=8;t=1440000"#);
+    assert_eq!(admitted(3, address, "/", &[]).await, 1);
+    assert_eq!(header(&get(address, "/", &[]).await, "retry-after"), "63");
+    assert!(limits.save().unwrap_err().to_string().contains("in Redis"));
 }
