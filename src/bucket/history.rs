@@ -36,19 +36,37 @@ impl History {
     }
 
     /// The tokens that `level` owes, in its own slices. They keep the times that they have in `earlier`,
-    /// rounded towards now, and any that it does not account for count as taken now.
+    /// rounded towards now, and any that it does not account for count as taken now. Those that are too
+    /// old for a shorter window go in its oldest slice, so that the change itself gives nothing back.
     pub(super) fn for_level(level: &Level, earlier: Option<&Self>) -> Self {
         let (length, phase) = (level.slice_length(), level.phase);
         let (mut used, mut rest) = ([0; MARKS as usize], level.missing());
         for (ago, tokens) in earlier.into_iter().flat_map(Self::oldest_first) {
             let (age, tokens) = (ago.saturating_sub(phase).div_ceil(length), tokens.min(rest));
             rest -= tokens;
-            if age < MARKS {
-                used[age as usize] += tokens;
-            }
+            used[age.min(MARKS - 1) as usize] += tokens;
         }
         used[0] += rest;
         Self { length, phase, used }
+    }
+
+    /// Takes `tokens` out of the slice of this age, and out of earlier ones if it has too few.
+    pub(crate) fn remove(&mut self, age: u64, mut tokens: u64) {
+        for used in self.used.iter_mut().skip(age.min(MARKS) as usize) {
+            let removed = tokens.min(*used);
+            (*used, tokens) = (*used - removed, tokens - removed);
+        }
+    }
+
+    /// The history for a `level` that replaces a bucket in use, in which no token comes back sooner than it
+    /// would have from either.
+    #[cfg(feature = "serde")]
+    pub(crate) fn merge(level: &Level, new: Option<Self>, old: Option<Self>) -> Option<Self> {
+        let Some(old) = old.filter(|_| level.is_sliding()) else { return new };
+        let old_tokens = old.used_since(MARKS - 1).min(level.missing());
+        let old = Self::for_level(&level.owing(old_tokens as i64), Some(&old));
+        let new = Self::for_level(level, new.as_ref());
+        Some(Self::from_sums(level, |age| new.used_since(age).max(old.used_since(age))))
     }
 
     /// For each slice, the least time that can have passed since its takes, and its tokens.

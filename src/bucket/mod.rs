@@ -42,6 +42,6 @@ pub(crate) use {
     receipt::Receipt,
     refill::Refill,
     ring::Ring,
-    scale::Scale,
+    scale::{Date, Scale},
     update::Update,
 };

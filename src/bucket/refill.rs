@@ -4,7 +4,7 @@
 //! 1.34 units come back each nanosecond. The *position* is the number of units that have come back
 //! since time zero, so the refill between two instants is one position less the other.
 
-use crate::quota::Calendar;
+use crate::quota::{Calendar, HOUR};
 
 /// The slices that a sliding window's period is cut into. Loom could not explore a ring of 21 marks.
 pub(crate) const SLICES: u64 = if cfg!(atomic_limiter_loom) { 2 } else { 20 };
@@ -19,8 +19,9 @@ pub(crate) enum Refill {
     Window { length: u64, step: u64 },
     /// Not at all.
     Never,
-    /// By `step` units as each window of the calendar opens. Its time is the date.
-    Calendar { unit: Calendar, step: u64 },
+    /// By `step` units as each window of the calendar opens. Its time is the date. If that has gone back
+    /// from the `latest_hour` since 1970 that was seen, it stays in the window of that hour.
+    Calendar { unit: Calendar, step: u64, latest_hour: u32 },
     /// By one in each slice of `length` nanoseconds. Tokens come back unevenly, so the rest is worked
     /// out for one bucket at one time: how many more slices must begin before just `lacking` tokens
     /// have come back, and before all have.
@@ -47,15 +48,29 @@ impl Refill {
                 ((elapsed / length).wrapping_mul(step), elapsed % length)
             }
             Self::Never => (0, 0),
-            Self::Calendar { unit, step } => (unit.window_of(elapsed).wrapping_mul(step), elapsed),
+            Self::Calendar { unit, step, .. } => {
+                (unit.window_of(self.counted_date(elapsed)).wrapping_mul(step), elapsed)
+            }
             Self::Sliding { length, .. } => (elapsed / length, elapsed % length),
+        }
+    }
+
+    /// The date that decides which window a calendar is in.
+    pub(crate) fn counted_date(self, date: u64) -> u64 {
+        match self {
+            Self::Calendar { latest_hour, .. } => date.max(u64::from(latest_hour) * HOUR),
+            _ => date,
         }
     }
 
     /// The units that come back in a short `time`, whatever was taken.
     #[cfg(feature = "std")]
     pub(crate) fn units_in(self, time: u64) -> u64 {
-        if matches!(self, Self::Sliding { .. }) { 0 } else { self.position(time).0 }
+        if matches!(self, Self::Sliding { .. } | Self::Calendar { .. }) {
+            0
+        } else {
+            self.position(time).0
+        }
     }
 
     /// The units that come back all at once, if they do.
@@ -80,8 +95,9 @@ impl Refill {
                 u128::from(units.div_ceil(step)) * u128::from(length) - u128::from(phase)
             }
             Self::Never => return None,
-            Self::Calendar { unit, step } => {
-                let window = unit.window_of(phase).saturating_add(units.div_ceil(step));
+            Self::Calendar { unit, step, .. } => {
+                let window =
+                    unit.window_of(self.counted_date(phase)).saturating_add(units.div_ceil(step));
                 unit.start_of(window) - u128::from(phase)
             }
             Self::Sliding { length, lacking, until_enough, until_full } => {

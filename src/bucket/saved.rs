@@ -6,7 +6,7 @@ use super::change::{LargerBurst, MAX_OVERFLOW, Terms};
 use super::history::{History, MARKS, Slices};
 use super::level::Level;
 use super::refill::Refill;
-use super::scale::{CAPACITY_BITS, Scale};
+use super::scale::{CAPACITY_BITS, Date, Scale};
 use crate::quota::{MAX_TOKENS, Quota};
 use serde::{Deserialize, Serialize};
 
@@ -17,9 +17,9 @@ const MAX_OWED: u64 = 2 << CAPACITY_BITS;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedTerms {
     /// In nanoseconds since 1970.
-    date: u64,
+    pub(crate) date: u64,
     /// If the limit is switched off, this is the quota from before that.
-    quota: Quota,
+    pub(crate) quota: Quota,
     off: bool,
     /// Units in a token.
     token: u64,
@@ -52,24 +52,17 @@ impl SavedBucket {
 }
 
 impl SavedTerms {
-    /// `start_date` is the date at which `elapsed` was zero.
-    pub(crate) fn new(terms: &Terms, start_date: u64, elapsed: u64) -> Self {
+    pub(crate) fn new(terms: &Terms, date: Date, elapsed: u64) -> Self {
         let Terms { quota, counted, scale, larger } = *terms;
         let phase = elapsed.wrapping_add(scale.shift) % counted.period_nanos();
         Self {
-            date: start_date.wrapping_add(elapsed),
+            date: scale.on(date).refill.counted_date(date.at_zero.wrapping_add(elapsed)),
             quota: counted,
             off: quota.is_unlimited(),
             token: scale.token,
             phase: if scale.has_own_edges() { phase } else { 0 },
             larger: larger.map(|it| LargerBurst { until: it.until.saturating_sub(elapsed), ..it }),
         }
-    }
-
-    /// The start date to resume from, on a clock that has this one and reads `elapsed`. If the date has
-    /// gone back since the save, it is as if no time had passed.
-    pub(crate) fn start_date_for(&self, start_date: u64, elapsed: u64) -> u64 {
-        start_date.wrapping_add(elapsed).max(self.date).wrapping_sub(elapsed)
     }
 
     /// Numbers that no limiter could have saved are cut to its range.
@@ -108,12 +101,11 @@ impl Resumed {
         bucket: &SavedBucket,
         elapsed: u64,
         to: &Terms,
-        dated: impl FnOnce(Scale) -> Scale,
+        dated: impl Fn(Scale) -> Scale,
     ) -> (Level, Option<History>, Terms) {
         let scale = Scale { origin: to.scale.origin, ..self.terms.scale };
         let terms = Terms { scale, ..self.terms };
-        let (level, history) =
-            self.refilled(bucket, Level::full(scale.at(self.start_date), elapsed));
+        let (level, history) = self.refilled(bucket, Level::full(dated(scale), elapsed));
         let (level, terms) =
             if terms.quota == to.quota { (level, terms) } else { terms.change(level, to, dated) };
         (level, history, terms)
@@ -121,10 +113,14 @@ impl Resumed {
 
     fn refilled(&self, bucket: &SavedBucket, full: Level) -> (Level, Option<History>) {
         let (SavedTerms { date, phase, token, .. }, scale) = (&self.saved, full.scale);
-        let gap = self.start_date.wrapping_add(full.elapsed).saturating_sub(*date);
-        let then = if matches!(scale.refill, Refill::Calendar { .. }) { *date } else { *phase };
-        let now = then.saturating_add(gap.min(self.longest_gap));
-        let gained = scale.refill.position(now).0.wrapping_sub(scale.refill.position(then).0);
+        let refill = self.terms.scale.refill;
+        let (then, now) = match refill {
+            Refill::Calendar { .. } => (*date, scale.refill.counted_date(full.phase)),
+            _ => (*phase, self.start_date.wrapping_add(full.elapsed)),
+        };
+        let gap = now.saturating_sub(*date).min(self.longest_gap);
+        let gained =
+            refill.position(then.saturating_add(gap)).0.wrapping_sub(refill.position(then).0);
         let owed = match bucket {
             SavedBucket::Slices(saved) if full.is_sliding() => {
                 let (mut used, mut room) = (Slices::default(), MAX_OWED);

@@ -25,6 +25,16 @@ pub(crate) struct Scale {
     pub(crate) shift: u64,
 }
 
+/// What a calendar needs to know of a limiter's clock.
+#[cfg(feature = "std")]
+#[derive(Clone, Copy)]
+pub(crate) struct Date {
+    /// The nanoseconds since 1970 at time zero. It wraps.
+    pub(crate) at_zero: u64,
+    /// The latest hour since 1970 that the limiter has seen.
+    pub(crate) latest_hour: u32,
+}
+
 impl Scale {
     /// Every take fits it. No word is ever in this scale.
     pub(crate) const UNLIMITED: Self =
@@ -51,7 +61,7 @@ impl Scale {
                 (Refill::Window { length: period, step: quota.tokens_per_period() }, 1)
             }
             Shape::Calendar { unit, .. } => {
-                (Refill::Calendar { unit, step: quota.tokens_per_period() }, 1)
+                (Refill::Calendar { unit, step: quota.tokens_per_period(), latest_hour: 0 }, 1)
             }
             Shape::Sliding { period, .. } => (Refill::sliding(period / SLICES), 1),
             Shape::Unlimited => return Self::UNLIMITED,
@@ -72,14 +82,13 @@ impl Scale {
         }
     }
 
-    /// The same scale on a clock that read zero at this date. Only a calendar's differs.
-    #[cfg(feature = "serde")]
-    pub(crate) fn at(self, start_date: u64) -> Self {
-        if matches!(self.refill, Refill::Calendar { .. }) {
-            Self { shift: start_date, ..self }
-        } else {
-            self
+    /// The same scale, with the date in it if it follows the calendar.
+    #[cfg(feature = "std")]
+    pub(crate) fn on(mut self, date: Date) -> Self {
+        if let Refill::Calendar { latest_hour, .. } = &mut self.refill {
+            (self.shift, *latest_hour) = (date.at_zero, date.latest_hour);
         }
+        self
     }
 
     /// Whether it has windows or slices that are counted from time zero, and not by the calendar.

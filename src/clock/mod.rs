@@ -3,16 +3,17 @@
 #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
 mod anchor;
 mod manual;
+mod stopwatch;
 #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
 mod tsc;
 
-use crate::bucket::{Refill, Scale};
+pub(crate) use stopwatch::Stopwatch;
+
 use crate::quota::nanos;
 use manual::Manual;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, LazyLock};
-use std::task::Waker;
 use std::time::Duration;
 #[cfg(all(target_family = "wasm", target_os = "unknown"))]
 use web_time::{Instant, SystemTime};
@@ -194,17 +195,19 @@ impl Clock {
         }
     }
 
-    /// The date at which this clock read zero, in nanoseconds since 1970. It wraps. For a real clock it
-    /// moves when the system's date is set, or the machine has slept.
-    fn start_date(&self) -> u64 {
-        match &self.0 {
+    /// The nanoseconds since 1970, and this clock's own reading. For a real clock, the difference changes
+    /// when the system's date is set, or the machine has slept.
+    fn date_and_nanos(&self) -> (u64, u64) {
+        let start_date = match &self.0 {
             Source::Manual(manual) => manual.start_date,
             #[cfg(feature = "tokio")]
             Source::Tokio { start_date, .. } => *start_date,
             Source::Function(_) => 0,
             // In this order, a delay between the two reads cannot open a window early.
-            _ => system_date().wrapping_sub(self.nanos()),
-        }
+            _ => return (system_date(), self.nanos()),
+        };
+        let nanos = self.nanos();
+        (start_date.wrapping_add(nanos), nanos)
     }
 }
 
@@ -223,63 +226,5 @@ impl fmt::Debug for Clock {
             Source::Tokio { .. } => "Clock::tokio()",
             Source::Function(_) => "Clock::from_fn(..)",
         })
-    }
-}
-
-/// Nanoseconds since a limiter was made.
-pub(crate) struct Stopwatch {
-    clock: Clock,
-    start: u64,
-}
-
-impl Stopwatch {
-    pub(crate) fn start(clock: Clock) -> Self {
-        Self { start: clock.nanos(), clock }
-    }
-
-    /// One that reads the same as its clock.
-    #[cfg(feature = "redis")]
-    pub(crate) fn since_zero(clock: Clock) -> Self {
-        Self { start: 0, clock }
-    }
-
-    #[inline(always)]
-    pub(crate) fn elapsed(&self) -> u64 {
-        self.checked_elapsed().unwrap_or(0)
-    }
-
-    /// `None` if this core's counter is a little behind the one that started the stopwatch.
-    #[inline(always)]
-    pub(crate) fn checked_elapsed(&self) -> Option<u64> {
-        self.clock.nanos().checked_sub(self.start)
-    }
-
-    /// The date at which this read zero.
-    pub(crate) fn start_date(&self) -> u64 {
-        self.clock.start_date().wrapping_add(self.start)
-    }
-
-    /// `scale`, with the date in it if it follows the calendar.
-    #[inline]
-    pub(crate) fn dated(&self, scale: Scale) -> Scale {
-        match scale.refill {
-            Refill::Calendar { .. } => Scale { shift: self.start_date(), ..scale },
-            _ => scale,
-        }
-    }
-
-    /// A full bucket as of now.
-    #[cfg(feature = "keyed")]
-    pub(crate) fn full(&self, scale: Scale) -> crate::bucket::Level {
-        crate::bucket::Level::full(self.dated(scale), self.elapsed())
-    }
-
-    /// How long to sleep until `elapsed` reads `until`. A manual clock wakes `waker` instead.
-    pub(crate) fn alarm(&self, until: u64, waker: &Waker) -> Option<Duration> {
-        if let Source::Manual(manual) = &self.clock.0 {
-            manual.wake_at(until.saturating_add(self.start), waker);
-            return None;
-        }
-        Some(Duration::from_nanos(until.saturating_sub(self.elapsed())))
     }
 }

@@ -12,12 +12,12 @@ mod words;
 
 pub use calendar::Calendar;
 pub use error::QuotaError;
-pub(crate) use period::{SECOND, nanos};
+pub(crate) use period::{HOUR, SECOND, nanos};
 
 use core::fmt;
 use core::time::Duration;
 use error::Kind;
-use period::{DAY, HOUR, MILLISECOND, MINUTE, Period};
+use period::{DAY, MILLISECOND, MINUTE, Period};
 
 // These keep a bucket's capacity under 2^59 units, and the wrap of its time far off: see
 // `bucket/word.rs`.

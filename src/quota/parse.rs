@@ -23,6 +23,8 @@ const LONG_UNITS: [(Calendar, &[&str]); 2] = [
 const BITS: &[&str] =
     &["bit", "bits", "bps", "kbit", "kbps", "mbit", "mbps", "gbit", "gbps", "kilobits", "megabits"];
 
+const BYTES_OR_BILLION: &str = "\"B\" could be bytes or billion; write one of those words";
+
 impl FromStr for Quota {
     type Err = QuotaError;
 
@@ -41,12 +43,20 @@ fn parse(mut words: Words<'_>) -> Result<Quota, String> {
     if words.skip(&["unlimited"]) {
         return end(words, "unlimited").map(|()| Quota::unlimited());
     }
+    let is_in_b = is_at_bare_b(Words(words.0));
     let count = amount(&mut words, "the count, as in \"10/s\" or \"100 total\"")?;
     if words.skip(&["total"]) {
         end(words, "total")?;
+        if is_in_b {
+            return Err(BYTES_OR_BILLION.into());
+        }
         return Quota::total(0).try_burst(whole(count, "a total")?).map_err(|it| it.to_string());
     }
     let (period, calendar) = period(&mut words)?;
+    // Nobody means a billion a second by it, but many would mean a billion a day.
+    if is_in_b && period > SECOND.into() {
+        return Err(BYTES_OR_BILLION.into());
+    }
     let (burst, window) = options(words)?;
     let form = match (calendar, window) {
         (Some(_), Some(Form::Sliding)) => return Err(CALENDAR_CANNOT_SLIDE.into()),
@@ -69,12 +79,13 @@ fn amount(words: &mut Words<'_>, role: &str) -> Result<Number, String> {
     let is_capital_then_small_b = word.ends_with('b') && word.starts_with(char::is_uppercase);
     let multiple = MULTIPLES.iter().find(|(_, names)| words.skip(names));
     if words.is_at(BITS) || (multiple.is_some() && is_capital_then_small_b) {
+        let word = if words.is_at(BITS) { words.peek() } else { word };
         return Err(format!(
             "{word:?} could count bits or bytes; write bytes, as in \"10 MB/s\", or a plain number"
         ));
     }
     if words.skip(NOUNS) && word.eq_ignore_ascii_case("b") {
-        return Err(format!("{word:?} could be bytes or billion; write one of those words"));
+        return Err(BYTES_OR_BILLION.into());
     }
     words.skip(&["bytes"]);
     Ok(number.times(multiple.map_or(1, |(factor, _)| *factor)))
@@ -146,6 +157,11 @@ fn options(mut words: Words<'_>) -> Result<(Option<u64>, Option<Form>), String> 
         }
     }
     Ok((burst, window))
+}
+
+fn is_at_bare_b(mut words: Words<'_>) -> bool {
+    words.advance();
+    words.is_at(&["b"])
 }
 
 fn is_at_another_quota(mut words: Words<'_>) -> bool {

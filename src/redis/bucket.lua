@@ -76,16 +76,17 @@ local function slice_of(at, period)
 end
 
 -- The tokens in each slice of `period` as of now, and their sum. `old` has them in slices of
--- `old_period` as of `stamp`. Each counts as taken at the last instant when it can have been.
+-- `old_period` as of `stamp`. Each counts as taken at the last instant when it can have been. Those that
+-- are too old only for a shorter period go in its oldest slice, so that the change gives nothing back.
 local function reslice(old, old_period, stamp, period)
   local slices, sum, old_length = {}, 0, old_period / SLICES
   for slice = 1, SLICES + 1 do
     slices[slice] = 0
   end
   for old_slice, tokens in ipairs(old) do
-    local last = stamp - stamp % old_length + (2 - old_slice) * old_length - 1
-    local slice = tokens > 0 and slice_of(math.min(last, stamp), period)
-    if slices[slice] then
+    local last = math.min(stamp, stamp - stamp % old_length + (2 - old_slice) * old_length - 1)
+    if tokens > 0 and slice_of(last, old_period) <= SLICES + 1 then
+      local slice = math.min(slice_of(last, period), SLICES + 1)
       slices[slice], sum = slices[slice] + tokens, sum + tokens
     end
   end
@@ -218,8 +219,11 @@ end
 local function advance(step, left, fraction, period, stamp, top, slices)
   local burst, gained = step.burst, 0
   if step.sliding then
-    -- What another shape has used counts as taken at its last write.
-    local new, used = reslice(slices or { top - left }, slices and period or step.period, stamp, step.period)
+    if not slices then
+      -- What another shape has used counts as taken now.
+      slices, period, stamp = { top - left }, step.period, now
+    end
+    local new, used = reslice(slices, period, stamp, step.period)
     return burst - used, 0, burst, new
   elseif slices then
     left, stamp = top - select(2, reslice(slices, period, stamp, period)), now

@@ -1,6 +1,6 @@
 //! Paying for bytes, a piece at a time.
 
-use crate::bucket::Receipt;
+use crate::bucket::{MARKS, Receipt, Refill};
 use crate::limiter::RateLimiter;
 use crate::wait::{Waitable, block, largest_take};
 use std::io::{self, ErrorKind};
@@ -52,6 +52,13 @@ impl Payments {
         let status = limiter.status();
         let most = match status.reset_after() {
             None => status.remaining(),
+            // A window's tokens come back in lumps. To wait for more than there are would waste them.
+            Some(_) if !matches!(status.refill, Refill::Steady { .. }) => {
+                match status.remaining() {
+                    0 => status.limit().div_ceil(MARKS),
+                    remaining => remaining,
+                }
+            }
             Some(_) if self.is_behind && status.limit() > 0 => largest_take(&status),
             Some(_) => status.limit(),
         };

@@ -60,11 +60,25 @@ pub(super) fn time_when_in(bucket: &impl Update, level: &Level, units: u128) -> 
     }
 }
 
+/// `level` for the last of `wanted` tokens, if none is taken before the time `first`. A sliding window needs
+/// to be told, since a reservation is in its ring from before its tokens really count.
+pub(super) fn taken_from(mut level: Level, first: u64, wanted: u128) -> Level {
+    if let Refill::Sliding { length, until_enough, .. } = &mut level.scale.refill {
+        let until_first = first.saturating_sub(level.elapsed).saturating_add(level.phase) / *length;
+        let rounds = wanted.saturating_sub(1) / u128::from(level.scale.capacity);
+        let slices = u128::from(until_first) + rounds * u128::from(MARKS);
+        if rounds > 0 {
+            *until_enough = slices.clamp((*until_enough).into(), u32::MAX.into()) as u32;
+        }
+    }
+    level
+}
+
 /// The nanoseconds in which `n` tokens refill, with a window's spread evenly over it.
 pub(super) fn refill_time(level: &Level, n: u64) -> u64 {
     let (length, step) = match level.scale.refill {
         Refill::Window { length, step } => (length, step),
-        Refill::Calendar { unit, step } => (unit.longest(), step),
+        Refill::Calendar { unit, step, .. } => (unit.longest(), step),
         Refill::Sliding { length, .. } => (MARKS * length, level.scale.capacity),
         refill => return refill.time_for(n.saturating_mul(level.scale.token), 0).unwrap_or(0),
     };

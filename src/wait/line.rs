@@ -7,13 +7,13 @@
 //! need not be first, so all whose tokens are there can pass in any order.
 
 use super::estimate::{
-    LEEWAY, TICK, lacking, largest_take, steady_rate, time_when, time_when_in, tokens_gained,
-    units_of, with_leeway,
+    LEEWAY, TICK, lacking, largest_take, steady_rate, taken_from, time_when, time_when_in,
+    tokens_gained, units_of, with_leeway,
 };
 use super::queue::{Queue, Ticket};
 use super::reservation::Reservation;
 use super::turn::{Turn, Turns};
-use crate::bucket::{Denied, Level, Receipt, Refill, Terms, Update};
+use crate::bucket::{Denied, History, Level, Receipt, Refill, Terms, Update};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::task::Waker;
 
@@ -108,16 +108,17 @@ impl Line {
         self.turns.give(&mut self.queue, bucket, None);
     }
 
-    /// Applies a change of quota to `level`, and to the reservation in it if `line` has one. This
-    /// is pure, so that it can run in a swap. Pass the reservation on to [`changed`](Self::changed).
+    /// Applies a change of quota to `level`, and to the reservation in it and its `history` if `line` has
+    /// one. It can run in a swap. Pass the reservation on to [`changed`](Self::changed).
     pub(crate) fn carry<T>(
         line: Option<&Self>,
-        level: Level,
+        (level, history): (Level, &mut Option<History>),
         to: &Terms,
         change: impl Fn(Level) -> (Level, T),
     ) -> (Level, T, Option<Reservation>) {
         match line.and_then(|line| Some((line, line.turns.current()?))) {
             Some((line, Turn { ticket, reservation: Some(reservation), .. })) => {
+                reservation.remove_from(history, &level);
                 reservation.carry(line.queue.place(ticket).n, level, to, change)
             }
             _ => {
@@ -125,6 +126,19 @@ impl Line {
                 (level, result, None)
             }
         }
+    }
+
+    /// A bucket as it would be if all the waiters of `line` left.
+    #[cfg(feature = "serde")]
+    pub(crate) fn without_waiters(
+        line: Option<&Self>,
+        (mut level, mut history): (Level, Option<History>),
+    ) -> (Level, Option<History>) {
+        for reservation in line.into_iter().flat_map(|line| line.turns.reservations()) {
+            reservation.remove_from(&mut history, &level);
+            level = level.owing(reservation.cancel(level).owed);
+        }
+        (level, history)
     }
 
     /// Finishes a change of quota that took the bucket from one level to another. Returns the
@@ -237,8 +251,14 @@ impl Line {
             let due = reservation.wait(&level).map(|wait| level.elapsed.saturating_add(wait));
             return (reservation.cancel(level).status().deny(n), due);
         }
-        let (level, ahead) =
+        let (mut level, ahead) =
             (with_leeway(level, self.waiting_since(me)), self.unreserved_ahead_of(me));
+        if let Some(Turn { ticket, due, reservation: Some(_) }) =
+            self.turns.current().filter(|turn| turn.ticket < me)
+        {
+            let wanted = u128::from(self.queue.place(ticket).n) + ahead + u128::from(n);
+            level = taken_from(level, due, wanted);
+        }
         let missing = units_of(&level, ahead).saturating_add_signed(level.owed.into());
         let denied =
             level.scale.status(missing.try_into().unwrap_or(u64::MAX), level.phase).deny(n);

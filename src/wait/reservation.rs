@@ -1,6 +1,6 @@
 //! Tokens set aside for a waiter.
 
-use crate::bucket::{Level, MARKS, Receipt, Refill, Terms, Update};
+use crate::bucket::{History, Level, MARKS, Receipt, Refill, Terms, Update};
 
 /// A take that is written into the word ahead of its tokens, as debt. Other takers are refused
 /// until it has refilled, so they cannot starve it.
@@ -104,6 +104,16 @@ impl Reservation {
     /// The bucket as it would be without this reservation.
     pub(super) fn cancel(&self, level: Level) -> Level {
         level.without(self.receipt, u64::MAX)
+    }
+
+    /// Takes it out of the history of a sliding window that is at `level`.
+    pub(super) fn remove_from(&self, history: &mut Option<History>, level: &Level) {
+        if let Some(history) = history {
+            history.remove(
+                level.position.wrapping_sub(self.receipt.start),
+                level.unrefilled(self.receipt),
+            );
+        }
     }
 
     /// Cancels it in the word, and returns the tokens that this freed.

@@ -51,6 +51,13 @@ impl Turns {
         self.current.iter_mut().for_each(|turn| turn.reservation = Some(reservation));
     }
 
+    /// All that is in the word for waiters who have not passed.
+    #[cfg(feature = "serde")]
+    pub(super) fn reservations(&self) -> impl Iterator<Item = Reservation> {
+        let paid = self.paid.map(|(_, paid)| paid);
+        self.current.and_then(|turn| turn.reservation).into_iter().chain(paid)
+    }
+
     /// Hands over the paid take, if it is this waiter's.
     pub(super) fn take_paid(&mut self, ticket: Ticket) -> Option<Reservation> {
         self.paid.take_if(|(payee, _)| *payee == ticket).map(|(_, paid)| paid)

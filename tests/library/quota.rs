@@ -108,6 +108,7 @@ fn numbers_are_read_exactly() {
         ("512 KiB/s burst 1 MiB", "524288/s burst 1048576"),
         ("1.5 GiB/day sliding window", "1610612736/day sliding window"),
         ("100 bytes/s", "100/s"),
+        ("512 B/s burst 64B", "512/s burst 64"),
     ] {
         assert_eq!(quota(text).to_string(), plain, "{text}");
     }
@@ -151,6 +152,9 @@ fn an_error_names_the_wrong_part_and_what_is_allowed() {
         ("10Mb/s", "\"Mb\"", "bits or bytes"),
         ("10 Mbps", "\"Mbps\"", "bits or bytes"),
         ("1B tokens/day", "\"B\"", "bytes or billion"),
+        ("1B/day", "\"B\"", "bytes or billion"),
+        ("2b total", "\"B\"", "bytes or billion"),
+        ("10 million bits/s", "\"bits\"", "bits or bytes"),
         ("10/second;100/minute", "one limit", "write two limits"),
         ("10/s and 1k per day", "one limit", "write two limits"),
         ("10x/s", "\"x\"", "\"per\""),

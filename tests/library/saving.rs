@@ -58,15 +58,57 @@ fn a_date_that_went_back_credits_nothing() {
     {
         assert_eq!(restart((text, 30), 70, (text, 2)), (170, Some(hours)), "{text}");
     }
+    for (later, hours) in [(23, 25), (0, 48)] {
+        let (old, new) = ("100 per calendar day", "99 per calendar day");
+        assert_eq!(restart((old, 25), 1, (old, later)), (99, Some(hours)));
+        assert_eq!(restart((old, 25), 100, (new, later)), (0, Some(hours)));
+    }
+    // A second restart while the date is still behind does not open the saved window again either.
     let (old, clock) = (keyed("5 per calendar day", &at(25)), at(23));
-    old.try_acquire("key", 5).unwrap();
-    let new = keyed("5 per calendar day", &clock);
-    new.restore(&old.save().unwrap()).unwrap();
+    old.try_acquire("key", 4).unwrap();
+    let new = [(); 2].into_iter().fold(old, |old, ()| {
+        let new = keyed("5 per calendar day", &clock);
+        new.restore(&old.save().unwrap()).unwrap();
+        new
+    });
     let left = [0, 2, 24].map(|hours| {
         clock.advance(hours * HOUR);
         new.status("key").remaining()
     });
-    assert_eq!(left, [0, 0, 5]);
+    assert_eq!(left, [1, 1, 5]);
+}
+
+#[cfg(feature = "tokio")]
+#[test]
+fn tokens_that_are_set_aside_for_a_waiter_are_not_saved() {
+    use futures_util::FutureExt;
+    for text in ["100/day", "100 per calendar day", "100/day sliding window"] {
+        let new = || (RateLimiter::with_clock(quota(text), at(0)), keyed(text, &at(0)));
+        let ((one, keys), (new_one, new_keys)) = (new(), new());
+        assert_eq!((one.charge(10), keys.charge("key", 10)), (0, 0));
+        let mut waiters = [one.acquire(100).boxed(), keys.acquire("key", 100).boxed()];
+        assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
+        new_one.restore(&one.save()).unwrap();
+        new_keys.restore(&keys.save().unwrap()).unwrap();
+        assert_eq!([new_one.status(), new_keys.status("key")].map(|it| it.remaining()), [90; 2]);
+    }
+}
+
+#[test]
+fn older_saved_takes_do_not_replace_a_sliding_windows_newer_ones() {
+    let (text, clock) = ("100/day sliding window", at(0));
+    let new = || (RateLimiter::with_clock(quota(text), clock.clone()), keyed(text, &clock));
+    let (old_one, old_keys) = new();
+    assert_eq!((old_one.charge(60), old_keys.charge("key", 60)), (0, 0));
+    clock.advance(24 * HOUR);
+    let (one, keys) = new();
+    assert_eq!((one.charge(50), keys.charge("key", 50)), (0, 0));
+    one.restore(&old_one.save()).unwrap();
+    keys.restore(&old_keys.save().unwrap()).unwrap();
+    for (hours, left) in [(0, 40), (2, 50), (25, 100)] {
+        clock.advance(hours * HOUR);
+        assert_eq!([one.status(), keys.status("key")].map(|it| it.remaining()), [left; 2]);
+    }
 }
 
 #[test]

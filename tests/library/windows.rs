@@ -170,11 +170,13 @@ fn a_date_that_goes_back_and_forth_opens_a_window_once() {
         move || 20_000 * DAY + Duration::from_secs(seconds.load(SeqCst))
     });
     let limiter = RateLimiter::with_clock(quota("5 per calendar hour"), clock);
-    let passed = [3_599, 3_600, 3_599, 3_600, 7_200].map(|now| {
-        seconds.store(now, SeqCst);
-        limiter.acquire_up_to(9)
-    });
-    assert_eq!(passed, [5, 5, 0, 0, 5]);
+    let passed =
+        [(3_599, 9), (3_600, 1), (0, 2), (3_600, 9), (7_200, 9), (3_599, 9)].map(|(now, n)| {
+            seconds.store(now, SeqCst);
+            limiter.acquire_up_to(n)
+        });
+    assert_eq!(passed, [5, 1, 2, 2, 5, 0]);
+    assert_eq!(limiter.try_acquire(1).unwrap_err().retry_after(), Some(ms(7_201_000)));
 }
 
 #[test]
@@ -257,6 +259,66 @@ mod waiting {
         assert_eq!(limiter.status().remaining(), 3);
         tokio::time::sleep(ms(450)).await;
         assert_eq!(limiter.status().remaining(), 10);
+    }
+
+    #[test]
+    fn a_deadline_behind_a_waiter_allows_for_when_that_waiter_will_take() {
+        let (limiter, _) = manual("10/min sliding window");
+        limiter.try_acquire(10).unwrap();
+        let mut first = Box::pin(limiter.acquire(8));
+        assert!((&mut first).now_or_never().is_none());
+        for (n, timeout, wait) in [(2, 60_000, 63_000), (3, 100_000, 126_000)] {
+            let answer = limiter.acquire_timeout(n, ms(timeout)).now_or_never().unwrap();
+            assert_eq!(answer.unwrap_err().retry_after(), Some(ms(wait)));
+        }
+    }
+
+    #[cfg(feature = "keyed")]
+    #[test]
+    fn a_change_of_quota_takes_a_waiters_tokens_out_of_their_own_slice() {
+        for own in [false, true] {
+            let (one, clock) = manual("100/min sliding window");
+            let keys = atomic_limiter::KeyedLimiter::<u8>::with_clock(one.quota(), clock.clone());
+            let take = |n| [one.acquire_up_to(n), keys.acquire_up_to(&0, n)];
+            take(100);
+            clock.advance(ms(35_000));
+            let mut waiters = [one.acquire(40).boxed(), keys.acquire(&0, 40).boxed()];
+            let mut poll = || waiters.each_mut().map(|waiter| waiter.now_or_never().is_some());
+            assert_eq!(poll(), [false; 2]);
+            clock.advance(ms(28_000));
+            assert_eq!(take(40), [40; 2]);
+            let new = quota("99/min sliding window");
+            one.set_quota(new);
+            if own {
+                keys.set_key_quota(&0, Some(new))
+            } else {
+                keys.set_quota(new)
+            }
+            assert_eq!(poll(), [true; 2]);
+            clock.advance(ms(36_000));
+            assert_eq!(take(100), [19; 2]);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn throttled_io_gets_a_windows_rate_whatever_its_buffers() {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+        for text in ["1000/s sliding window", "1000/s fixed window"] {
+            for (buffer, pipe) in [(5_000, 64), (510, 10_000)] {
+                let (near, mut far) = tokio::io::duplex(pipe);
+                let limiter = RateLimiter::with_clock(quota(text), Clock::tokio());
+                let mut writer = atomic_limiter::ThrottledIo::new(near, limiter);
+                let write = async {
+                    loop {
+                        writer.write_all(&vec![0; buffer]).await.unwrap();
+                    }
+                };
+                let (start, mut all) = (Instant::now(), vec![0; 21_000]);
+                tokio::select! { _ = write => {}, _ = far.read_exact(&mut all) => {} }
+                let time = start.elapsed();
+                assert!((ms(20_000)..=ms(21_100)).contains(&time), "{text}, {buffer}: {time:?}");
+            }
+        }
     }
 
     #[test]

@@ -89,8 +89,8 @@ async fn a_sliding_window_gives_the_in_process_answers_to_every_operation() {
             }
             let (redis, n) = (limiter(&store, &quota.to_string()), rng.u64(..25));
             match rng.u8(..12) {
-                0 => assert_eq!(redis.reset(&key).await, Ok(local.reset())),
-                1 | 2 => assert_eq!(redis.refund(&key, n).await, Ok(local.refund(n))),
+                0 => redis.reset(&key).await.map(|()| local.reset()).unwrap(),
+                1 | 2 => redis.refund(&key, n).await.map(|()| local.refund(n)).unwrap(),
                 3 | 4 => assert_eq!(redis.charge(&key, n).await, Ok(local.charge(n))),
                 5 => assert_eq!(redis.acquire_up_to(&key, n).await, Ok(local.acquire_up_to(n))),
                 _ => assert_eq!(
@@ -110,6 +110,8 @@ async fn a_change_to_or_from_these_shapes_gives_back_nothing() {
         (&["100/h sliding window", "80/day sliding window"][..], 10),
         (&["100/h sliding window", "10/h sliding window", "100/h sliding window"], 30),
         (&["100/h sliding window", "10/h sliding window", "10/h", "100/h"], 30),
+        (&["100/h sliding window", "1/ms sliding window", "100/h sliding window"], 30),
+        (&["100/month", "100/ms sliding window"], 30),
         (&["100/h sliding window", "200/month"], 130),
         (&["100/h sliding window", "200 total"], 30),
         (&["100/h", "80/h sliding window"], 10),

@@ -129,8 +129,14 @@ where
         self.0.map.write(self.shard(), |writer| {
             let own = quota.map(|quota| self.0.map.new_class(quota, true));
             let to = own.as_ref().unwrap_or(writer.class_of(None));
-            writer.change_key((self.0.hash, self.0.key), to, |level, from, to| {
-                self.0.map.change_with_line(lines.get_mut(self.0.key), level, from, to, &mut woken)
+            writer.change_key((self.0.hash, self.0.key), to, |contents, from, to| {
+                self.0.map.change_with_line(
+                    lines.get_mut(self.0.key),
+                    contents,
+                    from,
+                    to,
+                    &mut woken,
+                )
             });
         });
         drop(lines);

@@ -140,14 +140,13 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> Option<Outcome<T>> {
         let (stopwatch, word, mut looks) = (&self.map.stopwatch, held.place.word, 0);
-        let layout = held.layout(stopwatch);
         let step = identity(
             #[inline(always)]
             move |seen, _| {
                 if seen & FLAG != 0 {
                     return Some(Err(None));
                 }
-                let elapsed = stopwatch.elapsed();
+                let (layout, elapsed) = (held.layout(stopwatch), stopwatch.elapsed());
                 let tried = layout.try_update((word, seen), elapsed, &mut looks, wanted, operation);
                 tried.map(|tried| tried.map_err(Some))
             },
@@ -181,7 +180,8 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         let writer = &writers[shard_of(hash) % writers.len()];
         let (class, mut held) = (writer.class_of(plan), writer.get(hash, key));
         if held.is_some() && plan.is_some_and(|plan| plan.edition == map.edition.load(Relaxed)) {
-            writer.change_key((hash, key), class, |level, from, to| map.change(level, from, to));
+            writer
+                .change_key((hash, key), class, |(level, _), from, to| map.change(level, from, to));
             held = writer.get(hash, key);
         }
         if let Some(held) = held {

@@ -4,7 +4,7 @@ use super::class::{Class, Group};
 use super::schedule::{ROUND, SHARDS, Schedule};
 use super::shard::{Locks, Shard, WriterState};
 use super::words::Storable;
-use super::writer::Writer;
+use super::writer::{Contents, Writer};
 use crate::bucket::{Level, Status, Terms, cas};
 use crate::clock::Stopwatch;
 use crate::quota::Quota;
@@ -132,12 +132,12 @@ impl<K> Map<K> {
     pub(super) fn change_with_line(
         &self,
         line: Option<&mut Box<Line>>,
-        level: Level,
+        contents: Contents<'_>,
         from: &Terms,
         to: &Terms,
         woken: &mut Vec<Waker>,
     ) -> (Level, Terms) {
-        replace_with_line(line, level, from, to, |level| self.change(level, from, to), woken)
+        replace_with_line(line, contents, from, to, |level| self.change(level, from, to), woken)
     }
 
     /// Runs `visit` under a shard's lock.
@@ -205,8 +205,8 @@ impl<K: Storable> Map<K> {
                 let old = writer.state.common.terms;
                 writer.change_classes(
                     |class| class.is_in(&common.group).then_some(&common),
-                    |key, level, from, to| {
-                        self.change_with_line(lines.get_mut(key), level, from, to, &mut woken)
+                    |key, contents, from, to| {
+                        self.change_with_line(lines.get_mut(key), contents, from, to, &mut woken)
                     },
                 );
                 // A key can have waiters and not be held, if they have not been polled since it
@@ -229,7 +229,8 @@ impl<K: Storable> Map<K> {
         let target = |class: &Class| target(class).filter(|to| class.is_in(&to.group));
         for shard in 0..SHARDS {
             self.write(shard, |writer| {
-                writer.change_classes(target, |_, level, from, to| self.change(level, from, to));
+                writer
+                    .change_classes(target, |_, (level, _), from, to| self.change(level, from, to));
             });
         }
     }
@@ -273,14 +274,14 @@ impl<K: Storable> Map<K> {
 /// [`Map::change_with_line`] for any `change` that ends under the quota of `to`.
 pub(super) fn replace_with_line(
     line: Option<&mut Box<Line>>,
-    level: Level,
+    (level, history): Contents<'_>,
     from: &Terms,
     to: &Terms,
     change: impl Fn(Level) -> (Level, Terms),
     woken: &mut Vec<Waker>,
 ) -> (Level, Terms) {
     let Some(line) = line else { return change(level) };
-    let (after, terms, reservation) = Line::carry(Some(line), level, to, change);
+    let (after, terms, reservation) = Line::carry(Some(line), (level, history), to, change);
     woken.extend(line.changed(&from.visible(level), &terms.visible(after), reservation));
     (after, terms)
 }

@@ -6,7 +6,7 @@ use super::map::{Map, replace_with_line};
 use super::schedule::{SHARDS, shard_of};
 use super::words::Storable;
 use super::writer::Writer;
-use crate::bucket::{Layout, Resumed, SavedBucket, SavedTerms};
+use crate::bucket::{Date, History, Layout, Resumed, SavedBucket, SavedTerms};
 use crate::limiter::snapshot::{self, SnapshotError};
 use crate::sync::locked;
 use crate::wait::Line;
@@ -93,8 +93,12 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
 
 impl<K: Storable> Map<K> {
     pub(crate) fn save(&self) -> Vec<SavedKeys<K>> {
-        let start_date = self.stopwatch.start_date();
-        (0..SHARDS).flat_map(|shard| self.write(shard, |it| save_shard(it, start_date))).collect()
+        let date = self.stopwatch.date();
+        let save = |shard: usize| {
+            let lines = locked(self.locks[shard].lines.lock());
+            self.write(shard, |writer| save_shard(writer, &lines, date))
+        };
+        (0..SHARDS).flat_map(save).collect()
     }
 
     /// `plan_of` gets each key and the name of the plan that it was on, and says which it is on now. A key
@@ -104,9 +108,7 @@ impl<K: Storable> Map<K> {
         saved: Vec<SavedKeys<K>>,
         plan_of: impl Fn(&K, &str) -> Option<Plan<'a>>,
     ) {
-        let elapsed = self.stopwatch.elapsed();
-        let start_date = (saved.iter())
-            .fold(self.stopwatch.start_date(), |date, it| it.terms.start_date_for(date, elapsed));
+        let start_date = snapshot::start_date(&self.stopwatch, saved.iter().map(|it| &it.terms));
         let resume = |SavedKeys { terms, plan, own, keys }| {
             let resumed = SavedTerms::resume(terms, start_date, self.count_change());
             let group = if own { self.group.clone() } else { Arc::new(Group::new(&plan)) };
@@ -176,8 +178,8 @@ impl<K: Storable> Map<K> {
         woken: &mut Vec<Waker>,
     ) {
         if from.class.is_own && writer.get(hash, &key).is_none_or(|held| !held.class.is_own) {
-            writer.change_key((hash, &key), &from.class, |level, from, to| {
-                self.change_with_line(line.as_deref_mut(), level, from, to, woken)
+            writer.change_key((hash, &key), &from.class, |contents, from, to| {
+                self.change_with_line(line.as_deref_mut(), contents, from, to, woken)
             });
         }
         let held = writer.get(hash, &key);
@@ -185,7 +187,7 @@ impl<K: Storable> Map<K> {
             Some(held) if held.class.is_own => held.class,
             _ => plan.map_or(&from.class, |plan| writer.class_of(Some(plan))),
         };
-        let (mut level, history, terms) =
+        let (mut level, mut history, terms) =
             from.resumed.bucket(&bucket, self.stopwatch.elapsed(), &to.terms, |scale| {
                 self.stopwatch.dated(scale)
             });
@@ -193,13 +195,16 @@ impl<K: Storable> Map<K> {
             return;
         }
         if let Some(held) = held {
-            let ((live, live_history), live_terms) = (writer.take_out(&held), &held.class.terms);
-            if live_terms.used(&live) >= terms.used(&level) {
+            let ((live, mut live_history), old) = (writer.take_out(&held), &held.class.terms);
+            let waiterless =
+                Line::without_waiters(line.as_deref().map(Box::as_ref), (live, None)).0;
+            if old.used(&waiterless) >= terms.used(&level) {
                 return writer.insert((hash, key), &live, live_history.as_ref(), held.class);
             }
             held.class.group.held.fetch_sub(1, Relaxed);
-            let saved = (level, terms);
-            level = replace_with_line(line, live, live_terms, &terms, |_| saved, woken).0;
+            let (saved, live) = ((level, terms), (live, &mut live_history));
+            level = replace_with_line(line, live, old, &terms, |_| saved, woken).0;
+            history = History::merge(&level, history, live_history);
         }
         let class = Class::shared(latest, terms, to);
         class.group.held.fetch_add(1, Relaxed);
@@ -209,7 +214,11 @@ impl<K: Storable> Map<K> {
     }
 }
 
-fn save_shard<K: Storable>(writer: &Writer<'_, K>, start_date: u64) -> Vec<SavedKeys<K>> {
+fn save_shard<K: Storable>(
+    writer: &Writer<'_, K>,
+    lines: &HashMap<K, Box<Line>>,
+    date: Date,
+) -> Vec<SavedKeys<K>> {
     // The words first, then the clock, so that none is later than the date that it is saved under.
     let mut words = Vec::new();
     writer.keys().for_each(|held| words.push((held.place.word.load(Acquire), held)));
@@ -218,14 +227,14 @@ fn save_shard<K: Storable>(writer: &Writer<'_, K>, start_date: u64) -> Vec<Saved
     for run in words.chunk_by(|(_, a), (_, b)| Arc::ptr_eq(a.class, b.class)) {
         let class @ Class { terms, group, is_own } = &**run[0].1.class;
         let keys = run.iter().filter_map(|(seen, held)| {
-            let layout =
-                Layout { scale: terms.scale.at(start_date), ring: held.ring, is_off: false };
-            let contents = layout.contents(*seen, elapsed);
+            let layout = Layout { scale: terms.scale.on(date), ring: held.ring, is_off: false };
+            let line = lines.get(held.key).map(Box::as_ref);
+            let contents = Line::without_waiters(line, layout.contents(*seen, elapsed));
             let matters = *is_own || !terms.is_as_new(&contents.0);
             matters.then(|| (held.key.clone(), SavedBucket::new(contents)))
         });
         let saved = classes.entry(std::ptr::from_ref(class)).or_insert_with(|| SavedKeys {
-            terms: SavedTerms::new(terms, start_date, elapsed),
+            terms: SavedTerms::new(terms, date, elapsed),
             plan: group.name.clone(),
             own: *is_own,
             keys: Vec::new(),

@@ -29,6 +29,9 @@ const ROOMY: Size = |keys, old_slots| slots_for(keys).max(SMALL.min(8 * old_slot
 /// A ring takes 200 bytes, and this keeps such a key under 256 with its slot.
 const TIGHT: Size = |keys, _| keys * 8 / 5 + 3;
 
+/// A bucket that is being changed. Any reservation must leave its history too.
+pub(super) type Contents<'a> = (Level, &'a mut Option<History>);
+
 pub(super) struct Writer<'g, K> {
     pub(super) shard: &'g Shard<K>,
     pub(super) state: MutexGuard<'g, WriterState>,
@@ -111,13 +114,13 @@ impl<'g, K: Storable> Writer<'g, K> {
         }
     }
 
-    /// Puts one key under `to`, if it is held or `to` is its own quota. `change` gets its level,
+    /// Puts one key under `to`, if it is held or `to` is its own quota. `change` gets its contents,
     /// and its old and new terms.
     pub(super) fn change_key<Q: Eq + ToOwned<Owned = K> + ?Sized>(
         &self,
         (hash, key): (u64, &Q),
         to: &Arc<Class>,
-        change: impl FnOnce(Level, &Terms, &Terms) -> (Level, Terms),
+        change: impl FnOnce(Contents<'_>, &Terms, &Terms) -> (Level, Terms),
     ) where
         K: Borrow<Q>,
     {
@@ -127,11 +130,11 @@ impl<'g, K: Storable> Writer<'g, K> {
         }
         let key = key.to_owned();
         let from = held.as_ref().map_or(&self.state.common, |held| held.class);
-        let (level, history) = match &held {
+        let (level, mut history) = match &held {
             Some(held) => self.take_out(held),
             None => (self.stopwatch.full(from.terms.scale), None),
         };
-        let (level, terms) = change(level, &from.terms, &to.terms);
+        let (level, terms) = change((level, &mut history), &from.terms, &to.terms);
         from.group.held.fetch_sub(held.is_some().into(), Relaxed);
         to.group.held.fetch_add(1, Relaxed);
         from.group.own.fetch_sub(from.is_own.into(), Relaxed);
@@ -157,11 +160,11 @@ impl<'g, K: Storable> Writer<'g, K> {
     }
 
     /// Moves each key that has no quota of its own to the class that `target` gives for it, which
-    /// must be in the same group. `change` gets the key, its level, and its old and new terms.
+    /// must be in the same group. `change` gets the key, its contents, and its old and new terms.
     pub(super) fn change_classes<'a>(
         &mut self,
         target: impl Fn(&Class) -> Option<&'a Arc<Class>>,
-        mut change: impl FnMut(&K, Level, &Terms, &Terms) -> (Level, Terms),
+        mut change: impl FnMut(&K, Contents<'_>, &Terms, &Terms) -> (Level, Terms),
     ) {
         let new_class = |class: &Class| target(class).filter(|to| !class.follows(to));
         let common = new_class(&self.state.common);
@@ -180,8 +183,8 @@ impl<'g, K: Storable> Writer<'g, K> {
         }
         let (mut latest, mut left) = (self.state.common.clone(), moving.len());
         for ((hash, key, held, to), word) in moving.into_iter().zip(words) {
-            let (level, history) = held.layout(self.stopwatch).contents(word, elapsed);
-            let (level, terms) = change(&key, level, &held.class.terms, &to.terms);
+            let (level, mut history) = held.layout(self.stopwatch).contents(word, elapsed);
+            let (level, terms) = change(&key, (level, &mut history), &held.class.terms, &to.terms);
             let class = Class::shared(&mut latest, terms, to);
             // Most keys end up in the same table, so it grows once, for all that are left.
             self.make_room_for(&class, left, elapsed);

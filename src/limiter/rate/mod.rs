@@ -147,7 +147,7 @@ impl RateLimiter {
         if control.terms.quota.is_unlimited() {
             let new = Terms::new(control.terms.quota, control.count_change());
             let full = |level: Level| (Level::full(new.scale, level.elapsed), new);
-            return self.replace(control, &new, |level, _| (full(level), None));
+            return self.replace(control, &new, full, |_, _| None);
         }
         drop(control);
         self.refund(u64::MAX);
@@ -199,7 +199,7 @@ impl RateLimiter {
         }
         let to = Terms::new(quota, control.count_change()).shifted(from.scale.shift);
         let change = |level| from.change(level, &to, |scale| self.stopwatch.dated(scale));
-        self.replace(control, &from.next(&to), |level, history| (change(level), history));
+        self.replace(control, &from.next(&to), change, |_, history| history);
     }
 
     /// Waits for `n` tokens, first in first out.
@@ -293,24 +293,24 @@ impl RateLimiter {
 }
 
 impl RateLimiter {
-    /// Swaps in another bucket, under terms that have the quota and the scale of `like`. `convert` gets
-    /// the old one's level and history, and may run several times.
+    /// Swaps in another bucket, under terms that have the quota and the scale of `like`. `convert` gives
+    /// its level from the old one's, and `new_history` gives its history from that level and the old
+    /// history. Both may run several times.
     fn replace(
         &self,
         mut guard: MutexGuard<'_, Control>,
         like: &Terms,
-        convert: impl Fn(Level, Option<History>) -> ((Level, Terms), Option<History>),
+        convert: impl Fn(Level) -> (Level, Terms),
+        new_history: impl Fn(&Level, Option<History>) -> Option<History>,
     ) {
         let Control { terms, ring, line, .. } = &mut *guard;
         let (old, setting) = (self.layout(Setting::of(terms, *ring)), Setting::of(like, 1 - *ring));
         let new = self.layout(setting);
         let step = |seen, _| {
-            let (before, history) = old.contents(seen, self.stopwatch.elapsed());
-            let (after, (terms, history), reservation) =
-                Line::carry(line.as_deref(), before, like, |level| {
-                    let ((level, terms), history) = convert(level, history);
-                    (level, (terms, history))
-                });
+            let (before, mut history) = old.contents(seen, self.stopwatch.elapsed());
+            let (after, terms, reservation) =
+                Line::carry(line.as_deref(), (before, &mut history), like, &convert);
+            let history = new_history(&after, history);
             let word = new.write(&Level { flag: word::FLAG, ..after }, history.as_ref());
             Some(Ok::<_, Infallible>((word, (before, after, terms, reservation))))
         };

@@ -1,9 +1,10 @@
 //! Saving one bucket, and going on from it.
 
 use super::{RateLimiter, Setting};
-use crate::bucket::{Layout, SavedBucket, SavedTerms, Terms};
+use crate::bucket::{History, Layout, Level, SavedBucket, SavedTerms, Terms};
 use crate::limiter::snapshot::{self, SnapshotError};
 use crate::sync::locked;
+use crate::wait::Line;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::Acquire;
 
@@ -39,7 +40,7 @@ impl RateLimiter {
     ///
     /// The saved bucket refills under its own quota for the time since the save, which is none if the
     /// date has gone back. It then moves to this limiter's quota, by the rule of
-    /// [`set_quota`](Self::set_quota). A window keeps its edges. If this limiter has used more than the
+    /// [`set_quota`](Self::set_quota). A window that is in use keeps its edges. If this limiter has used more than the
     /// saved one, it stays as it is, so restoring twice does no harm.
     ///
     /// # Errors
@@ -50,33 +51,39 @@ impl RateLimiter {
 
     pub(crate) fn saved(&self) -> SavedLimiter {
         let control = locked(self.control.lock());
-        let (terms, start_date) = (&control.terms, self.stopwatch.start_date());
+        let (terms, date) = (&control.terms, self.stopwatch.date());
         let layout = self.layout(Setting::of(terms, control.ring));
-        let layout = Layout { scale: terms.scale.at(start_date), ..layout };
+        let layout = Layout { scale: terms.scale.on(date), ..layout };
         let (seen, elapsed) = (self.word.load(Acquire), self.stopwatch.elapsed());
-        let bucket = SavedBucket::new(layout.contents(seen, elapsed));
-        SavedLimiter { terms: SavedTerms::new(terms, start_date, elapsed), bucket }
+        let contents =
+            Line::without_waiters(control.line.as_deref(), layout.contents(seen, elapsed));
+        SavedLimiter {
+            terms: SavedTerms::new(terms, date, elapsed),
+            bucket: SavedBucket::new(contents),
+        }
     }
 
     pub(crate) fn resume(&self, SavedLimiter { terms, bucket }: SavedLimiter) {
         let mut control = locked(self.control.lock());
         let (from, changes) = (control.terms, control.count_change());
+        let start_date = snapshot::start_date(&self.stopwatch, [&terms]);
         let layout = self.layout(Setting::of(&from, control.ring));
         let live = layout.level(self.word.load(Acquire), self.stopwatch.elapsed());
-        let start_date = terms.start_date_for(self.stopwatch.start_date(), live.elapsed);
         let resumed = terms.resume(start_date, changes);
         let to = Terms::new(from.quota, changes).shifted(resumed.terms.scale.shift);
-        let saved_at =
-            |elapsed| resumed.bucket(&bucket, elapsed, &to, |it| self.stopwatch.dated(it));
-        let (saved, _, terms) = saved_at(live.elapsed);
-        if terms.used(&saved) <= from.used(&live).max(0) {
+        let (saved, history, terms) =
+            resumed.bucket(&bucket, live.elapsed, &to, |scale| self.stopwatch.dated(scale));
+        let waiterless = Line::without_waiters(control.line.as_deref(), (live, None)).0;
+        if terms.used(&saved) <= from.used(&waiterless).max(0) {
             return;
         }
-        self.replace(control, &terms, |level, _| {
-            let (saved, history, terms) = saved_at(live.elapsed);
-            let taken_meanwhile =
-                (level.missing().saturating_sub(live.missing())).div_ceil(level.scale.token);
-            ((saved.take_up_to(taken_meanwhile, saved.scale.capacity).0, terms), history)
+        let with_later_takes = |level: Level| {
+            let later =
+                level.missing().saturating_sub(waiterless.missing()).div_ceil(level.scale.token);
+            (saved.take_up_to(later, saved.scale.capacity).0, terms)
+        };
+        self.replace(control, &terms, with_later_takes, |level, live| {
+            History::merge(level, history, live)
         });
     }
 }

@@ -117,7 +117,7 @@ fn encode(Setting { scale, is_off, ring }: Setting) -> [u64; 7] {
         Refill::Steady { whole, fraction } => (token, STEADY, whole, fraction),
         Refill::Window { length, step } => (shift, WINDOW, length, step),
         Refill::Never => (token, NEVER, 0, 0),
-        Refill::Calendar { unit, step } => (shift, CALENDAR, unit as u64, step),
+        Refill::Calendar { unit, step, .. } => (shift, CALENDAR, unit as u64, step),
         Refill::Sliding { length, .. } => (shift, SLIDING, length, ring as u64),
     };
     [token_or_shift, origin, capacity, mask, kind + u64::from(is_off) * OFF, first, second]
@@ -145,7 +145,9 @@ fn decode(mut fields: [u64; 7]) -> Setting {
     }
     let [shift, origin, capacity, mask, kind, first, second] = fields;
     let refill = match kind {
-        CALENDAR => Refill::Calendar { unit: Calendar::ALL[first as usize], step: second },
+        CALENDAR => {
+            Refill::Calendar { unit: Calendar::ALL[first as usize], step: second, latest_hour: 0 }
+        }
         _ => Refill::sliding(first),
     };
     let scale = Scale { refill, token: 1, capacity, mask, origin, shift };

@@ -1,0 +1,76 @@
+//! A limiter's own view of its clock.
+
+use super::{Clock, Source};
+use crate::bucket::{Date, Refill, Scale};
+use crate::quota::HOUR;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::task::Waker;
+use std::time::Duration;
+
+/// Nanoseconds since a limiter was made.
+pub(crate) struct Stopwatch {
+    clock: Clock,
+    start: u64,
+    /// It is raised before any word is written in a new window, and that write publishes it. So
+    /// `Relaxed` is enough.
+    latest_hour: AtomicU32,
+}
+
+impl Stopwatch {
+    pub(crate) fn start(clock: Clock) -> Self {
+        Self { start: clock.nanos(), clock, latest_hour: AtomicU32::new(0) }
+    }
+
+    /// One that reads the same as its clock.
+    #[cfg(feature = "redis")]
+    pub(crate) fn since_zero(clock: Clock) -> Self {
+        Self { start: 0, ..Self::start(clock) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn elapsed(&self) -> u64 {
+        self.checked_elapsed().unwrap_or(0)
+    }
+
+    /// `None` if this core's counter is a little behind the one that started the stopwatch.
+    #[inline(always)]
+    pub(crate) fn checked_elapsed(&self) -> Option<u64> {
+        self.clock.nanos().checked_sub(self.start)
+    }
+
+    pub(crate) fn date(&self) -> Date {
+        let (date, nanos) = self.clock.date_and_nanos();
+        let at_zero = date.wrapping_sub(nanos).wrapping_add(self.start);
+        Date { at_zero, latest_hour: self.note_date(date) }
+    }
+
+    /// Keeps calendars from going back to a window before this date. Gives the latest hour so far.
+    pub(crate) fn note_date(&self, date: u64) -> u32 {
+        let (hour, latest) = ((date / HOUR) as u32, self.latest_hour.load(Relaxed));
+        if hour > latest { self.latest_hour.fetch_max(hour, Relaxed).max(hour) } else { latest }
+    }
+
+    /// [`Scale::on`], which reads the date only if it is needed.
+    #[inline]
+    pub(crate) fn dated(&self, scale: Scale) -> Scale {
+        match scale.refill {
+            Refill::Calendar { .. } => scale.on(self.date()),
+            _ => scale,
+        }
+    }
+
+    /// A full bucket as of now.
+    #[cfg(feature = "keyed")]
+    pub(crate) fn full(&self, scale: Scale) -> crate::bucket::Level {
+        crate::bucket::Level::full(self.dated(scale), self.elapsed())
+    }
+
+    /// How long to sleep until `elapsed` reads `until`. A manual clock wakes `waker` instead.
+    pub(crate) fn alarm(&self, until: u64, waker: &Waker) -> Option<Duration> {
+        if let Source::Manual(manual) = &self.clock.0 {
+            manual.wake_at(until.saturating_add(self.start), waker);
+            return None;
+        }
+        Some(Duration::from_nanos(until.saturating_sub(self.elapsed())))
+    }
+}
