@@ -52,11 +52,14 @@ impl Payments {
         let status = limiter.status();
         let most = match status.reset_after() {
             None => status.remaining(),
-            // A window's tokens come back in lumps. To wait for more than there are would waste them.
-            Some(_) if !matches!(status.refill, Refill::Steady { .. }) => {
+            // A window's tokens come back in lumps, and a large piece that has to wait would leave most of
+            // a lump unused. So a piece is what is there, or else small.
+            Some(_) if !matches!(status.refill, Refill::Steady { .. } | Refill::Never) => {
+                let small = status.limit().div_ceil(MARKS);
                 match status.remaining() {
-                    0 => status.limit().div_ceil(MARKS),
-                    remaining => remaining,
+                    0 => small,
+                    remaining if limiter.line_count().is_zero() => remaining,
+                    remaining => remaining.min(small),
                 }
             }
             Some(_) if self.is_behind && status.limit() > 0 => largest_take(&status),

@@ -76,7 +76,7 @@ pub(crate) struct LineCount(AtomicU64);
 impl LineCount {
     /// It may miss a line that is being made, whose waiter then came at the same time as the caller.
     #[inline]
-    fn is_zero(&self) -> bool {
+    pub(crate) fn is_zero(&self) -> bool {
         self.0.load(Relaxed) == 0
     }
 

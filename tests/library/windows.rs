@@ -304,19 +304,24 @@ mod waiting {
     async fn throttled_io_gets_a_windows_rate_whatever_its_buffers() {
         use tokio::io::{AsyncReadExt, AsyncWriteExt};
         for text in ["1000/s sliding window", "1000/s fixed window"] {
-            for (buffer, pipe) in [(5_000, 64), (510, 10_000)] {
-                let (near, mut far) = tokio::io::duplex(pipe);
-                let limiter = RateLimiter::with_clock(quota(text), Clock::tokio());
-                let mut writer = atomic_limiter::ThrottledIo::new(near, limiter);
-                let write = async {
-                    loop {
-                        writer.write_all(&vec![0; buffer]).await.unwrap();
-                    }
+            for (writers, buffer, pipe) in [(1, 5_000, 64), (1, 510, 10_000), (3, 5_000, 400)] {
+                let limiter = Arc::new(RateLimiter::with_clock(quota(text), Clock::tokio()));
+                let moved = std::cell::Cell::new(0);
+                let pump = async |_| {
+                    let (near, mut far) = tokio::io::duplex(pipe);
+                    let mut writer = atomic_limiter::ThrottledIo::new(near, limiter.clone());
+                    let write = async { while writer.write_all(&vec![0; buffer]).await.is_ok() {} };
+                    let read = async {
+                        while let Ok(bytes) = far.read(&mut [0; 1_000]).await {
+                            moved.set(moved.get() + bytes);
+                        }
+                    };
+                    tokio::join!(write, read)
                 };
-                let (start, mut all) = (Instant::now(), vec![0; 21_000]);
-                tokio::select! { _ = write => {}, _ = far.read_exact(&mut all) => {} }
-                let time = start.elapsed();
-                assert!((ms(20_000)..=ms(21_100)).contains(&time), "{text}, {buffer}: {time:?}");
+                let pumps = futures_util::future::join_all((0..writers).map(pump));
+                tokio::time::timeout(ms(39_990), pumps).await.unwrap_err();
+                let least = if writers == 1 { 38_000 } else { 36_000 };
+                assert!((least..=40_000).contains(&moved.get()), "{text}, {pipe}: {moved:?}");
             }
         }
     }
