@@ -63,28 +63,33 @@ impl History {
     #[cfg(feature = "serde")]
     pub(crate) fn merge(level: &Level, new: Option<Self>, old: Option<Self>) -> Option<Self> {
         let Some(old) = old.filter(|_| level.is_sliding()) else { return new };
-        let old_tokens = old.used_since(MARKS - 1).min(level.missing());
-        let old = Self::for_level(&level.owing(old_tokens as i64), Some(&old));
-        let new = Self::for_level(level, new.as_ref());
-        Some(Self::from_sums(level, |age| new.used_since(age).max(old.used_since(age))))
+        let old_tokens = old.sums()[SLICES as usize].min(level.missing());
+        let old = Self::for_level(&level.owing(old_tokens as i64), Some(&old)).sums();
+        let new = Self::for_level(level, new.as_ref()).sums();
+        Some(Self::from_sums(level, |age| new[age as usize].max(old[age as usize])))
     }
 
-    /// For each slice, the least time that can have passed since its takes, and its tokens.
+    /// For each slice that has tokens, the least time that can have passed since its takes, and how many.
     fn oldest_first(&self) -> impl Iterator<Item = (u64, u64)> {
         let ago =
             |age: u64| age.checked_sub(1).map_or(0, |whole| self.phase + whole * self.length + 1);
-        (0..MARKS).rev().map(move |age| (ago(age), self.used[age as usize]))
+        (0..MARKS).rev().map(move |age| (ago(age), self.used[age as usize])).filter(|(_, n)| *n > 0)
     }
 
     /// The bucket that has this history, [`timed`](Level::timed) for `wanted` tokens. `full` is a full
     /// one at the same time.
     pub(crate) fn level(&self, full: Level, wanted: u64) -> Level {
-        full.owing(self.used_since(MARKS - 1) as i64).timed(wanted, |age| self.used_since(age))
+        let sums = self.sums();
+        full.owing(sums[SLICES as usize] as i64).timed(wanted, |age| sums[age as usize])
     }
 
-    /// The tokens taken in the slices up to this age.
-    fn used_since(&self, age: u64) -> u64 {
-        self.used[..=age as usize].iter().sum()
+    /// The tokens taken in the slices up to each age.
+    fn sums(&self) -> Slices {
+        let mut sum = 0;
+        self.used.map(|tokens| {
+            sum += tokens;
+            sum
+        })
     }
 }
 

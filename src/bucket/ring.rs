@@ -162,10 +162,14 @@ impl Ring {
         })
     }
 
-    /// When the tokens of that bucket were taken.
+    /// When the tokens of that bucket were taken. Their ages count from the slice of `full`, even if the
+    /// head has moved on since.
     pub(crate) fn history(&self, seen: u64, full: &Level) -> History {
         self.read(full, |head, slice| {
-            History::from_sums(full, |age| self.used_since(head, slice, age, seen))
+            let ahead = slice - slice_of(full);
+            History::from_sums(full, |age| {
+                self.used_since(head, slice, (age + ahead).min(MARKS - 1), seen)
+            })
         })
     }
 

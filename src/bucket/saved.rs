@@ -33,7 +33,8 @@ pub(crate) struct SavedTerms {
 #[serde(untagged)]
 pub(crate) enum SavedBucket {
     Owed(i64),
-    Slices(Box<Slices>),
+    /// Up to the oldest that has any tokens.
+    Slices(Box<[u64]>),
 }
 
 /// Saved terms, moved to the clock of the limiter that goes on from them.
@@ -47,7 +48,10 @@ pub(crate) struct Resumed {
 
 impl SavedBucket {
     pub(crate) fn new((level, history): (Level, Option<History>)) -> Self {
-        history.map_or(Self::Owed(level.owed), |history| Self::Slices(history.used.into()))
+        let Some(History { used, .. }) = history else { return Self::Owed(level.owed) };
+        Self::Slices(
+            used[..used.iter().rposition(|n| *n > 0).map_or(0, |oldest| oldest + 1)].into(),
+        )
     }
 }
 
@@ -124,9 +128,8 @@ impl Resumed {
         let owed = match bucket {
             SavedBucket::Slices(saved) if full.is_sliding() => {
                 let (mut used, mut room) = (Slices::default(), MAX_OWED);
-                for (tokens, saved) in used.iter_mut().skip(gained.min(MARKS) as usize).zip(**saved)
-                {
-                    *tokens = saved.min(room);
+                for (tokens, saved) in used.iter_mut().skip(gained.min(MARKS) as usize).zip(saved) {
+                    *tokens = room.min(*saved);
                     room -= *tokens;
                 }
                 let history = History::new(&full, used);

@@ -128,17 +128,9 @@ impl Line {
         }
     }
 
-    /// A bucket as it would be if all the waiters of `line` left.
     #[cfg(feature = "serde")]
-    pub(crate) fn without_waiters(
-        line: Option<&Self>,
-        (mut level, mut history): (Level, Option<History>),
-    ) -> (Level, Option<History>) {
-        for reservation in line.into_iter().flat_map(|line| line.turns.reservations()) {
-            reservation.remove_from(&mut history, &level);
-            level = level.owing(reservation.cancel(level).owed);
-        }
-        (level, history)
+    pub(crate) fn reserved(&self) -> super::reservation::Reserved {
+        self.turns.reserved()
     }
 
     /// Finishes a change of quota that took the bucket from one level to another. Returns the

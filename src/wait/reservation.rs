@@ -180,3 +180,23 @@ impl Reservation {
         }
     }
 }
+
+/// All that is in a word for waiters who have not passed.
+#[cfg(feature = "serde")]
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Reserved(pub(super) [Option<Reservation>; 2]);
+
+#[cfg(feature = "serde")]
+impl Reserved {
+    /// A bucket as it would be if those waiters left.
+    pub(crate) fn cancel(
+        self,
+        (mut level, mut history): (Level, Option<History>),
+    ) -> (Level, Option<History>) {
+        for reservation in self.0.into_iter().flatten() {
+            reservation.remove_from(&mut history, &level);
+            level = level.owing(reservation.cancel(level).owed);
+        }
+        (level, history)
+    }
+}

@@ -51,11 +51,10 @@ impl Turns {
         self.current.iter_mut().for_each(|turn| turn.reservation = Some(reservation));
     }
 
-    /// All that is in the word for waiters who have not passed.
     #[cfg(feature = "serde")]
-    pub(super) fn reservations(&self) -> impl Iterator<Item = Reservation> {
-        let paid = self.paid.map(|(_, paid)| paid);
-        self.current.and_then(|turn| turn.reservation).into_iter().chain(paid)
+    pub(super) fn reserved(&self) -> super::reservation::Reserved {
+        let turn = self.current.and_then(|turn| turn.reservation);
+        super::reservation::Reserved([turn, self.paid.map(|(_, paid)| paid)])
     }
 
     /// Hands over the paid take, if it is this waiter's.

@@ -74,6 +74,6 @@ fn sample<'g, K: Storable>(
     };
     let is_common = newcomer.is_in(&writer.state.common.group);
     let plain = is_common.then(|| writer.plain_keys(hash)).into_iter().flatten();
-    let classed = writer.classed_keys(false, hash);
+    let classed = writer.classed_keys(hash);
     plain.filter(can_go).take(SAMPLE).chain(classed.filter(can_go).take(SAMPLE))
 }

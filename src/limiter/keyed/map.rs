@@ -179,7 +179,7 @@ impl<K> Map<K> {
         result
     }
 
-    fn writer<'g>(
+    pub(super) fn writer<'g>(
         &'g self,
         shard: usize,
         guard: &'g Guard,

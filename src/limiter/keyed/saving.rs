@@ -8,7 +8,7 @@ use super::words::Storable;
 use super::writer::Writer;
 use crate::bucket::{Date, History, Layout, Resumed, SavedBucket, SavedTerms};
 use crate::limiter::snapshot::{self, SnapshotError};
-use crate::sync::locked;
+use crate::sync::{Guard, locked};
 use crate::wait::Line;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::collections::HashMap;
@@ -16,11 +16,12 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::task::Waker;
+use std::vec;
 
 const KIND: &str = "KeyedLimiter";
 
 /// How many keys are restored before their shard's lock is let go.
-const KEYS_PER_LOCK: usize = 1_024;
+const KEYS_PER_LOCK: usize = 512;
 
 /// The keys of one shard that have the same class.
 #[derive(Serialize, Deserialize)]
@@ -50,7 +51,7 @@ struct Arrival<'a, K> {
 
 impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
     /// The state of every key that owes tokens or has its own quota, for [`restore`](Self::restore) in
-    /// another process. Takes carry on meanwhile. Five million keys take a second or two, so call this
+    /// another process. Takes carry on meanwhile. Five million keys take a few seconds, so call this
     /// off the async runtime.
     ///
     /// ```
@@ -94,11 +95,41 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
 impl<K: Storable> Map<K> {
     pub(crate) fn save(&self) -> Vec<SavedKeys<K>> {
         let date = self.stopwatch.date();
-        let save = |shard: usize| {
-            let lines = locked(self.locks[shard].lines.lock());
-            self.write(shard, |writer| save_shard(writer, &lines, date))
-        };
-        (0..SHARDS).flat_map(save).collect()
+        (0..SHARDS).flat_map(|shard| self.save_shard(shard, date)).collect()
+    }
+
+    /// It holds the shard's locks only while it reads the words. The guard keeps the rest in place.
+    fn save_shard(&self, shard: usize, date: Date) -> Vec<SavedKeys<K>> {
+        let guard = Guard::new();
+        let lines = locked(self.locks[shard].lines.lock());
+        let writer = self.writer(shard, &guard, locked(self.locks[shard].writer.lock()));
+        // The words first, then the clock, so that none is later than the date that it is saved under.
+        let mut words = Vec::new();
+        writer.keys().for_each(|held| words.push((held.place.word.load(Acquire), held)));
+        let elapsed = self.stopwatch.elapsed();
+        let reserved: HashMap<_, _> =
+            lines.iter().map(|(key, line)| (key.clone(), line.reserved())).collect();
+        drop((writer, lines));
+
+        let mut classes = HashMap::<_, _, ahash::RandomState>::default();
+        for run in words.chunk_by(|(_, a), (_, b)| Arc::ptr_eq(a.class, b.class)) {
+            let class @ Class { terms, group, is_own } = &**run[0].1.class;
+            let keys = run.iter().filter_map(|(seen, held)| {
+                let layout = Layout { scale: terms.scale.on(date), ring: held.ring, is_off: false };
+                let reserved = reserved.get(held.key).copied().unwrap_or_default();
+                let contents = reserved.cancel(layout.contents(*seen, elapsed));
+                let matters = *is_own || !terms.is_as_new(&contents.0);
+                matters.then(|| (held.key.clone(), SavedBucket::new(contents)))
+            });
+            let saved = classes.entry(std::ptr::from_ref(class)).or_insert_with(|| SavedKeys {
+                terms: SavedTerms::new(terms, date, elapsed),
+                plan: group.name.clone(),
+                own: *is_own,
+                keys: Vec::new(),
+            });
+            saved.keys.extend(keys);
+        }
+        classes.into_values().filter(|saved| !saved.keys.is_empty()).collect()
     }
 
     /// `plan_of` gets each key and the name of the plan that it was on, and says which it is on now. A key
@@ -109,8 +140,8 @@ impl<K: Storable> Map<K> {
         plan_of: impl Fn(&K, &str) -> Option<Plan<'a>>,
     ) {
         let start_date = snapshot::start_date(&self.stopwatch, saved.iter().map(|it| &it.terms));
-        let resume = |SavedKeys { terms, plan, own, keys }| {
-            let resumed = SavedTerms::resume(terms, start_date, self.count_change());
+        let resume = |SavedKeys::<K> { terms, plan, own, keys }| {
+            let resumed = terms.resume(start_date, self.count_change());
             let group = if own { self.group.clone() } else { Arc::new(Group::new(&plan)) };
             let class = Arc::new(Class { terms: resumed.terms, group, is_own: own });
             (SavedClass { resumed, class }, keys)
@@ -131,7 +162,13 @@ impl<K: Storable> Map<K> {
             }
         }
         self.adopt_edges();
-        shards.into_iter().enumerate().for_each(|(shard, keys)| self.restore_shard(shard, keys));
+        // Two shards take turns, since a lock that was let go and taken again at once would let nobody in.
+        let mut shards: Vec<_> = shards.into_iter().map(Vec::into_iter).enumerate().collect();
+        for pair in shards.chunks_mut(2) {
+            while pair.iter().any(|(_, arrivals)| arrivals.len() > 0) {
+                pair.iter_mut().for_each(|(shard, arrivals)| self.restore_some(*shard, arrivals));
+            }
+        }
     }
 
     /// Gives the common quota the edges that the saved windows had, in each shard that has no plain keys
@@ -149,22 +186,20 @@ impl<K: Storable> Map<K> {
         }
     }
 
-    fn restore_shard(&self, shard: usize, arrivals: Vec<Arrival<'_, K>>) {
-        let (mut arrivals, mut woken) = (arrivals.into_iter(), Vec::new());
-        while let to_come @ 1.. = arrivals.len() {
-            let mut lines = locked(self.locks[shard].lines.lock());
-            self.write(shard, |writer| {
-                let mut latest = writer.state.common.clone();
-                for arrival in arrivals.by_ref().take(KEYS_PER_LOCK) {
-                    let line = lines.get_mut(&arrival.key);
-                    self.restore_key(writer, (arrival, to_come), line, &mut latest, &mut woken);
-                }
-            });
-            drop(lines);
-            woken.drain(..).for_each(Waker::wake);
-            // A mutex is not fair, so give any thread that waits for this one its chance.
-            std::thread::yield_now();
-        }
+    /// Restores the next few keys of one shard.
+    fn restore_some(&self, shard: usize, arrivals: &mut vec::IntoIter<Arrival<'_, K>>) {
+        let (to_come, mut woken) = (arrivals.len(), Vec::new());
+        let mut lines = locked(self.locks[shard].lines.lock());
+        self.write(shard, |writer| {
+            let mut latest = writer.state.common.clone();
+            for arrival in arrivals.take(KEYS_PER_LOCK) {
+                let line = lines.get_mut(&arrival.key);
+                self.restore_key(writer, (arrival, to_come), line, &mut latest, &mut woken);
+            }
+            writer.state.is_filling = arrivals.len() > 0;
+        });
+        drop(lines);
+        woken.into_iter().for_each(Waker::wake);
     }
 
     /// Saved keys come in even past the cap, since to drop one would forgive what it owes. New keys then
@@ -196,9 +231,8 @@ impl<K: Storable> Map<K> {
         }
         if let Some(held) = held {
             let ((live, mut live_history), old) = (writer.take_out(&held), &held.class.terms);
-            let waiterless =
-                Line::without_waiters(line.as_deref().map(Box::as_ref), (live, None)).0;
-            if old.used(&waiterless) >= terms.used(&level) {
+            let reserved = line.as_ref().map(|line| line.reserved()).unwrap_or_default();
+            if old.used(&reserved.cancel((live, None)).0) >= terms.used(&level) {
                 return writer.insert((hash, key), &live, live_history.as_ref(), held.class);
             }
             held.class.group.held.fetch_sub(1, Relaxed);
@@ -212,34 +246,4 @@ impl<K: Storable> Map<K> {
         writer.make_room_for(&class, if class.is_own { 1 } else { to_come }, level.elapsed);
         writer.insert((hash, key), &level, history.as_ref(), &class);
     }
-}
-
-fn save_shard<K: Storable>(
-    writer: &Writer<'_, K>,
-    lines: &HashMap<K, Box<Line>>,
-    date: Date,
-) -> Vec<SavedKeys<K>> {
-    // The words first, then the clock, so that none is later than the date that it is saved under.
-    let mut words = Vec::new();
-    writer.keys().for_each(|held| words.push((held.place.word.load(Acquire), held)));
-    let elapsed = writer.stopwatch.elapsed();
-    let mut classes = HashMap::<_, _, ahash::RandomState>::default();
-    for run in words.chunk_by(|(_, a), (_, b)| Arc::ptr_eq(a.class, b.class)) {
-        let class @ Class { terms, group, is_own } = &**run[0].1.class;
-        let keys = run.iter().filter_map(|(seen, held)| {
-            let layout = Layout { scale: terms.scale.on(date), ring: held.ring, is_off: false };
-            let line = lines.get(held.key).map(Box::as_ref);
-            let contents = Line::without_waiters(line, layout.contents(*seen, elapsed));
-            let matters = *is_own || !terms.is_as_new(&contents.0);
-            matters.then(|| (held.key.clone(), SavedBucket::new(contents)))
-        });
-        let saved = classes.entry(std::ptr::from_ref(class)).or_insert_with(|| SavedKeys {
-            terms: SavedTerms::new(terms, date, elapsed),
-            plan: group.name.clone(),
-            own: *is_own,
-            keys: Vec::new(),
-        });
-        saved.keys.extend(keys);
-    }
-    classes.into_values().filter(|saved| !saved.keys.is_empty()).collect()
 }

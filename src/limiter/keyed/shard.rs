@@ -45,6 +45,8 @@ pub(super) struct WriterState {
     /// For each hash, how many keys have waiters. An eviction cannot ask `lines`, because its caller
     /// may be a waiter that holds one such lock already, and taking a second could deadlock.
     pub(super) waited_on: HashMap<u64, usize>,
+    /// Whether a restore has made room for keys that are still to come, which a sweep must leave.
+    pub(super) is_filling: bool,
 }
 
 /// A key that is held.
@@ -57,7 +59,7 @@ pub(super) struct Held<'g, K> {
 
 impl<K> Locks<K> {
     pub(super) fn new(common: Arc<Class>) -> Self {
-        let state = WriterState { common, waited_on: HashMap::new() };
+        let state = WriterState { common, waited_on: HashMap::new(), is_filling: false };
         Self { lines: Mutex::new(HashMap::new()), writer: Mutex::new(state) }
     }
 }

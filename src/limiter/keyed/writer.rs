@@ -5,6 +5,7 @@
 //! and stores it again. A taker who comes in between finds no key, and waits for the lock.
 
 use super::class::{Class, Plan};
+use super::schedule::ROUND;
 use super::shard::{Held, Shard, Sliding, WriterState};
 use super::table::slots_for;
 use super::words::{Storable, Words};
@@ -20,6 +21,11 @@ use std::sync::atomic::Ordering::Relaxed;
 /// Below this many slots a table grows eightfold with no sweep, so that a modest set of busy keys is
 /// not dropped and stored again each time that it refills.
 const SMALL: usize = 128;
+
+/// A key that has a class can take 200 ns to judge, so sweeping millions each round would leave no time for
+/// takes. A sweep of one table stops after this many keys, or sooner if it finds that so many must stay.
+const MOST_SWEPT: usize = 8_192;
+const MOST_KEPT: usize = 512;
 
 /// The slots of a new table, from how many keys it is for and how many slots the old one had.
 type Size = fn(usize, usize) -> usize;
@@ -62,22 +68,22 @@ impl<'g, K: Storable> Writer<'g, K> {
         })
     }
 
-    /// The keys that have a class, either of their own or not, starting from where `hash` belongs.
-    pub(super) fn classed_keys(
-        &self,
-        is_own: bool,
-        hash: u64,
-    ) -> impl Iterator<Item = Held<'g, K>> + use<'g, K> {
-        let classed = self.classed(is_own).current(self.guard).into_iter();
+    /// The keys that have a class but no quota of their own, starting from where `hash` belongs.
+    pub(super) fn classed_keys(&self, hash: u64) -> impl Iterator<Item = Held<'g, K>> + use<'g, K> {
+        let classed = self.shard.classed.current(self.guard).into_iter();
         let sliding = self.shard.sliding.current(self.guard).into_iter();
         let sliding = sliding.flat_map(move |it| it.table.entries(hash).map(Held::sliding));
         let classed = classed.flat_map(move |it| it.table.entries(hash).map(Held::classed));
-        classed.chain(sliding.filter(move |held| held.class.is_own == is_own))
+        classed.chain(sliding.filter(|held| !held.class.is_own))
     }
 
     /// Every key of the shard.
     pub(super) fn keys(&self) -> impl Iterator<Item = Held<'g, K>> + use<'g, K> {
-        self.plain_keys(0).chain(self.classed_keys(false, 0)).chain(self.classed_keys(true, 0))
+        let classed = [false, true].map(|is_own| self.classed(is_own).current(self.guard));
+        let classed = classed.into_iter().flatten().flat_map(|it| it.table.entries(0));
+        let sliding = self.shard.sliding.current(self.guard).into_iter();
+        let sliding = sliding.flat_map(|it| it.table.entries(0));
+        self.plain_keys(0).chain(classed.map(Held::classed)).chain(sliding.map(Held::sliding))
     }
 
     /// Stores a key that is not held. The caller counts it in its group.
@@ -171,7 +177,7 @@ impl<'g, K: Storable> Writer<'g, K> {
         // The user's `Hash` and `Clone` code runs first, while takers carry on.
         let mut moving = Vec::new();
         let plain = common.into_iter().flat_map(|_| self.plain_keys(0));
-        plain.chain(self.classed_keys(false, 0)).for_each(|held| {
+        plain.chain(self.classed_keys(0)).for_each(|held| {
             if let Some(to) = new_class(held.class) {
                 moving.push((self.hasher.hash_one(held.key), held.key.clone(), held, to));
             }
@@ -204,6 +210,9 @@ impl<'g, K: Storable> Writer<'g, K> {
 
     /// Drops the keys that were as new at `elapsed`, and returns spare memory.
     pub(super) fn sweep(&self, elapsed: u64) {
+        if self.state.is_filling {
+            return;
+        }
         self.sweep_plain(elapsed);
         self.sweep_classed(elapsed);
         self.shrink(&self.shard.plain, ROOMY, || self.state.common.clone());
@@ -222,10 +231,28 @@ impl<'g, K: Storable> Writer<'g, K> {
         }
     }
 
+    /// Each round starts somewhere else. Steps of the golden ratio spread those places evenly.
     fn sweep_classed(&self, elapsed: u64) {
-        let dropped =
-            self.classed_keys(false, 0).filter(|held| held.drop_if_as_new(self.stopwatch, elapsed));
-        dropped.for_each(|held| _ = held.class.group.held.fetch_sub(1, Relaxed));
+        let start = (elapsed / ROUND).wrapping_mul(0x9E37_79B9);
+        if let Some(classed) = self.shard.classed.current(self.guard) {
+            self.sweep_some(classed.table.entries(start).map(Held::classed), elapsed);
+        }
+        if let Some(sliding) = self.shard.sliding.current(self.guard) {
+            self.sweep_some(sliding.table.entries(start).map(Held::sliding), elapsed);
+        }
+    }
+
+    fn sweep_some(&self, keys: impl Iterator<Item = Held<'g, K>>, elapsed: u64) {
+        let mut kept = 0;
+        for held in keys.take(MOST_SWEPT) {
+            if !held.class.is_own && held.drop_if_as_new(self.stopwatch, elapsed) {
+                held.class.group.held.fetch_sub(1, Relaxed);
+            } else if kept == MOST_KEPT {
+                return;
+            } else {
+                kept += 1;
+            }
+        }
     }
 
     fn is_plain(&self, class: &Class) -> bool {

@@ -4,7 +4,6 @@ use super::{RateLimiter, Setting};
 use crate::bucket::{History, Layout, Level, SavedBucket, SavedTerms, Terms};
 use crate::limiter::snapshot::{self, SnapshotError};
 use crate::sync::locked;
-use crate::wait::Line;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::Acquire;
 
@@ -55,8 +54,8 @@ impl RateLimiter {
         let layout = self.layout(Setting::of(terms, control.ring));
         let layout = Layout { scale: terms.scale.on(date), ..layout };
         let (seen, elapsed) = (self.word.load(Acquire), self.stopwatch.elapsed());
-        let contents =
-            Line::without_waiters(control.line.as_deref(), layout.contents(seen, elapsed));
+        let reserved = control.line.as_ref().map(|line| line.reserved()).unwrap_or_default();
+        let contents = reserved.cancel(layout.contents(seen, elapsed));
         SavedLimiter {
             terms: SavedTerms::new(terms, date, elapsed),
             bucket: SavedBucket::new(contents),
@@ -73,7 +72,8 @@ impl RateLimiter {
         let to = Terms::new(from.quota, changes).shifted(resumed.terms.scale.shift);
         let (saved, history, terms) =
             resumed.bucket(&bucket, live.elapsed, &to, |scale| self.stopwatch.dated(scale));
-        let waiterless = Line::without_waiters(control.line.as_deref(), (live, None)).0;
+        let reserved = control.line.as_ref().map(|line| line.reserved()).unwrap_or_default();
+        let (waiterless, _) = reserved.cancel((live, None));
         if terms.used(&saved) <= from.used(&waiterless).max(0) {
             return;
         }
