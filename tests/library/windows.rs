@@ -232,10 +232,11 @@ mod waiting {
                 limiter.acquire(n).await.unwrap();
                 start.elapsed()
             };
-            let (first, gap) = (rng.u64(..2_000), rng.u64(..50));
+            // Timers for the same millisecond fire in any order, so no two waiters come together.
+            let (first, gap) = (rng.u64(..2_000), rng.u64(1..50));
             let waiters = (0..240 / n).map(|turn| wait(first + turn * gap));
             let times = futures_util::future::join_all(waiters).await;
-            assert!(times.is_sorted());
+            assert!(times.is_sorted(), "seed {seed}: {times:?}");
             for pair in times.windows(12 / n as usize + 1) {
                 let apart = pair[pair.len() - 1] - pair[0];
                 assert!(apart > ms(1_000) && apart <= ms(1_052), "seed {seed}: {apart:?}");
