@@ -12,8 +12,8 @@ pub(crate) type Slices = [u64; MARKS as usize];
 #[derive(Clone, Copy)]
 pub(crate) struct History {
     /// The length of a slice in nanoseconds, and how much of the current one has gone.
-    pub(super) length: u64,
-    pub(super) phase: u64,
+    length: u64,
+    phase: u64,
     pub(super) used: Slices,
 }
 
@@ -47,7 +47,7 @@ impl History {
             used[age.min(MARKS - 1) as usize] += tokens;
         }
         used[0] += rest;
-        Self { length, phase, used }
+        Self::new(level, used)
     }
 
     /// Takes `tokens` out of the slice of this age, and out of earlier ones if it has too few.

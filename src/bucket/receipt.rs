@@ -2,6 +2,7 @@
 
 use super::history::MARKS;
 use super::level::Level;
+use super::refill::Refill;
 
 /// Says which stretch of refill pays for a take. The part of that stretch which is still to come
 /// can be given back. The rest has refilled already, and giving it back would create tokens.
@@ -41,7 +42,9 @@ impl Level {
     /// Gives back what has not refilled of a take, but no more than `most` tokens, and nothing to
     /// a later window.
     pub(crate) fn undo(self, receipt: Receipt, most: u64) -> Self {
-        if self.scale.refill.window_step().is_some() && receipt.start != self.position {
+        let is_window =
+            matches!(self.scale.refill, Refill::Window { .. } | Refill::Calendar { .. });
+        if is_window && receipt.start != self.position {
             return self;
         }
         self.without(receipt, most)

@@ -19,8 +19,8 @@ pub(crate) enum Refill {
     Window { length: u64, step: u64 },
     /// Not at all.
     Never,
-    /// By `step` units as each window of the calendar opens. Its time is the date. If that has gone back
-    /// from the `latest_hour` since 1970 that was seen, it stays in the window of that hour.
+    /// By `step` units as each window of the calendar opens. Its time is the date. `latest_hour` is the
+    /// latest that the limiter has seen, counted from 1970, and an earlier date counts as that hour.
     Calendar { unit: Calendar, step: u64, latest_hour: u32 },
     /// By one in each slice of `length` nanoseconds. Tokens come back unevenly, so the rest is worked
     /// out for one bucket at one time: how many more slices must begin before just `lacking` tokens
@@ -70,15 +70,6 @@ impl Refill {
             0
         } else {
             self.position(time).0
-        }
-    }
-
-    /// The units that come back all at once, if they do.
-    #[cfg(feature = "std")]
-    pub(crate) fn window_step(self) -> Option<u64> {
-        match self {
-            Self::Window { step, .. } | Self::Calendar { step, .. } => Some(step),
-            _ => None,
         }
     }
 

@@ -16,7 +16,6 @@
 use super::cas::{self, Outcome, Try};
 use super::history::{History, MARKS};
 use super::level::Level;
-use super::refill::Refill;
 use super::scale::Scale;
 use super::word::FLAG;
 use crate::sync::AtomicU64;
@@ -26,6 +25,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 ///
 /// A mark is written with `Release` after the head has moved, and read with `Acquire` before the head
 /// is read again. So if the head is still the same, the mark belongs to it.
+///
+/// The head comes first in memory, where it shares a cache line with what a key keeps before its ring.
 #[repr(C)]
 pub(crate) struct Ring {
     head: AtomicU64,
@@ -76,9 +77,9 @@ impl Ring {
         (Self { head, marks: marks.map(AtomicU64::new) }, count | level.flag)
     }
 
-    /// [`holding`](Self::holding) for a ring that exists, though no word may lead to it at the time.
+    /// [`holding`](Self::holding) for a ring that exists and is not in use.
     ///
-    /// A taker from when one did may still try to write to it. Each swap here comes wholly before or
+    /// A slow taker from its last use may still try to write to it. Each swap here comes wholly before or
     /// after that write, which therefore either fails or is overwritten.
     pub(crate) fn fill(&self, level: &Level, history: Option<&History>) -> u64 {
         let (new, word) = Self::holding(level, history);
@@ -113,11 +114,12 @@ impl Ring {
     #[cfg(feature = "keyed")]
     #[inline(always)]
     pub(crate) fn touch(&self) {
+        // A cache line holds eight marks.
         let mark = |index: u64| crate::sync::load_hint(self.mark(index));
         std::hint::black_box(mark(6) ^ mark(13) ^ mark(20));
     }
 
-    /// One try at an operation, for [`cas::replace`]. `level` is a full bucket as of now, and `seen` is
+    /// One try at an operation, for [`cas::replace`]. `full` is a full bucket as of now, and `seen` is
     /// what the word held just before.
     ///
     /// If the operation lowers what is owed, the tokens go back to the slice that the position of its
@@ -281,7 +283,7 @@ fn slice_of(level: &Level) -> u64 {
 /// `level`, or the start of `slice` if another thread's clock has reached that already.
 #[inline(always)]
 fn in_slice(level: Level, slice: u64) -> Level {
-    debug_assert!(matches!(level.scale.refill, Refill::Sliding { .. }));
+    debug_assert!(level.is_sliding());
     let phase = if slice == slice_of(&level) { level.phase } else { 0 };
     Level { position: slice.wrapping_add(level.scale.origin), phase, ..level }
 }

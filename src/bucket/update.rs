@@ -6,10 +6,10 @@ use super::status::Denied;
 
 /// The way to one bucket's word.
 pub(crate) trait Update {
-    /// Runs [`cas::update`](super::cas::update) on the word.
+    /// Applies an operation to the bucket as one atomic step, like [`cas::update`](super::cas::update).
     ///
-    /// The level that it gives can say when any number of tokens will be there. A sliding window's is
-    /// the exception: it can say so for `wanted` tokens, and for a full bucket.
+    /// `wanted` matters only to a sliding window. The level that it gives can say when it will have that
+    /// many tokens and when it will be full, where any other shape's can answer for any number.
     fn update_for<T>(
         &self,
         wanted: u64,

@@ -1,4 +1,5 @@
-//! What all saved state has in common. It is a line that says what it is and lets it be checked, and then JSON.
+//! What all saved state has in common: a first line with its type and checksum, JSON after that, and
+//! the date from which a restore counts.
 
 use crate::bucket::SavedTerms;
 use crate::clock::Stopwatch;

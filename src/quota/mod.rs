@@ -52,7 +52,8 @@ const CALENDAR_CANNOT_SLIDE: &str =
 ///
 /// A rate is at most 10<sup>11</sup> a second, a period from 1 ns to 366 days, a count or burst at
 /// most 4 × 10<sup>17</sup>, and an empty bucket must refill within five years. A sliding
-/// window's period is a whole number of milliseconds. The `const` constructors are for literals and panic past that range. For input use [`Quota::new`],
+/// window's period is a whole number of milliseconds. The `const` constructors are for literals and
+/// panic past that range. For input use [`Quota::new`],
 /// [`Quota::try_burst`] or `parse`, which return a [`QuotaError`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[must_use]

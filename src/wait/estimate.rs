@@ -60,8 +60,9 @@ pub(super) fn time_when_in(bucket: &impl Update, level: &Level, units: u128) -> 
     }
 }
 
-/// `level` for the last of `wanted` tokens, if none is taken before the time `first`. A sliding window needs
-/// to be told, since a reservation is in its ring from before its tokens really count.
+/// Corrects a sliding window's wait for a waiter that is behind a reservation. The ring dates the reserved
+/// tokens from when they were set aside, but they will count from `first`, when their waiter passes. `wanted`
+/// is those tokens, this waiter's, and all between.
 pub(super) fn taken_from(mut level: Level, first: u64, wanted: u128) -> Level {
     if let Refill::Sliding { length, until_enough, .. } = &mut level.scale.refill {
         let until_first = first.saturating_sub(level.elapsed).saturating_add(level.phase) / *length;

@@ -128,9 +128,10 @@ impl Line {
         }
     }
 
+    /// What is set aside for the waiters of `line`, which is nothing if there is none.
     #[cfg(feature = "serde")]
-    pub(crate) fn reserved(&self) -> super::reservation::Reserved {
-        self.turns.reserved()
+    pub(crate) fn reserved(line: Option<&Self>) -> super::reservation::Reserved {
+        line.map(|line| line.turns.reserved()).unwrap_or_default()
     }
 
     /// Finishes a change of quota that took the bucket from one level to another. Returns the

@@ -106,6 +106,12 @@ impl Reservation {
         level.without(self.receipt, u64::MAX)
     }
 
+    /// [`cancel`](Self::cancel) for a level that is not written back. It stays at the current position,
+    /// where `cancel` moves a sliding window's to the reservation's slice.
+    fn left_out_of(&self, level: Level) -> Level {
+        level.owing(self.cancel(level).owed)
+    }
+
     /// Takes it out of the history of a sliding window that is at `level`.
     pub(super) fn remove_from(&self, history: &mut Option<History>, level: &Level) {
         if let Some(history) = history {
@@ -173,7 +179,7 @@ impl Reservation {
             let (level, result) = change(level);
             return (level, result, Some(Self::taken_at(&level, 0)));
         }
-        let (level, result) = change(Level { position: level.position, ..self.cancel(level) });
+        let (level, result) = change(self.left_out_of(level));
         match Self::new(level, n).filter(|_| can_hold) {
             Some((level, reservation)) => (level, result, Some(reservation)),
             None => (level, result, None),
@@ -195,7 +201,7 @@ impl Reserved {
     ) -> (Level, Option<History>) {
         for reservation in self.0.into_iter().flatten() {
             reservation.remove_from(&mut history, &level);
-            level = level.owing(reservation.cancel(level).owed);
+            level = reservation.left_out_of(level);
         }
         (level, history)
     }

@@ -3,7 +3,7 @@
 //! From the outside in: `limiter.rs` is the public type, and `key.rs` has a key's operations.
 //! `lookup.rs` takes one to the key's word, and `map.rs` spreads keys over shards. Takers search a
 //! shard through `shard.rs`, and whoever holds its lock changes it through `writer.rs`. `words.rs`
-//! replaces a table under its takers, and `table.rs` is one such table.
+//! replaces a table under its takers, and `table.rs` is one such table. `saving.rs` has snapshots.
 
 mod batch;
 mod class;

@@ -98,7 +98,8 @@ impl<K: Storable> Map<K> {
         (0..SHARDS).flat_map(|shard| self.save_shard(shard, date)).collect()
     }
 
-    /// It holds the shard's locks only while it reads the words. The guard keeps the rest in place.
+    /// It holds the shard's locks only while it reads the words. After that, the epoch guard keeps the keys
+    /// and rings from being freed.
     fn save_shard(&self, shard: usize, date: Date) -> Vec<SavedKeys<K>> {
         let guard = Guard::new();
         let lines = locked(self.locks[shard].lines.lock());
@@ -108,7 +109,7 @@ impl<K: Storable> Map<K> {
         writer.keys().for_each(|held| words.push((held.place.word.load(Acquire), held)));
         let elapsed = self.stopwatch.elapsed();
         let reserved: HashMap<_, _> =
-            lines.iter().map(|(key, line)| (key.clone(), line.reserved())).collect();
+            lines.iter().map(|(key, line)| (key.clone(), Line::reserved(Some(line)))).collect();
         drop((writer, lines));
 
         let mut classes = HashMap::<_, _, ahash::RandomState>::default();
@@ -231,7 +232,7 @@ impl<K: Storable> Map<K> {
         }
         if let Some(held) = held {
             let ((live, mut live_history), old) = (writer.take_out(&held), &held.class.terms);
-            let reserved = line.as_ref().map(|line| line.reserved()).unwrap_or_default();
+            let reserved = Line::reserved(line.as_deref().map(Box::as_ref));
             if old.used(&reserved.cancel((live, None)).0) >= terms.used(&level) {
                 return writer.insert((hash, key), &live, live_history.as_ref(), held.class);
             }

@@ -4,6 +4,7 @@ use super::{RateLimiter, Setting};
 use crate::bucket::{History, Layout, Level, SavedBucket, SavedTerms, Terms};
 use crate::limiter::snapshot::{self, SnapshotError};
 use crate::sync::locked;
+use crate::wait::Line;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::Acquire;
 
@@ -39,8 +40,8 @@ impl RateLimiter {
     ///
     /// The saved bucket refills under its own quota for the time since the save, which is none if the
     /// date has gone back. It then moves to this limiter's quota, by the rule of
-    /// [`set_quota`](Self::set_quota). A window that is in use keeps its edges. If this limiter has used more than the
-    /// saved one, it stays as it is, so restoring twice does no harm.
+    /// [`set_quota`](Self::set_quota). A window that is in use keeps its edges. If this limiter has
+    /// used more than the saved one, it stays as it is, so restoring twice does no harm.
     ///
     /// # Errors
     /// If the snapshot is damaged, cut off, of another type or from a later release. Nothing changes.
@@ -54,7 +55,7 @@ impl RateLimiter {
         let layout = self.layout(Setting::of(terms, control.ring));
         let layout = Layout { scale: terms.scale.on(date), ..layout };
         let (seen, elapsed) = (self.word.load(Acquire), self.stopwatch.elapsed());
-        let reserved = control.line.as_ref().map(|line| line.reserved()).unwrap_or_default();
+        let reserved = Line::reserved(control.line.as_deref());
         let contents = reserved.cancel(layout.contents(seen, elapsed));
         SavedLimiter {
             terms: SavedTerms::new(terms, date, elapsed),
@@ -72,7 +73,7 @@ impl RateLimiter {
         let to = Terms::new(from.quota, changes).shifted(resumed.terms.scale.shift);
         let (saved, history, terms) =
             resumed.bucket(&bucket, live.elapsed, &to, |scale| self.stopwatch.dated(scale));
-        let reserved = control.line.as_ref().map(|line| line.reserved()).unwrap_or_default();
+        let reserved = Line::reserved(control.line.as_deref());
         let (waiterless, _) = reserved.cancel((live, None));
         if terms.used(&saved) <= from.used(&waiterless).max(0) {
             return;
