@@ -105,6 +105,28 @@ fn a_sliding_window_keeps_95_percent_of_its_rate_and_no_more_than_all() {
     assert_eq!(passed.windows(601).map(|minute| minute.iter().sum::<u64>()).max(), Some(100));
 }
 
+/// The guide's table. Each run starts a nanosecond before an edge, and takes all that it can.
+#[test]
+fn each_shape_passes_the_most_that_the_guide_says_in_one_period() {
+    for (text, most) in [
+        ("100/min", 199),
+        ("100/min burst 10", 109),
+        ("100/min sliding window", 100),
+        ("100/min fixed window", 200),
+        ("100 per calendar day", 200),
+    ] {
+        let (limiter, clock) = manual(text);
+        let period = limiter.quota().period().unwrap();
+        clock.advance(period - Duration::from_nanos(1));
+        let take = |_| (limiter.acquire_up_to(1_000), clock.advance(period / 1_000)).0;
+        assert_eq!((0..1_000).map(take).sum::<u64>(), most, "{text}");
+        let row = include_str!("../../docs/guide.md")
+            .lines()
+            .find(|it| it.contains(&format!("| `{text}` |")));
+        assert!(row.unwrap().contains(&format!("| {most}")), "{text}");
+    }
+}
+
 #[test]
 fn racing_threads_get_exactly_each_windows_count() {
     let (limiter, clock) = manual("5000/s sliding window");
