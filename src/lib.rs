@@ -16,12 +16,13 @@
 //! | Eight bytes in each connection, or no `std` | [`AtomicBucket`] | |
 //! | A limit for each user, address or key | `KeyedLimiter` | `keyed` |
 //! | One limit at packet rates on many cores | `ShardedLimiter` | `sharded` |
-//! | A cap on work in progress | [`ConcurrencyLimiter`] | |
-//! | Several limits, all or nothing | [`try_acquire_all`] | |
-//! | Bytes or items a second | [`ThrottledIo`], `ThrottledStream` | `tokio` for async |
+//! | A cap on work in progress | [`ConcurrencyLimiter`], `KeyedConcurrencyLimiter` | `keyed` for keys |
+//! | Several limits, all or nothing | [`try_acquire_all`], `acquire_all` | |
+//! | Bytes or items a second | [`ThrottledIo`], `ThrottledStream`, `ThrottledSink` | |
 //! | One limit across servers | `RedisLimiter` | `redis` |
 //! | Limits on HTTP or gRPC requests | `http::Limits` | `tower`, `tonic` or `actix` |
 //!
+//! Waiting in a task needs the `tokio` feature, or `futures` for any other executor.
 //! The `serde` feature adds config files and saved state, `redis-tls` adds `rediss://` URLs, and
 //! `metrics` reports on the layers.
 //! Without the default feature `std`, the crate is [`AtomicBucket`] and its quotas and answers.
@@ -87,22 +88,29 @@ pub use bucket::{AtomicBucket, Denied, Rate, Status};
 #[cfg(feature = "sharded")]
 pub use limiter::ShardedLimiter;
 #[cfg(atomic_limiter_loom)]
+pub use limiter::all::joint_waiter;
+#[cfg(atomic_limiter_loom)]
 pub use limiter::named::Plans;
 #[cfg(feature = "serde")]
 pub use limiter::snapshot::SnapshotError;
 #[cfg(feature = "keyed")]
-pub use limiter::{Key, KeyedLimiter};
+pub use limiter::{Key, KeyedConcurrencyLimiter, KeyedLimiter, KeyedPermit};
 pub use quota::{Calendar, Quota, QuotaError};
-#[cfg(feature = "tokio")]
-pub use throttle::ThrottledStream;
 #[cfg(feature = "std")]
 pub use {
     clock::Clock,
-    limiter::{
-        Bucket, Busy, ConcurrencyLimiter, OwnedPermit, Permit, RateLimiter, Refused,
-        try_acquire_all,
+    limiter::all::{
+        Bucket, acquire_all_blocking, acquire_all_blocking_timeout, try_acquire_all,
+        try_acquire_slice,
     },
-    throttle::ThrottledIo,
+    limiter::{Busy, ConcurrencyLimiter, OwnedPermit, Permit, RateLimiter, Refused},
+    throttle::{IntoLimiter, ThrottledIo},
+};
+#[cfg(feature = "_async")]
+pub use {
+    limiter::OwnedAcquire,
+    limiter::all::{acquire_all, acquire_all_timeout},
+    throttle::{SinkError, ThrottledSink, ThrottledStream},
 };
 
 /// Runs the snippets in the manual as tests.

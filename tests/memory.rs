@@ -13,7 +13,7 @@ fn allocations(work: impl FnOnce()) -> usize {
     region.change().allocations + region.change().reallocations
 }
 
-#[cfg(any(feature = "keyed", feature = "sharded"))]
+#[cfg(any(feature = "keyed", feature = "sharded", feature = "tokio"))]
 fn bytes_held(region: &Region<std::alloc::System>) -> usize {
     region.change().bytes_allocated.saturating_sub(region.change().bytes_deallocated)
 }
@@ -110,6 +110,37 @@ fn short_lived_threads_leak_nothing() {
     assert!(bytes_held(&region) < 16_000);
 }
 
+#[cfg(feature = "keyed")]
+fn idle_keys_of_a_concurrency_limit_cost_nothing() {
+    let region = Region::new(ALLOCATOR);
+    let hosts = atomic_limiter::KeyedConcurrencyLimiter::<u64>::new(4);
+    let permits: Vec<_> = (0..100_000).map(|host| hosts.try_acquire(&host, 1).unwrap()).collect();
+    drop(permits);
+    assert!(bytes_held(&region) < 32_000);
+}
+
+#[cfg(feature = "tokio")]
+fn an_idle_reader_holds_no_buffer() {
+    use futures_util::FutureExt;
+    use tokio::io::AsyncReadExt;
+    let (clock, mut buffer) = (Clock::manual(), vec![0; 65_536]);
+    let limiter =
+        std::sync::Arc::new(RateLimiter::with_clock(Quota::per_second(1 << 16), clock.clone()));
+    let (mut readers, region) = (Vec::with_capacity(5_000), Region::new(ALLOCATOR));
+    for _ in 0..5_000 {
+        let (socket, peer) = tokio::io::duplex(1);
+        let socket = tokio::io::repeat(7).take(60_000).chain(socket);
+        let mut reader = atomic_limiter::ThrottledIo::new(socket, limiter.clone());
+        limiter.acquire_up_to(u64::MAX);
+        assert!(reader.read(&mut buffer).now_or_never().is_none());
+        clock.advance(std::time::Duration::from_secs(1));
+        assert_eq!(reader.read(&mut buffer).now_or_never().unwrap().unwrap(), 60_000);
+        assert!(reader.read(&mut buffer).now_or_never().is_none());
+        readers.push((reader, peer));
+    }
+    assert!(bytes_held(&region) < 5_000 * 600, "{} bytes", bytes_held(&region));
+}
+
 fn main() {
     macro_rules! trials {
         ($($(#[$condition:meta])? $test:ident),*) => {
@@ -125,6 +156,10 @@ fn main() {
         keys_cost_forty_eight_bytes_at_most_and_give_them_back,
         #[cfg(feature = "keyed")]
         a_sliding_window_costs_256_bytes_a_key_at_most_and_a_take_allocates_nothing,
+        #[cfg(feature = "keyed")]
+        idle_keys_of_a_concurrency_limit_cost_nothing,
+        #[cfg(feature = "tokio")]
+        an_idle_reader_holds_no_buffer,
         #[cfg(feature = "sharded")]
         short_lived_threads_leak_nothing
     ];

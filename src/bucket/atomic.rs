@@ -4,7 +4,7 @@ use super::cas;
 use super::level::Level;
 use super::scale::Scale;
 use super::status::{Denied, Status};
-use super::update::Update;
+use super::update::{Purpose, Update};
 use crate::quota::{Quota, QuotaError, Shape, nanos};
 use crate::sync::AtomicU64;
 use core::fmt;
@@ -162,7 +162,7 @@ impl<F: Fn() -> Duration> Update for Call<'_, F> {
     #[inline(always)]
     fn update_for<T>(
         &self,
-        _: u64,
+        _: Purpose,
         operation: impl Fn(Level) -> Option<(Level, T)>,
     ) -> cas::Outcome<T> {
         let Self { word, rate, ref now } = *self;

@@ -23,6 +23,8 @@ pub(crate) struct Terms {
     pub(super) counted: Quota,
     pub(crate) scale: Scale,
     pub(super) larger: Option<LargerBurst>,
+    /// The time at which its latest pause ends, or zero.
+    pub(crate) pause_end: u64,
 }
 
 /// What a bucket remembers after it was lowered.
@@ -46,7 +48,7 @@ impl Terms {
     pub(crate) fn new(quota: Quota, changes: u64) -> Self {
         let counted = if quota.is_unlimited() { Quota::total(0) } else { quota };
         let scale = Scale::after_changes(counted, changes, counted.burst);
-        Self { quota, counted, scale, larger: None }
+        Self { quota, counted, scale, larger: None, pause_end: 0 }
     }
 
     /// The same terms, with the edges of any windows or slices this much earlier.
@@ -67,7 +69,13 @@ impl Terms {
 
     /// The same terms with nothing remembered, as after a reset.
     pub(crate) fn forgetting(self) -> Self {
-        Self { larger: None, ..self }
+        Self { larger: None, pause_end: 0, ..self }
+    }
+
+    /// The same terms, paused until `end` at least.
+    #[cfg(feature = "keyed")]
+    pub(crate) fn paused_until(self, end: u64) -> Self {
+        Self { pause_end: self.pause_end.max(end), ..self }
     }
 
     /// The terms that [`change`](Self::change) will give, but for what they remember.
@@ -78,12 +86,18 @@ impl Terms {
         let largest = self.larger.map_or(self.counted.burst, |larger| larger.burst);
         let scale = Scale::after_changes(to.quota, 0, largest.max(to.quota.burst));
         let Scale { origin, shift, .. } = to.scale;
-        Self { scale: Scale { origin, shift, ..scale }, larger: None, ..*to }
+        let scale = Scale { origin, shift, ..scale };
+        Self { scale, larger: None, pause_end: self.pause_end, ..*to }
     }
 
-    /// Whether the bucket would be full under the largest burst that it remembers. Such a bucket
-    /// is the same as a new one, so dropping it forgives nothing.
+    /// Whether the bucket is the same as a new one, so that dropping it forgives nothing.
+    #[cfg(feature = "keyed")]
     pub(crate) fn is_as_new(&self, level: &Level) -> bool {
+        self.pause_end <= level.elapsed && self.is_full(level)
+    }
+
+    /// Whether the bucket would be full under the largest burst that it remembers.
+    fn is_full(&self, level: &Level) -> bool {
         match self.larger_at(level.elapsed) {
             Some(larger) => larger.tokens(level) >= fine(larger.burst),
             None => level.owed <= 0,
@@ -110,7 +124,7 @@ impl Terms {
             return (level, terms);
         }
         let full = Level::full(dated(scale), level.elapsed);
-        if self.is_as_new(&level) {
+        if self.is_full(&level) {
             return (full, terms);
         }
         if quota.is_sliding_window() {

@@ -5,6 +5,7 @@ use super::history::History;
 use super::level::Level;
 use super::ring::Ring;
 use super::scale::Scale;
+use super::update::Purpose;
 use super::word;
 use crate::sync::AtomicU64;
 
@@ -17,6 +18,8 @@ pub(crate) struct Layout<'a> {
     pub(crate) ring: Option<&'a Ring>,
     /// The quota is `unlimited` for now. The word keeps the earlier bucket, and is left alone.
     pub(crate) is_off: bool,
+    /// Takes are refused before this time.
+    pub(crate) pause_end: u64,
 }
 
 impl Layout<'_> {
@@ -41,10 +44,31 @@ impl Layout<'_> {
         self.ring.map_or_else(|| word::pack(level), |ring| ring.fill(level, history))
     }
 
-    /// One try at an operation, as a step for [`cas::replace`]. `wanted` is as for
-    /// [`Update::update_for`](super::Update::update_for), and `looks` as for [`cas::try_word`].
+    /// One try at an operation, as a step for [`cas::replace`]. `looks` is as for [`cas::try_word`].
     #[inline(always)]
     pub(crate) fn try_update<T>(
+        &self,
+        word: (&AtomicU64, u64),
+        elapsed: u64,
+        looks: &mut u32,
+        purpose: Purpose,
+        operation: impl Fn(Level) -> Option<(Level, T)>,
+    ) -> Try<Outcome<T>, Outcome<T>> {
+        let (wanted, is_paused) = match purpose {
+            Purpose::Take(wanted) => (wanted, elapsed < self.pause_end),
+            Purpose::Adjust => (0, false),
+        };
+        let operation = |level| if is_paused { None } else { operation(level) };
+        match self.try_unpaused(word, elapsed, looks, wanted, operation)? {
+            Err(Err(level)) if is_paused => {
+                Some(Err(Err(level.paused_until(self.pause_end, wanted))))
+            }
+            tried => Some(tried),
+        }
+    }
+
+    #[inline(always)]
+    fn try_unpaused<T>(
         &self,
         (word, seen): (&AtomicU64, u64),
         elapsed: u64,

@@ -12,6 +12,8 @@ mod history;
 mod layout;
 mod level;
 #[cfg(feature = "std")]
+mod pause;
+#[cfg(feature = "std")]
 mod receipt;
 mod refill;
 #[cfg(feature = "std")]
@@ -43,5 +45,5 @@ pub(crate) use {
     refill::Refill,
     ring::Ring,
     scale::{Date, Scale},
-    update::Update,
+    update::{Purpose, Update},
 };

@@ -47,12 +47,12 @@ impl Level {
         if is_window && receipt.start != self.position {
             return self;
         }
-        self.without(receipt, most)
+        self.without(receipt, most.saturating_mul(self.scale.token))
     }
 
-    /// [`undo`](Self::undo), even in a later window.
+    /// [`undo`](Self::undo), even in a later window, and for at most so many units.
     pub(crate) fn without(self, receipt: Receipt, most: u64) -> Self {
-        let units = self.unrefilled(receipt).min(most.saturating_mul(self.scale.token));
+        let units = self.unrefilled(receipt).min(most);
         // This tells a sliding window which slice the tokens were taken in.
         let position = if self.is_sliding() && units > 0 { receipt.start } else { self.position };
         Self { position, ..self.owing(self.owed - units as i64) }

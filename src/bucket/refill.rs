@@ -5,6 +5,7 @@
 //! since time zero, so the refill between two instants is one position less the other.
 
 use crate::quota::{Calendar, HOUR};
+use core::num::NonZeroU64;
 
 /// The slices that a sliding window's period is cut into. Loom could not explore a ring of 21 marks.
 pub(crate) const SLICES: u64 = if cfg!(atomic_limiter_loom) { 2 } else { 20 };
@@ -26,6 +27,10 @@ pub(crate) enum Refill {
     /// out for one bucket at one time: how many more slices must begin before just `lacking` tokens
     /// have come back, and before all have.
     Sliding { length: u64, lacking: u64, until_enough: u32, until_full: u8 },
+    /// Not a way of refilling, but what a paused bucket shows in place of one. It has the nanoseconds
+    /// until one take would pass, and until the bucket is full. Either may be never.
+    #[cfg_attr(not(feature = "std"), allow(dead_code))]
+    Paused { until_enough: Option<NonZeroU64>, until_full: Option<NonZeroU64> },
 }
 
 impl Refill {
@@ -47,7 +52,7 @@ impl Refill {
             Self::Window { length, step } => {
                 ((elapsed / length).wrapping_mul(step), elapsed % length)
             }
-            Self::Never => (0, 0),
+            Self::Never | Self::Paused { .. } => (0, 0),
             Self::Calendar { unit, step, .. } => {
                 (unit.window_of(self.counted_date(elapsed)).wrapping_mul(step), elapsed)
             }
@@ -86,6 +91,7 @@ impl Refill {
                 u128::from(units.div_ceil(step)) * u128::from(length) - u128::from(phase)
             }
             Self::Never => return None,
+            Self::Paused { until_enough, .. } => until_enough?.get().into(),
             Self::Calendar { unit, step, .. } => {
                 let window =
                     unit.window_of(self.counted_date(phase)).saturating_add(units.div_ceil(step));

@@ -9,6 +9,7 @@ use super::refill::Refill;
 use super::scale::{CAPACITY_BITS, Date, Scale};
 use crate::quota::{MAX_TOKENS, Quota};
 use serde::{Deserialize, Serialize};
+use std::num::NonZeroU64;
 
 /// No bucket owes more units than this, even in debt.
 const MAX_OWED: u64 = 2 << CAPACITY_BITS;
@@ -27,6 +28,9 @@ pub(crate) struct SavedTerms {
     phase: u64,
     /// Its `until` counts from the date.
     larger: Option<LargerBurst>,
+    /// The nanoseconds that were left of a pause.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    paused: Option<NonZeroU64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,7 +61,7 @@ impl SavedBucket {
 
 impl SavedTerms {
     pub(crate) fn new(terms: &Terms, date: Date, elapsed: u64) -> Self {
-        let Terms { quota, counted, scale, larger } = *terms;
+        let Terms { quota, counted, scale, larger, pause_end } = *terms;
         let phase = elapsed.wrapping_add(scale.shift) % counted.period_nanos();
         Self {
             date: scale.on(date).refill.counted_date(date.at_zero.wrapping_add(elapsed)),
@@ -66,6 +70,7 @@ impl SavedTerms {
             token: scale.token,
             phase: if scale.has_own_edges() { phase } else { 0 },
             larger: larger.map(|it| LargerBurst { until: it.until.saturating_sub(elapsed), ..it }),
+            paused: NonZeroU64::new(pause_end.saturating_sub(elapsed)),
         }
     }
 
@@ -73,11 +78,14 @@ impl SavedTerms {
     pub(crate) fn resume(self, start_date: u64, changes: u64) -> Resumed {
         let Terms { counted, .. } = Terms::new(self.quota, changes);
         let gap_at_zero = i128::from(start_date.wrapping_sub(self.date) as i64);
+        let time_after =
+            |time: u64| (i128::from(time) - gap_at_zero).clamp(0, u64::MAX.into()) as u64;
+        let pause_end = self.paused.map_or(0, |rest| time_after(rest.get()));
         let larger = self.larger.map(|larger| LargerBurst {
             burst: larger.burst.clamp(counted.burst, MAX_TOKENS),
             debt: larger.debt.min(MAX_OWED),
             surplus: larger.surplus.min(MAX_TOKENS),
-            until: (i128::from(larger.until) - gap_at_zero).clamp(0, u64::MAX.into()) as u64,
+            until: time_after(larger.until),
             ..larger
         });
         let shift =
@@ -86,7 +94,7 @@ impl SavedTerms {
         let scale = Scale::after_changes(counted, changes, largest);
         let quota = if self.off { Quota::unlimited() } else { counted };
         Resumed {
-            terms: Terms { quota, counted, scale, larger }.shifted(shift as u64),
+            terms: Terms { quota, counted, scale, larger, pause_end }.shifted(shift as u64),
             longest_gap: match scale.refill {
                 Refill::Sliding { .. } => u64::MAX,
                 refill => refill.time_for(2 * MAX_OWED, 0).unwrap_or(0),

@@ -28,7 +28,7 @@ pub struct Status {
 }
 
 impl Status {
-    /// The whole tokens left. Zero while the bucket is in debt.
+    /// The whole tokens left. Zero while the bucket is in debt or paused.
     #[must_use]
     #[inline]
     pub fn remaining(&self) -> u64 {
@@ -42,10 +42,15 @@ impl Status {
         self.capacity >> self.token.trailing_zeros()
     }
 
-    /// The time until the bucket is full, or `None` for a total that has been drawn on.
+    /// The time until the bucket is full and any pause is over, or `None` for a total that has been
+    /// drawn on.
     #[must_use]
     pub fn reset_after(&self) -> Option<Duration> {
-        self.refill.time_for(self.missing, self.phase).map(Duration::from_nanos)
+        let time = match self.refill {
+            Refill::Paused { until_full, .. } => until_full.map(u64::from),
+            refill => refill.time_for(self.missing, self.phase),
+        };
+        time.map(Duration::from_nanos)
     }
 
     #[inline]
@@ -114,7 +119,7 @@ impl Denied {
         self.status.limit()
     }
 
-    /// The time until the bucket is full, or `None` for a total that has been drawn on.
+    /// As [`Status::reset_after`].
     #[must_use]
     pub fn reset_after(&self) -> Option<Duration> {
         self.status.reset_after()
@@ -142,6 +147,9 @@ impl fmt::Display for Denied {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (wanted, limit, left) = (self.wanted, self.limit(), self.remaining());
         match self.retry_after() {
+            Some(wait) if matches!(self.status.refill, Refill::Paused { .. }) => {
+                write!(f, "rate limited: paused, retry in {wait:?}")
+            }
             Some(wait) => write!(f, "rate limited: retry in {wait:?}"),
             None if wanted > limit => {
                 write!(f, "rate limited: a take of {wanted} never fits a burst of {limit}")

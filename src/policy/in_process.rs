@@ -62,7 +62,8 @@ impl Store for LocalStore {
     fn undo(&self, takes: &mut Takes) {
         for take in takes {
             if let Some((status, receipt)) = &mut take.taken {
-                *status = self.with_bucket(&take.bucket, |bucket| bucket.undo_take(*receipt));
+                *status =
+                    self.with_bucket(&take.bucket, |bucket| bucket.undo_take(*receipt, u64::MAX));
             }
         }
     }

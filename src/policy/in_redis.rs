@@ -49,6 +49,8 @@ fn plans(redis: &RedisStore, limit: &Limit) -> Result<Vec<Sources>, RedisError> 
 impl Store for SharedStore {
     fn take(&self, mut takes: Takes) -> Outcome<Result<Takes, Box<Refusal>>> {
         let limits = self.limits.clone();
+        // A limit that is switched off needs no round trip.
+        takes.retain(|take| !limits[take.bucket.limit][take.bucket.plan].is_unlimited());
         Outcome::Later(Box::pin(async move {
             let keys: Vec<_> = takes.iter().map(|take| take.bucket.key.to_be_bytes()).collect();
             let targets = takes.iter().zip(&keys).map(|(take, key)| {

@@ -8,17 +8,20 @@
 --   take    takes N tokens up to TIMES times, and then up to MORE single tokens
 --   charge  takes up to MORE tokens, going into debt by one burst at most
 --   give    gives back what has not refilled of N tokens that were taken at TAKEN_AT
+--   pause   refuses every take and look for the next N microseconds at least
 --   reset   makes the bucket as new
 --   once    passes the first time that its key is used, which stops a repeat of the step it joins
 --
 -- FLAGS is three letters, with a dash for each that is off. With `j` the step is joined to the next,
 -- and they pass or fail together. With `a` a later step uses the key again. The third is the shape of
 -- the quota, which is the last three numbers: `s` for a sliding window, `w` for a fixed one, and `k`,
--- `m` or `y` for a calendar's week, month or year. Times are in microseconds.
+-- `m` or `y` for a calendar's week, month or year. With `u` there is no limit, and only a pause
+-- counts. Times are in microseconds.
 --
 -- The reply is the time, and then three numbers for each step: the tokens taken (or REFUSED or
 -- FOREIGN), the whole tokens left, and the numerator of the fraction of another. For a sliding window
--- the third says where in the reply its slices are, which come after all the steps.
+-- the third says where in the reply its slices are, which come after all the steps. Last come the
+-- number and the rest of the pause of each step that has one, and how many steps those are.
 --
 -- A step keeps its bucket in locals, since a table for each would add a third to its cost. Adding 0.0
 -- reads text as a double, on Lua 5.1 and 5.4 alike.
@@ -29,6 +32,7 @@ local keys, descriptions = KEYS, ARGV
 local time = call('TIME')
 local now = time[1] * 1e6 + time[2]
 local reply, reply_length, steps, unsaved = { now, 0, 0, 0 }, 1 + 3 * #keys, {}, {}
+local pauses = {}
 
 -- The quotient and remainder of (a * b + r) / c. Doubles divide exactly only up to 2^52, so a larger
 -- product goes six bits of a at a time. That needs c < 2^45, and 366 days in microseconds is.
@@ -121,7 +125,7 @@ local function parse(text)
     match(text, '(%a+) (.)(.)(.) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+)')
   local step = {
     operation = operation, joined = joined ~= '-', again = again ~= '-',
-    sliding = shape == 's', window = shape ~= 's' and shape ~= '-',
+    sliding = shape == 's', off = shape == 'u', window = shape ~= 's' and shape ~= 'u' and shape ~= '-',
     n = n + 0.0, times = times + 0.0, more = more + 0.0, taken_at = taken_at + 0.0,
     count = count + 0.0, period = period + 0.0, burst = burst + 0.0,
     period_text = period, burst_text = burst,
@@ -145,25 +149,19 @@ local function read_sliding(value)
   end
 end
 
--- A bucket's tokens, fraction, period, time and top, and how to write it if it needs that. `top` is
--- the largest burst that it has had. After a change to a lower one, its tokens may be above the burst.
--- Those cannot be taken, but a change back finds them. A sliding window also gives its slices, and a
--- foreign value gives nothing.
-local function read(key, step)
-  local held = unsaved[key]
-  if held then
-    return held[1], held[2], held[3], now, held[4], held[5], held[6]
+-- When a value's pause ends, and the value of its bucket, which is empty if that is as new.
+local function split_pause(value)
+  local ends, bucket = match(value, '^4 (%d+) ?(.*)$')
+  if ends and ends + 0.0 < 2 ^ 53 then
+    return ends + 0.0, bucket
   end
-  local value = try_call('GET', key)
-  if not value then
-    return 0, 0, 1, now, 0, false
-  elseif value.err and not string.find(value.err, 'WRONGTYPE') then
-    -- It is not the value that is wrong, so raise the error.
-    call('GET', key)
-  end
-  local left, fraction, period, stamp, top = match(value.err or value, '^1 (%d+) (%d+) (%d+) (%d+) (%d+)$')
+  return 0, value
+end
+
+local function read_bucket(value, step)
+  local left, fraction, period, stamp, top = match(value, '^1 (%d+) (%d+) (%d+) (%d+) (%d+)$')
   if not left then
-    left, fraction, period, stamp, top = match(value.err or value, '^2 (%-%d+) (%d+) (%d+) (%d+) (%d+)$')
+    left, fraction, period, stamp, top = match(value, '^2 (%-%d+) (%d+) (%d+) (%d+) (%d+)$')
   end
   if left then
     left, fraction, stamp = left + 0.0, fraction + 0.0, stamp + 0.0
@@ -175,7 +173,41 @@ local function read(key, step)
       return left, fraction, period, stamp, top, try_call
     end
   end
-  return read_sliding(value.err or value)
+  return read_sliding(value)
+end
+
+local function get(key)
+  local value = try_call('GET', key)
+  if value and value.err and not string.find(value.err, 'WRONGTYPE') then
+    -- It is not the value that is wrong, so raise the error.
+    call('GET', key)
+  end
+  return value and (value.err or value)
+end
+
+-- A bucket's tokens, fraction, period, time and top, and how to write it if it needs that. `top` is
+-- the largest burst that it has had. After a change to a lower one, its tokens may be above the burst.
+-- Those cannot be taken, but a change back finds them. A sliding window also gives its slices, and a
+-- paused bucket the end of its pause. A foreign value gives nothing.
+local function read(key, step)
+  local held = unsaved[key]
+  if held then
+    return held[1], held[2], held[3], now, held[4], held[5], held[6], held[7]
+  end
+  local value = get(key)
+  if not value then
+    return 0, 0, 1, now, 0, false
+  end
+  local left, fraction, period, stamp, top, write, slices = read_bucket(value, step)
+  if left then
+    return left, fraction, period, stamp, top, write, slices
+  end
+  local pause_end, bucket = split_pause(value)
+  if pause_end > 0 and bucket == '' then
+    return 0, 0, 1, now, 0, try_call, nil, pause_end
+  end
+  left, fraction, period, stamp, top, write, slices = read_bucket(bucket, step)
+  return left, fraction, period, stamp, top, write, slices, pause_end
 end
 
 -- A sliding window's value, and the time until its latest token is back.
@@ -189,10 +221,25 @@ local function sliding_value(step, slices)
   return value, (SLICES + 2 - latest) * length - now % length
 end
 
+-- Stores a value for `lifetime` microseconds, or with none for ever. A pause goes in front of it.
+local function set(write, key, value, lifetime, pause_end)
+  if pause_end then
+    value = format(value == '' and '4 %d' or '4 %d %s', pause_end, value)
+    lifetime = lifetime and math.max(lifetime, pause_end - now)
+  end
+  if not lifetime then
+    return write('SET', key, value)
+  end
+  local milliseconds = lifetime < 4e15 and lifetime / 1000 + 2 or 4e12
+  write('SET', key, value, 'PX', format('%d', milliseconds - milliseconds % 1))
+end
+
 -- No key means a new bucket, so a key stays until it would hold `top` tokens, or for a window until
 -- it has forgotten `top` and is full.
-local function save(write, key, step, left, fraction, top, slices)
-  if left >= top then
+local function save(write, key, step, left, fraction, top, slices, pause_end)
+  if left >= top and pause_end then
+    return set(write, key, '', 0, pause_end)
+  elseif left >= top then
     return write('DEL', key)
   end
   local count, period = step.count, step.period
@@ -205,14 +252,13 @@ local function save(write, key, step, left, fraction, top, slices)
     value = format('%d %d %d %d %d %d', left < 0 and 2 or 1, left, fraction, period, now, top)
   end
   if count == 0 then
-    return write('SET', key, value)
+    return set(write, key, value, nil, pause_end)
   elseif step.window then
     until_new = start_of(step, window_of(step, now) + math.max(1, math.ceil((step.burst - left) / count))) - now
   elseif not slices then
     until_new = ((top - left) * period - fraction) / count
   end
-  local milliseconds = until_new < 2e14 and until_new / 1000 + 2 or 2e11
-  write('SET', key, value, 'PX', format('%d', milliseconds - milliseconds % 1))
+  set(write, key, value, until_new < 2e14 and until_new or 2e14 - 2000, pause_end)
 end
 
 -- Brings a stored bucket up to now, under the step's quota.
@@ -276,16 +322,50 @@ local function give(step, left, fraction, slices)
   return left, fraction
 end
 
+local run
+
+-- `run` for a step with no limit. It leaves the bucket as it is, for when the limit is back. Nothing says
+-- when that bucket will be full, so a pause takes away its expiry.
+local function run_off(i, passed, key, step)
+  local held, operation, last = unsaved[key], step.operation, i
+  if held and held[5] then
+    save(held[5], key, held[8], held[1], held[2], held[4], held[6], held[7])
+  end
+  unsaved[key] = nil
+  local pause_end, bucket = split_pause(get(key) or '')
+  if bucket ~= '' and not read_bucket(bucket, step) and (operation == 'pause' or operation == 'reset') then
+    reply[i * 3 - 1] = FOREIGN
+    return false, i
+  elseif operation == 'pause' then
+    pause_end = math.max(pause_end, now + step.n)
+    set(call, key, bucket, bucket == '' and 0 or nil, pause_end)
+  elseif operation == 'reset' then
+    pause_end = 0
+    call('DEL', key)
+  end
+  if pause_end > now then
+    pauses[#pauses + 1], pauses[#pauses + 2] = i, pause_end - now
+    passed = passed and operation ~= 'take' and operation ~= 'look'
+  end
+  if step.joined then
+    passed, last = run(i + 1, passed)
+  end
+  reply[i * 3 - 1] = passed and 0 or REFUSED
+  return passed, last
+end
+
 -- Runs step i and the later ones that are joined to it. `passed` says whether the earlier ones could
 -- pass. It gives whether they all did, and the last of them.
-local function run(i, passed)
+run = function(i, passed)
   local key, step, last = keys[i], steps[descriptions[i]] or parse(descriptions[i]), i
   local operation, burst = step.operation, step.burst
   reply[i * 3 - 1], reply[i * 3], reply[i * 3 + 1] = 0, 0, 0
   if operation == 'once' then
     return run(i + 1, call('SET', key, '', 'NX', 'PX', '60000'))
+  elseif step.off then
+    return run_off(i, passed, key, step)
   end
-  local left, fraction, period, stamp, top, write, slices = read(key, step)
+  local left, fraction, period, stamp, top, write, slices, pause_end = read(key, step)
   if not left then
     reply[i * 3 - 1] = FOREIGN
     if step.joined then
@@ -296,7 +376,8 @@ local function run(i, passed)
   left, fraction, top, slices = advance(step, left, fraction, period, stamp, top, slices)
 
   local usable, taken = left < burst and left or burst, 0
-  if step.n > usable and (operation == 'take' or operation == 'look') then
+  pause_end = pause_end and pause_end > now and pause_end
+  if (step.n > usable or pause_end) and (operation == 'take' or operation == 'look') then
     passed = false
   end
   if step.joined then
@@ -314,14 +395,20 @@ local function run(i, passed)
     end
   elseif operation == 'give' then
     write, left, fraction = write and call, give(step, left, fraction, slices)
+  elseif operation == 'pause' then
+    pause_end, write = math.max(pause_end or 0, now + step.n), call
   elseif operation == 'reset' then
     left, fraction, write, slices = top, 0, call, slices and reslice({}, step.period, now, step.period)
+    pause_end = nil
+  end
+  if pause_end then
+    pauses[#pauses + 1], pauses[#pauses + 2] = i, pause_end - now
   end
 
   if step.again then
-    unsaved[key] = { left, fraction, step.period, top, write, slices }
+    unsaved[key] = { left, fraction, step.period, top, write, slices, pause_end, step }
   elseif write then
-    save(write, key, step, left, fraction, top, slices)
+    save(write, key, step, left, fraction, top, slices, pause_end)
   end
   if left >= burst then
     left, fraction = burst, 0
@@ -341,6 +428,12 @@ while done < #keys do
   local _, last = run(done + 1, true)
   done = last
 end
+
+for i, number in ipairs(pauses) do
+  reply[reply_length + i] = number
+end
+reply_length = reply_length + #pauses + 1
+reply[reply_length] = #pauses / 2
 
 -- On Lua 5.4 a server would not send these doubles as integers.
 for i = 1, math.tointeger and reply_length or 0 do

@@ -28,6 +28,8 @@ pub(super) struct Report {
     /// The fraction of another token, over the period in microseconds.
     pub(super) numerator: u64,
     pub(super) slices: Option<Slices>,
+    /// The nanoseconds that are left of a pause.
+    pub(super) pause: Option<u64>,
 }
 
 impl Buckets {
@@ -59,8 +61,16 @@ impl Buckets {
 
     /// The status of a bucket, which can say when it will have `wanted` tokens.
     pub(super) fn status(&self, report: &Report, wanted: u64) -> Status {
+        let status = self.unpaused_status(report, wanted);
+        report.pause.map_or(status, |rest| status.paused_for(rest, wanted))
+    }
+
+    fn unpaused_status(&self, report: &Report, wanted: u64) -> Status {
         let (scale, period) = (self.scale, u128::from(self.quota.period_nanos() / 1_000));
         let full = Level::full(scale, report.time.saturating_mul(1_000));
+        if self.quota.is_unlimited() {
+            return full.status();
+        }
         if let Some(slices) = report.slices {
             return History::new(&full, slices).level(full, wanted).status();
         }

@@ -31,6 +31,8 @@ pub(super) enum Operation {
     Undo {
         taken_at: u64,
     },
+    /// Its number is in microseconds, and not in tokens.
+    Pause,
     Reset,
 }
 
@@ -171,7 +173,7 @@ impl Call {
         matches!(self.operation, Operation::Undo { .. })
     }
 
-    /// Whether there is no point in sending it. A charge or a refund is due even if its caller has gone.
+    /// Whether there is no point in sending it. A charge, a refund or a pause is due even if its caller has gone.
     pub(super) fn is_cancelled(&self) -> bool {
         (self.operation.takes() || self.operation == Operation::Look)
             && self.caller.as_ref().is_none_or(oneshot::Sender::is_closed)

@@ -3,7 +3,8 @@
 //! They follow every answer from Redis, so an outage starts from what this process last knew. All the
 //! limits of a connection share one map, which therefore outlives any one limiter.
 
-use crate::bucket::{Slices, Status, Terms, Update};
+use super::buckets::Report;
+use crate::bucket::{Status, Terms, Update};
 use crate::clock::{Clock, Stopwatch};
 use crate::limiter::keyed::{Class, Group, Key, Map, Plan};
 use crate::limiter::named::Digest;
@@ -12,7 +13,10 @@ use crate::sync::{AtomicU64, Mutex, locked};
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::time::{Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+/// In nanoseconds.
+const JITTER: u64 = 10_000_000;
 
 pub(super) struct Fallback {
     map: Map<Digest>,
@@ -75,6 +79,9 @@ impl LocalBuckets {
 
     /// Notes that tokens are about to be taken which Redis will not know of.
     pub(super) fn note_use(&self) {
+        if self.class.terms.quota.is_unlimited() {
+            return;
+        }
         let refill_time = self.class.terms.quota.refill_time().unwrap_or(u64::MAX);
         let until = nanos(self.fallback.clock.now()).saturating_add(refill_time);
         self.fallback.in_use_until.fetch_max(until, Relaxed);
@@ -82,15 +89,20 @@ impl LocalBuckets {
 
     /// Sets a bucket to what Redis says of it. After an outage that can only lower it, or else each
     /// new outage would hand out the same tokens again.
-    pub(super) fn follow(&self, id: &Digest, in_redis: Status, slices: Option<Slices>) {
+    pub(super) fn follow(&self, id: &Digest, in_redis: Status, report: &Report) {
+        // Each answer has a slightly different end, and storing a key again for each would be slow.
+        let known = || self.key(id).status().rest_of_pause().unwrap_or(0);
+        if let Some(rest) = report.pause.filter(|rest| *rest > known().saturating_add(JITTER)) {
+            self.key(id).pause_for(Duration::from_nanos(rest));
+        }
         let in_use_until = self.fallback.in_use_until.load(Relaxed);
-        let owed = in_redis.missing.min(2 * in_redis.capacity);
-        let outcome = self.key(id).update(|level| {
+        let owed = in_redis.missing.min(in_redis.capacity.saturating_mul(2));
+        let outcome = self.key(id).adjust(|level| {
             let may_rise = level.elapsed >= in_use_until;
             let changes = owed > level.missing() || (may_rise && owed < level.missing());
             changes.then_some((level.owing(owed as i64), ()))
         });
-        if let (Ok(_), Some(slices)) = (outcome, slices) {
+        if let (Ok(_), Some(slices)) = (outcome, report.slices) {
             self.key(id).set_slices(slices);
         }
     }

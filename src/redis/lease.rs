@@ -152,6 +152,13 @@ impl Lease {
         self.clock_offset.store(server_time.wrapping_sub(now / 1_000), Relaxed);
     }
 
+    /// Drops its tokens and what it knows of Redis, so that each take asks Redis. That is the only way to
+    /// keep a pause with no cost to a take.
+    pub(super) fn forfeit(&self) {
+        while self.purse.tokens() > 0 && self.purse.spend(self.purse.tokens()).is_none() {}
+        self.redis_full_at.store(0, Relaxed);
+    }
+
     /// Refuses without asking Redis until it should have `n` tokens, or half a lease if that is
     /// more. Asking again for less would put most takes back on the network.
     pub(super) fn remembered_refusal(&self, n: u64) -> Option<Denied> {

@@ -11,6 +11,7 @@ use crate::limiter::all::Take;
 use crate::limiter::named::digest;
 use crate::quota::Quota;
 use std::fmt;
+use std::time::Duration;
 
 /// A bucket for each key, shared by every process that uses the same store and name.
 ///
@@ -189,7 +190,7 @@ impl RedisLimiter {
         self.0.run(Operation::Refund, key.as_ref(), n).await.map(drop)
     }
 
-    /// Fills the key's bucket, and forgives what it used under earlier quotas.
+    /// Fills the key's bucket, ends any pause, and forgives what it used under earlier quotas.
     ///
     /// # Cancel safety
     /// As [`refund`](Self::refund).
@@ -198,6 +199,23 @@ impl RedisLimiter {
     /// As [`refund`](Self::refund).
     pub async fn reset(&self, key: impl AsRef<[u8]>) -> Result<(), RedisError> {
         self.0.reset(key.as_ref()).await
+    }
+
+    /// [`RateLimiter::pause_for`](crate::RateLimiter::pause_for) for this key, in every replica. The pause
+    /// counts from when Redis gets it. Another replica that has a [lease](Self::leased) can still spend that.
+    ///
+    /// # Cancel safety
+    /// Once the future has been polled, the pause is made even if it is dropped.
+    ///
+    /// # Errors
+    /// If Redis gives no answer. Under [`Outage::Local`](crate::Outage::Local), this replica still keeps the
+    /// pause for as long as the outage lasts.
+    pub async fn pause_for(
+        &self,
+        key: impl AsRef<[u8]>,
+        duration: Duration,
+    ) -> Result<(), RedisError> {
+        self.0.pause_for(key.as_ref(), duration).await
     }
 
     /// The Redis key that holds this key's bucket, for looking at it by hand.

@@ -125,14 +125,16 @@ impl Script {
     /// Answers every call from the script's reply.
     pub(super) fn answer(mut self, reply: Value) {
         let numbers = Vec::<i64>::from_redis_value(reply).unwrap_or_default();
-        if numbers.len() < 1 + 3 * self.steps {
+        let Some(pauses) = pauses(&numbers, self.steps) else {
             let failure = Failure::TurnedAway("the script's reply has the wrong shape".into());
             return self.calls().for_each(|call| call.fail(&failure));
-        }
+        };
+        let read_step =
+            |step, part: &Part| read_step(&numbers, step, part, pauses.get(&step).copied());
         // Leases and the fallback learn of every answer before any caller can come back to them.
         for Member { call, step, .. } in self.calls.iter_mut().filter(|member| member.turn == 0) {
             for (part, step) in call.parts.iter_mut().zip(*step..) {
-                follow(part, read_step(&numbers, step, part));
+                follow(part, read_step(step, part));
             }
         }
         for Member { mut call, step, turn, .. } in self.calls {
@@ -143,7 +145,7 @@ impl Script {
             }
             let mut passed = true;
             let replies = call.parts.iter().zip(step..).map(|(part, step)| {
-                let reply = reply_to(call.operation, part, read_step(&numbers, step, part), turn);
+                let reply = reply_to(call.operation, part, read_step(step, part), turn);
                 passed &= reply.is_ok();
                 reply.unwrap_or_else(|refusal| refusal)
             });
@@ -194,6 +196,7 @@ impl Step {
             // Nothing has refilled since a time that is still to come.
             Operation::Refund => ("give", tokens, 0, u64::MAX),
             Operation::Undo { taken_at } => ("give", tokens, 0, taken_at),
+            Operation::Pause => ("pause", tokens, 0, 0),
             Operation::Reset => ("reset", 0, 0, 0),
         };
         let flags = [(self.is_joined, 'j'), (self.is_used_again, 'a')];
@@ -204,6 +207,7 @@ impl Step {
             Shape::Calendar { unit: Calendar::Year, .. } => 'y',
             Shape::Calendar { .. } | Shape::Window { .. } => 'w',
             Shape::Sliding { .. } => 's',
+            Shape::Unlimited => 'u',
             _ => '-',
         };
         let (count, period) = (quota.tokens_per_period(), quota.period_nanos() / 1_000);
@@ -211,15 +215,39 @@ impl Step {
     }
 }
 
+/// The microseconds left of the pause of each step that has one. It is `None` if the reply is too short.
+fn pauses(numbers: &[i64], steps: usize) -> Option<HashMap<usize, u64, ahash::RandomState>> {
+    let (count, rest) = numbers.get(1 + 3 * steps..)?.split_last()?;
+    let pairs = &rest[rest.len().checked_sub((*count as usize).checked_mul(2)?)?..];
+    // Lua counts its steps from one.
+    Some(
+        pairs
+            .as_chunks()
+            .0
+            .iter()
+            .map(|[step, rest]| ((step - 1) as usize, *rest as u64))
+            .collect(),
+    )
+}
+
 /// The tokens that a step took, and the bucket that it left. `numbers` is the whole reply.
-fn read_step(numbers: &[i64], step: usize, part: &Part) -> (i64, Report) {
+fn read_step(numbers: &[i64], step: usize, part: &Part, pause: Option<u64>) -> (i64, Report) {
     let [taken, left, detail] = numbers[1..].as_chunks().0[step];
     let slices = part.buckets.quota.is_sliding_window().then(|| {
         let slices = numbers.get(detail as usize..)?.first_chunk::<{ MARKS as usize }>()?;
         Some(slices.map(|tokens| (tokens as u64).min(MAX_ARGUMENT)))
     });
     let (time, slices) = (numbers[0] as u64, slices.flatten());
-    (taken, Report { time, left, numerator: detail as u64, slices })
+    (
+        taken,
+        Report {
+            time,
+            left,
+            numerator: detail as u64,
+            slices,
+            pause: pause.map(|it| it.saturating_mul(1_000)),
+        },
+    )
 }
 
 /// Passes what a step says of its bucket to the part's lease and fallback.
@@ -227,13 +255,16 @@ fn follow(part: &mut Part, (taken, report): (i64, Report)) {
     if taken == FOREIGN || (part.lease.is_none() && part.buckets.local.is_none()) {
         return;
     }
-    let status = part.buckets.status(&report, 0);
+    let status = part.buckets.status(&Report { pause: None, ..report }, 0);
     if let Some(local) = &part.buckets.local {
-        local.follow(&part.bucket_id(), status, report.slices);
+        local.follow(&part.bucket_id(), status, &report);
     }
     if let Some(reservation) = &mut part.lease {
         reservation.lease.follow(status, report.time);
         reservation.fill((taken.max(0) as u64).saturating_sub(part.n));
+        if report.pause.is_some() {
+            reservation.lease.forfeit();
+        }
     }
 }
 
@@ -246,6 +277,9 @@ fn reply_to(
 ) -> Result<Reply, Reply> {
     let reply = |report: &_, taken| Reply { status: part.buckets.status(report, part.n), taken };
     let taken = u64::try_from(taken).map_err(|_| reply(&report, 0))?;
+    if part.buckets.quota.is_unlimited() {
+        return Ok(reply(&report, part.n));
+    }
     if operation != Operation::Take {
         return Ok(reply(&report, taken));
     }

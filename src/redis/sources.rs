@@ -8,8 +8,9 @@ use super::store::{Outage, RedisStore};
 use crate::bucket::{Level, Status};
 use crate::limiter::Key;
 use crate::limiter::named::{Digest, check_name, digest};
-use crate::quota::Quota;
+use crate::quota::{Quota, nanos};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) struct Sources {
     pub(super) store: RedisStore,
@@ -26,7 +27,8 @@ impl Sources {
     /// The limit whose keys start with `stem`.
     pub(super) fn at(store: &RedisStore, stem: String, quota: Quota) -> Result<Self, RedisError> {
         // A total has no local buckets, since each replica would sell the whole stock.
-        let is_local = store.outage == Outage::Local && quota.period().is_some();
+        let is_total = quota.period().is_none() && !quota.is_unlimited();
+        let is_local = store.outage == Outage::Local && !is_total;
         let local = is_local.then(|| store.connection.fallback.under(quota));
         let buckets = Buckets::new(stem, quota, local).map_err(RedisError::Invalid)?;
         Ok(Self { store: store.clone(), buckets: Arc::new(buckets), leases: None })
@@ -36,10 +38,16 @@ impl Sources {
         Self { leases: Leases::new(self.buckets.quota), ..self }
     }
 
+    #[cfg(feature = "_http")]
+    pub(crate) fn is_unlimited(&self) -> bool {
+        self.buckets.quota.is_unlimited()
+    }
+
     /// The policy that holds for this limit.
     pub(super) fn outage(&self) -> Outage {
         match self.store.outage {
             Outage::Local if self.buckets.local.is_none() => Outage::Refuse,
+            Outage::Refuse if self.buckets.quota.is_unlimited() => Outage::Allow,
             outage => outage,
         }
     }
@@ -77,7 +85,10 @@ impl Sources {
         key: &[u8],
         n: u64,
     ) -> Result<Reply, RedisError> {
-        if self.buckets.quota.is_unlimited() {
+        // With no limit, only a pause can change an answer, and these ignore that.
+        if self.buckets.quota.is_unlimited()
+            && matches!(operation, Operation::Charge | Operation::Refund)
+        {
             return Ok(Reply { status: self.full().status(), taken: n });
         }
         let answer = self.store.call(operation, vec![self.part(key, n)]).await;
@@ -93,10 +104,16 @@ impl Sources {
 
     pub(super) async fn reset(&self, key: &[u8]) -> Result<(), RedisError> {
         self.local(key, |key| key.reset());
-        // A limit that is switched off sends nothing, but a reset is the same under any quota.
-        let empty = || Self::at(&self.store, self.buckets.stem.clone(), Quota::total(0));
-        let empty = self.buckets.quota.is_unlimited().then(empty).transpose()?;
-        empty.as_ref().unwrap_or(self).run(Operation::Reset, key, 0).await.map(drop)
+        self.run(Operation::Reset, key, 0).await.map(drop)
+    }
+
+    pub(super) async fn pause_for(&self, key: &[u8], duration: Duration) -> Result<(), RedisError> {
+        if duration.is_zero() {
+            return Ok(());
+        }
+        self.local(key, |key| key.pause_for(duration));
+        self.leases.iter().filter_map(|leases| leases.get(key)).for_each(|lease| lease.forfeit());
+        self.run(Operation::Pause, key, nanos(duration).div_ceil(1_000)).await.map(drop)
     }
 
     /// Takes as many of `n` as there are, with up to a burst of debt if `overdraw` is set.
@@ -139,7 +156,9 @@ impl Sources {
                     queue.undo(self.part(key, receipt.tokens), receipt.start, self.store.timeout);
                 }
             }
-            crate::bucket::Issuer::Word { .. } => _ = self.local(key, |key| key.undo_take(receipt)),
+            crate::bucket::Issuer::Word { .. } => {
+                _ = self.local(key, |key| key.undo_take(receipt, u64::MAX))
+            }
         }
     }
 }

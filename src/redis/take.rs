@@ -79,12 +79,7 @@ impl Attempt<'_, '_> {
         for index in 0..self.takes.len() {
             let Take { bucket: target, n, .. } = self.takes[index];
             let lease = target.lease();
-            if target.sources.buckets.quota.is_unlimited() {
-                let full = target.sources.full();
-                self.takes[index].taken = Some((full.status(), full.receipt(0)));
-            } else if let Some((loan, status, receipt)) =
-                lease.as_ref().and_then(|lease| lease.lend(n))
-            {
+            if let Some((loan, status, receipt)) = lease.as_ref().and_then(|lease| lease.lend(n)) {
                 self.loans.push(loan);
                 self.takes[index].taken = Some((status, receipt));
             } else if let Some(denied) = lease.and_then(|lease| lease.remembered_refusal(n)) {
@@ -157,6 +152,7 @@ impl Attempt<'_, '_> {
                 let lease = target.lease();
                 // A call that was ahead of this one may have moved Redis's last tokens to the lease.
                 self.is_stale |= lease.as_ref().is_some_and(|lease| lease.holds(n));
+                let lease = lease.filter(|_| reply.status.rest_of_pause().is_none());
                 let remembered = lease.and_then(|lease| lease.remembered_refusal(n));
                 self.refuse(Refused { index, denied: remembered.unwrap_or(denied) });
             }

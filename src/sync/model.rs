@@ -25,6 +25,11 @@ pub(crate) fn load_hint(_: &AtomicU64) -> u64 {
 
 pub(crate) fn back_off() {}
 
+pub(crate) fn joining() -> &'static Mutex<()> {
+    loom::lazy_static!(static ref JOINING: Mutex<()> = Mutex::new(()););
+    &JOINING
+}
+
 /// Loom forgets an unpark if its thread waits for a mutex before it parks, and std does not. So
 /// the models keep count themselves: one after an unpark, and minus one while parked.
 #[derive(Clone)]

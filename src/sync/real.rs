@@ -28,3 +28,10 @@ pub(crate) fn back_off() {
 pub(crate) fn load_hint(field: &AtomicU64) -> u64 {
     field.load(core::sync::atomic::Ordering::Relaxed)
 }
+
+/// The lock under which a waiter joins several lines.
+#[cfg(feature = "std")]
+pub(crate) fn joining() -> &'static Mutex<()> {
+    static JOINING: Mutex<()> = Mutex::new(());
+    &JOINING
+}

@@ -1,17 +1,13 @@
 //! A reader or writer at one token a byte.
 
-use super::payment::{Payments, read_ahead};
-use crate::limiter::RateLimiter;
-use std::collections::VecDeque;
+use super::handle::IntoLimiter;
+use super::reads::Reads;
+use super::writes::{Writes, total_length, truncated};
 use std::fmt;
-use std::io::{self, Read, Write};
-use std::sync::Arc;
+use std::io::{self, IoSlice, Read, Seek, SeekFrom, Write};
 
-/// The most that is read ahead of its tokens.
-const MAX_READ: usize = 64 * 1024;
-
-/// A reader or writer that passes one byte for each token. It implements [`Read`] and [`Write`],
-/// and with the `tokio` feature `AsyncRead` and `AsyncWrite` for a type that is `Unpin`.
+/// A reader or writer that passes one byte for each token. It implements [`Read`], [`Write`] and
+/// [`Seek`]. For a type that is `Unpin`, the `tokio` and `futures` features add their async kin.
 ///
 /// ```
 /// use atomic_limiter::{Quota, RateLimiter, ThrottledIo};
@@ -28,9 +24,12 @@ const MAX_READ: usize = 64 * 1024;
 /// A burst that refills in under a millisecond is too short for a timer, so after the first piece
 /// of a buffer the bytes move a millisecond's worth at a time.
 ///
-/// Pass an `Arc` to share one limit among connections. Reads and writes draw on the same limiter;
-/// split a socket to limit them apart. When no byte can ever pass, as after a total has run out,
-/// the error is [`io::ErrorKind::QuotaExceeded`].
+/// Pass an `Arc` or a `&'static` reference to share one limit among connections. To limit reads and writes
+/// apart, start from [`unlimited`](Self::unlimited). When no byte can ever pass, as after a total has run
+/// out, the error is [`io::ErrorKind::QuotaExceeded`].
+///
+/// It holds a buffer only while bytes that it has read are waiting for their tokens. If a read has been
+/// cancelled or has failed, seek before you write to the same file, as with a `BufReader`.
 ///
 /// # Cancel safety
 ///
@@ -39,23 +38,56 @@ const MAX_READ: usize = 64 * 1024;
 /// the other direction, by no more than the time that its piece takes to refill and 5 ms.
 pub struct ThrottledIo<T> {
     pub(super) inner: T,
-    pub(super) limiter: Arc<RateLimiter>,
-    /// Read but not yet paid for. Paying first would mean waiting for bytes that may never come.
-    pub(super) unpaid: VecDeque<u8>,
-    pub(super) for_read: Payments,
-    pub(super) for_write: Payments,
+    pub(super) reads: Reads,
+    pub(super) writes: Writes,
+    #[cfg(feature = "tokio")]
+    pub(super) is_seeking: bool,
 }
 
 impl<T> ThrottledIo<T> {
-    /// Wraps `inner`.
-    pub fn new(inner: T, limiter: impl Into<Arc<RateLimiter>>) -> Self {
+    /// Wraps `inner`, whose reads and writes both draw on `limiter`.
+    pub fn new(inner: T, limiter: impl IntoLimiter) -> Self {
+        let (mut throttled, limiter) = (Self::unlimited(inner), limiter.into_handle());
+        throttled.reads.pieces.push(limiter.clone());
+        throttled.writes.pieces.push(limiter);
+        throttled
+    }
+
+    /// Wraps `inner` with no limit yet. Each direction can be given any number.
+    ///
+    /// ```
+    /// use atomic_limiter::{Quota, RateLimiter, ThrottledIo};
+    /// use std::{net::TcpStream, sync::LazyLock};
+    ///
+    /// static UPLINK: LazyLock<RateLimiter> = LazyLock::new(|| RateLimiter::new(Quota::per_second(50_000_000)));
+    ///
+    /// fn throttle(socket: TcpStream) -> ThrottledIo<TcpStream> {
+    ///     let own = RateLimiter::new(Quota::per_second(1_000_000));
+    ///     ThrottledIo::unlimited(socket).limit_writes(own).limit_writes(&*UPLINK)
+    /// }
+    /// ```
+    pub fn unlimited(inner: T) -> Self {
         Self {
             inner,
-            limiter: limiter.into(),
-            unpaid: VecDeque::new(),
-            for_read: Payments::default(),
-            for_write: Payments::default(),
+            reads: Reads::default(),
+            writes: Writes::default(),
+            #[cfg(feature = "tokio")]
+            is_seeking: false,
         }
+    }
+
+    /// Adds a limit on reads. A byte passes when all of them allow it, and costs each one token.
+    #[must_use]
+    pub fn limit_reads(mut self, limiter: impl IntoLimiter) -> Self {
+        self.reads.pieces.push(limiter.into_handle());
+        self
+    }
+
+    /// Adds a limit on writes. A byte passes when all of them allow it, and costs each one token.
+    #[must_use]
+    pub fn limit_writes(mut self, limiter: impl IntoLimiter) -> Self {
+        self.writes.pieces.push(limiter.into_handle());
+        self
     }
 
     /// The wrapped value.
@@ -73,36 +105,22 @@ impl<T> ThrottledIo<T> {
     pub fn into_inner(self) -> T {
         self.inner
     }
-
-    /// Fetches at most `wanted` bytes into `unpaid`, with `read`.
-    pub(super) fn fetch(
-        &mut self,
-        wanted: usize,
-        read: impl FnOnce(&mut T, &mut [u8]) -> io::Result<usize>,
-    ) -> io::Result<()> {
-        self.unpaid.resize(read_ahead(&self.limiter, wanted.min(MAX_READ)), 0);
-        let outcome = read(&mut self.inner, self.unpaid.make_contiguous());
-        self.unpaid.truncate(*outcome.as_ref().unwrap_or(&0));
-        outcome.map(drop)
-    }
 }
 
 impl<T: Read> Read for ThrottledIo<T> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.unpaid.is_empty() {
-            self.fetch(buffer.len(), T::read)?;
-        }
-        let size = self.for_read.pay(&self.limiter, buffer.len().min(self.unpaid.len()))?.size();
-        self.unpaid.read_exact(&mut buffer[..size]).map(|()| size)
+        self.reads.read(&mut self.inner, buffer)
     }
 }
 
 impl<T: Write> Write for ThrottledIo<T> {
     fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        let paid = self.for_write.pay(&self.limiter, buffer.len())?;
-        let outcome = self.inner.write(&buffer[..paid.size()]);
-        paid.settle(&self.limiter, *outcome.as_ref().unwrap_or(&0));
-        outcome
+        self.writes.write(buffer.len(), |size| self.inner.write(&buffer[..size]))
+    }
+
+    fn write_vectored(&mut self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
+        let write = |size| self.inner.write_vectored(&truncated(buffers, size));
+        self.writes.write(total_length(buffers), write)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -110,11 +128,20 @@ impl<T: Write> Write for ThrottledIo<T> {
     }
 }
 
+impl<T: Seek> Seek for ThrottledIo<T> {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.inner.seek(self.reads.inner_seek(position)).inspect(|_| self.reads.discard())
+    }
+}
+
 impl<T: fmt::Debug> fmt::Debug for ThrottledIo<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [reads, writes] = [&self.reads.pieces, &self.writes.pieces]
+            .map(|pieces| pieces.buckets().map(|limiter| &**limiter).collect::<Vec<_>>());
         f.debug_struct("ThrottledIo")
             .field("inner", &self.inner)
-            .field("limiter", &self.limiter)
+            .field("reads", &reads)
+            .field("writes", &writes)
             .finish()
     }
 }

@@ -1,11 +1,10 @@
 //! A stream at one token an item.
 
-use crate::limiter::RateLimiter;
+use super::handle::{Handle, IntoLimiter};
 use crate::wait::Acquire;
 use futures_core::Stream;
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 pin_project_lite::pin_project! {
@@ -33,16 +32,16 @@ pin_project_lite::pin_project! {
     pub struct ThrottledStream<S: Stream> {
         #[pin]
         inner: S,
-        limiter: Arc<RateLimiter>,
+        limiter: Handle,
         item: Option<S::Item>,
-        wait: Option<Acquire<Arc<RateLimiter>>>,
+        wait: Option<Acquire<Handle>>,
     }
 }
 
 impl<S: Stream> ThrottledStream<S> {
-    /// Wraps `inner`. Pass an `Arc` to share one limit among streams.
-    pub fn new(inner: S, limiter: impl Into<Arc<RateLimiter>>) -> Self {
-        Self { inner, limiter: limiter.into(), item: None, wait: None }
+    /// Wraps `inner`. Pass an `Arc` or a `&'static` reference to share one limit among streams.
+    pub fn new(inner: S, limiter: impl IntoLimiter) -> Self {
+        Self { inner, limiter: limiter.into_handle(), item: None, wait: None }
     }
 
     /// The item that was still without a token, if any, and the stream that follows it.
@@ -62,7 +61,7 @@ impl<S: Stream> Stream for ThrottledStream<S> {
             };
             *this.item = Some(item);
         }
-        let wait = this.wait.get_or_insert_with(|| Acquire::new(Arc::clone(this.limiter), 1, None));
+        let wait = this.wait.get_or_insert_with(|| Acquire::new(this.limiter.clone(), 1, None));
         let granted = ready!(Pin::new(wait).poll(context)).is_ok();
         *this.wait = None;
         Poll::Ready(this.item.take_if(|_| granted))
@@ -73,7 +72,7 @@ impl<S: Stream + fmt::Debug> fmt::Debug for ThrottledStream<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ThrottledStream")
             .field("inner", &self.inner)
-            .field("limiter", &self.limiter)
+            .field("limiter", &*self.limiter)
             .finish()
     }
 }

@@ -1,11 +1,11 @@
 //! [`ThrottledIo`] for tokio's readers and writers.
 
 use super::io::ThrottledIo;
-use super::payment::Payments;
-use std::io::{self, Read};
+use super::writes::{total_length, truncated};
+use std::io::{self, IoSlice, SeekFrom};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncSeek, AsyncWrite, ReadBuf};
 
 impl<T: AsyncRead + Unpin> AsyncRead for ThrottledIo<T> {
     fn poll_read(
@@ -13,19 +13,16 @@ impl<T: AsyncRead + Unpin> AsyncRead for ThrottledIo<T> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let this = self.get_mut();
-        if this.unpaid.is_empty() {
-            let mut progress = Poll::Pending;
-            this.fetch(buffer.remaining(), |inner, space| {
-                let mut space = ReadBuf::new(space);
-                progress = Pin::new(inner).poll_read(context, &mut space)?;
-                Ok(space.filled().len())
-            })?;
-            ready!(progress);
+        let Self { inner, reads, .. } = self.get_mut();
+        if !reads.is_limited() {
+            return Pin::new(inner).poll_read(context, buffer);
         }
-        let wanted = buffer.remaining().min(this.unpaid.len());
-        let size = ready!(this.for_read.poll_pay(&this.limiter, wanted, context))?.size();
-        this.unpaid.read_exact(buffer.initialize_unfilled_to(size))?;
+        let offered = buffer.remaining();
+        let room = buffer.initialize_unfilled_to(reads.room_for_task(offered));
+        let size = ready!(reads.poll_read(context, (room, offered), |context, room| {
+            let mut room = ReadBuf::new(room);
+            Pin::new(inner).poll_read(context, &mut room).map_ok(|()| room.filled().len())
+        }))?;
         buffer.advance(size);
         Poll::Ready(Ok(()))
     }
@@ -37,13 +34,25 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for ThrottledIo<T> {
         context: &mut Context<'_>,
         buffer: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let this = self.get_mut();
-        let paid = ready!(this.for_write.poll_pay(&this.limiter, buffer.len(), context))?;
-        let outcome = Pin::new(&mut this.inner).poll_write(context, &buffer[..paid.size()]);
-        this.for_write.note_ready(outcome.is_ready());
-        // A stalled peer keeps no tokens: saved up, they would pass on top of a later full burst.
-        paid.settle(&this.limiter, if let Poll::Ready(Ok(moved)) = outcome { moved } else { 0 });
-        outcome
+        let Self { inner, writes, .. } = self.get_mut();
+        writes.poll_write(context, buffer.len(), |context, size| {
+            Pin::new(inner).poll_write(context, &buffer[..size])
+        })
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffers: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let Self { inner, writes, .. } = self.get_mut();
+        writes.poll_write(context, total_length(buffers), |context, size| {
+            Pin::new(inner).poll_write_vectored(context, &truncated(buffers, size))
+        })
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.inner.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -51,7 +60,24 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for ThrottledIo<T> {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.for_write = Payments::default();
+        self.writes.pieces.leave_if_above(0);
         Pin::new(&mut self.inner).poll_shutdown(context)
+    }
+}
+
+impl<T: AsyncSeek + Unpin> AsyncSeek for ThrottledIo<T> {
+    fn start_seek(self: Pin<&mut Self>, position: SeekFrom) -> io::Result<()> {
+        let Self { inner, reads, is_seeking, .. } = self.get_mut();
+        Pin::new(inner).start_seek(reads.inner_seek(position)).map(|()| *is_seeking = true)
+    }
+
+    /// Tokio also calls this before each seek, when the bytes that were read ahead are still good.
+    fn poll_complete(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<u64>> {
+        let Self { inner, reads, is_seeking, .. } = self.get_mut();
+        let position = ready!(Pin::new(inner).poll_complete(context));
+        if std::mem::take(is_seeking) && position.is_ok() {
+            reads.discard();
+        }
+        Poll::Ready(position.map(|position| position.saturating_sub(reads.read_ahead())))
     }
 }

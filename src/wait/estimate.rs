@@ -1,6 +1,6 @@
 //! When a waiter's tokens will be there, as pure arithmetic.
 
-use crate::bucket::{Level, MARKS, Refill, Status, Update};
+use crate::bucket::{Level, MARKS, Refill, Scale, Status, Update};
 
 /// How late a waiter may be, in nanoseconds. It keeps its turn for this long, and it may use what
 /// overflowed from the bucket in this long. Timers fire about a millisecond late, which would
@@ -12,8 +12,24 @@ pub(super) const TICK: u64 = 1_000_000;
 
 /// The burst, or what refills in a timer's tick if that is more. A waiter can gather that much from
 /// the overflow, so a writer with a tiny burst needs one call for each tick and not for each burst.
-pub(crate) fn largest_take(status: &Status) -> u64 {
+pub(super) fn largest_take(status: &Status) -> u64 {
     status.limit().max(status.refill.units_in(TICK) / status.token)
+}
+
+/// The most that one piece of a long take should ask for, which is zero if no token will ever come. One that
+/// `is_behind` follows a piece that left more waiting.
+pub(super) fn piece_size(status: &Status, is_behind: bool, has_line: bool) -> u64 {
+    // A window's tokens come back in lumps, and a large piece that has to wait would leave most of a lump
+    // unused. So a piece is what is there, or else small.
+    let small = status.limit().div_ceil(MARKS);
+    match (status.refill, status.remaining()) {
+        (Refill::Never, remaining) => remaining,
+        (Refill::Steady { .. }, _) if is_behind && status.limit() > 0 => largest_take(status),
+        (Refill::Steady { .. }, _) => status.limit(),
+        (_, 0) => small,
+        (_, remaining) if has_line => remaining.min(small),
+        (_, remaining) => remaining,
+    }
 }
 
 /// `level` with only the overflow that someone who has waited from `since` may use.
@@ -44,9 +60,46 @@ pub(super) fn time_when(level: &Level, units: u128) -> u64 {
     level.elapsed.saturating_add(wait.unwrap_or(u64::MAX))
 }
 
-/// [`time_when`], for any number of units. A sliding window has to be looked at again for that.
+/// The units that refill from now until `time`. It is not for a sliding window.
+pub(super) fn units_until(level: &Level, time: u64) -> u64 {
+    let Scale { refill, capacity, .. } = level.scale;
+    // Far enough ahead, positions would wrap.
+    let time = time.clamp(level.elapsed, time_when(level, u128::from(capacity).max(1 << 60)));
+    debug_assert!(!matches!(refill, Refill::Sliding { .. }));
+    level.units_until(level.scale.position(time).0)
+}
+
+/// When a joint waiter must start to hold `n` tokens behind `ahead` others, to be sure of them at the time
+/// `release`. Whatever is taken before then is back in time. It gives `None` if that is now.
+pub(super) fn time_to_hold(level: &Level, ahead: u128, n: u64, release: u64) -> Option<u64> {
+    let due = time_when(level, lacking(level, ahead, n));
+    if release <= due {
+        return None;
+    }
+    let wanted =
+        units_of(level, ahead).saturating_add(u128::from(n) * u128::from(level.scale.token));
+    let before_release = |time: u64| release.saturating_sub(time.saturating_add(LEEWAY));
+    let time = match level.scale.refill {
+        Refill::Window { .. } | Refill::Calendar { .. } => {
+            // It reserves just before the window of its release opens, or now if this one is spent.
+            let spare = (u128::from(units_until(level, release)) + 1).saturating_sub(wanted.max(1));
+            Some(time_when(level, spare)).filter(|opens| due < *opens)?.saturating_sub(LEEWAY)
+        }
+        Refill::Sliding { length, .. } => {
+            let periods =
+                wanted.div_ceil(level.scale.capacity.into()).try_into().unwrap_or(u64::MAX);
+            before_release(periods.saturating_mul(MARKS * length))
+        }
+        Refill::Steady { .. } => before_release(time_when(level, wanted) - level.elapsed),
+        // Nothing can be held, so it only has to be in line by then.
+        Refill::Never | Refill::Paused { .. } => before_release(0),
+    };
+    (time > level.elapsed).then_some(time)
+}
+
+/// [`time_when`], for any number of units. A sliding window or a pause has to be looked at again for that.
 pub(super) fn time_when_in(bucket: &impl Update, level: &Level, units: u128) -> u64 {
-    if !level.is_sliding() || units == 0 {
+    if !(level.is_sliding() || level.pause_end().is_some()) || units == 0 {
         return time_when(level, units);
     }
     match (units + u128::from(level.scale.capacity)).checked_sub(level.missing().into()) {
@@ -56,7 +109,8 @@ pub(super) fn time_when_in(bucket: &impl Update, level: &Level, units: u128) -> 
             time_when(&level, lacking(&level, 0, wanted))
         }
         // It is part of a debt, which can come back no sooner than the next slice.
-        None => level.elapsed + (level.slice_length() - level.phase),
+        None if level.is_sliding() => level.elapsed + (level.slice_length() - level.phase),
+        None => level.elapsed + level.phase,
     }
 }
 

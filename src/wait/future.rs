@@ -1,16 +1,13 @@
-//! A wait on tokio's timer.
+//! A task's wait in one line.
 
-use super::line::Answer;
+use super::timer::{Timer, must_yield};
 use super::waitable::Waitable;
 use super::waiter::Waiter;
-use crate::bucket::{Denied, Level, Status};
-use std::ops::ControlFlow::{Break, Continue};
+use crate::bucket::{Denied, Status};
 use std::ops::Deref;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
-use tokio::task::coop;
-use tokio::time::{Instant, Sleep, sleep};
 
 /// It is small and allocates nothing until it has to join the line.
 pub(crate) struct Acquire<B: Deref<Target: Waitable>> {
@@ -18,12 +15,7 @@ pub(crate) struct Acquire<B: Deref<Target: Waitable>> {
     n: u64,
     timeout: Option<Duration>,
     has_started: bool,
-    in_line: Option<Box<InLine<B>>>,
-}
-
-struct InLine<B: Deref<Target: Waitable>> {
-    waiter: Waiter<B>,
-    timer: Option<Pin<Box<Sleep>>>,
+    in_line: Option<Box<(Waiter<B>, Timer)>>,
 }
 
 impl<B: Deref<Target: Waitable> + Clone + Unpin> Future for Acquire<B> {
@@ -31,11 +23,16 @@ impl<B: Deref<Target: Waitable> + Clone + Unpin> Future for Acquire<B> {
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        ready!(self.spend_budget(context));
-        if let Some(status) = self.try_at_once(|level| level.status()) {
-            return Poll::Ready(Ok(status));
+        if !std::mem::replace(&mut self.has_started, true) {
+            if must_yield(context) {
+                self.join();
+                return Poll::Pending;
+            }
+            if let Some(status) = self.bucket.take_unless_in_line(self.n) {
+                return Poll::Ready(Ok(status));
+            }
         }
-        self.poll_in_line(false, context).map_ok(|(level, _)| level.status())
+        self.poll_in_line(context)
     }
 }
 
@@ -45,66 +42,20 @@ impl<B: Deref<Target: Waitable> + Clone> Acquire<B> {
         Self { bucket, n, timeout, has_started: false, in_line: None }
     }
 
-    pub(crate) fn tokens(&self) -> u64 {
-        self.n
-    }
-
-    /// Polls for a piece of I/O, which may exceed the burst and may have to be undone.
-    pub(crate) fn poll_piece(&mut self, context: &mut Context<'_>) -> Poll<Answer> {
-        ready!(self.spend_budget(context));
-        match self.try_at_once(|level| (*level, level.receipt(self.n))) {
-            Some(taken) => Poll::Ready(Ok(taken)),
-            None => self.poll_in_line(true, context),
-        }
-    }
-
-    /// Each wait spends from tokio's budget as it starts, so that a loop of them lets other tasks
-    /// run. It joins the line before it yields, so that it is not overtaken. It yields only once and
-    /// wakes itself, since under a nested executor the budget never comes back.
-    #[inline(always)]
-    fn spend_budget(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        if !std::mem::replace(&mut self.has_started, true) {
-            let Poll::Ready(budget) = coop::poll_proceed(context) else {
-                self.join();
-                context.waker().wake_by_ref();
-                return Poll::Pending;
-            };
-            budget.made_progress();
-        }
-        Poll::Ready(())
-    }
-
-    #[inline(always)]
-    fn try_at_once<T>(&self, answer: impl FnOnce(&Level) -> T) -> Option<T> {
-        if self.in_line.is_none() { self.bucket.take_unless_in_line(self.n, answer) } else { None }
-    }
-
-    fn in_line(&mut self) -> &mut InLine<B> {
+    fn in_line(&mut self) -> &mut (Waiter<B>, Timer) {
         self.in_line.get_or_insert_with(|| {
-            let waiter = Waiter::new(self.bucket.clone(), self.n, self.timeout);
-            Box::new(InLine { waiter, timer: None })
+            Box::new((Waiter::new(self.bucket.clone(), self.n, self.timeout), Timer::default()))
         })
     }
 
     #[cold]
     fn join(&mut self) {
-        self.in_line().waiter.join();
+        self.in_line().0.join();
     }
 
     #[inline(never)]
-    fn poll_in_line(&mut self, may_exceed_burst: bool, context: &mut Context<'_>) -> Poll<Answer> {
-        let InLine { waiter, timer } = self.in_line();
-        loop {
-            let duration = match waiter.poll(may_exceed_burst, context.waker()) {
-                Break(answer) => return Poll::Ready(answer),
-                Continue(Some(duration)) if duration.is_zero() => continue,
-                Continue(Some(duration)) => duration,
-                Continue(None) => return Poll::Pending,
-            };
-            let timer = timer.get_or_insert_with(|| Box::pin(sleep(duration)));
-            timer.as_mut().reset(Instant::now() + duration);
-            // With no budget left, tokio would not even set the timer.
-            ready!(Pin::new(&mut coop::unconstrained(timer.as_mut())).poll(context));
-        }
+    fn poll_in_line(&mut self, context: &mut Context<'_>) -> Poll<Result<Status, Denied>> {
+        let (waiter, timer) = self.in_line();
+        timer.drive(context, |waker| waiter.poll(waker))
     }
 }

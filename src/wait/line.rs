@@ -13,7 +13,7 @@ use super::estimate::{
 use super::queue::{Queue, Ticket};
 use super::reservation::Reservation;
 use super::turn::{Turn, Turns};
-use crate::bucket::{Denied, History, Level, Receipt, Refill, Terms, Update};
+use crate::bucket::{Denied, History, Level, Purpose, Receipt, Terms, Update};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::task::Waker;
 
@@ -31,8 +31,10 @@ pub(super) type Answer = Result<(Level, Receipt), Denied>;
 
 #[derive(Default)]
 pub(crate) struct Line {
-    queue: Queue,
-    turns: Turns,
+    pub(super) queue: Queue,
+    pub(super) turns: Turns,
+    /// When the latest pause ends. What overflowed before then is not for late waiters to use.
+    pause_end: u64,
     /// When a waiter last passed late, and by how much. Whoever joins just after counts as having
     /// come that much sooner, so that one caller who waits in a loop keeps the rate too.
     late_pass: Option<(u64, u64)>,
@@ -49,12 +51,6 @@ impl Line {
         self.queue.join(n, now.saturating_sub(self.head_start(now)))
     }
 
-    /// Takes out the waker that a waiter left. Dropping it can drop a task that has other waiters,
-    /// so the caller does that after the line's lock is released.
-    pub(super) fn take_waker(&mut self, ticket: Ticket) -> Option<Waker> {
-        self.queue.stop_sleeping(ticket)
-    }
-
     /// One look by a waiter, which joins the line if it has no ticket. Gives the answer, or else
     /// the time at which to look again.
     pub(super) fn poll(
@@ -65,21 +61,21 @@ impl Line {
         waker: &Waker,
     ) -> ControlFlow<Answer, u64> {
         let (level, is_new) = (bucket.look(), ticket.is_none());
-        self.queue.now = level.elapsed;
         let me = *ticket.get_or_insert_with(|| self.join(request.n, level.elapsed));
-        self.turns.pass_over_absent(&mut self.queue, bucket, &level, me);
+        self.arrive(bucket, (me, request), &level);
 
         let level = match self.take(bucket, me, request, level) {
             Ok(taken) => {
                 *ticket = None;
                 self.pass(bucket, me);
+                self.queue.leave(me);
                 return Break(Ok(taken));
             }
             Err(level) => level,
         };
         let (denied, due) = self.refusal(me, request, level);
         if due.is_some_and(|due| due <= request.deadline) {
-            return Continue(self.sleep(bucket, me, level, waker));
+            return Continue(self.sleep(bucket, (me, 0), level, waker));
         }
         *ticket = None;
         if is_new {
@@ -96,9 +92,20 @@ impl Line {
     pub(super) fn cancel(&mut self, bucket: &impl Update, ticket: Ticket) {
         self.queue.now = bucket.look().elapsed;
         let wanted = self.queue.leave(ticket);
-        let reservation = self.turns.end(ticket).or(self.turns.take_paid(ticket));
-        self.queue.gain(reservation.map_or(wanted, |reservation| reservation.give_back(bucket)));
-        self.turns.give(&mut self.queue, bucket, None);
+        self.free(bucket, ticket, wanted);
+    }
+
+    /// Tells the line that a pause has begun, grown or been ended. Returns the wakers to call once the
+    /// line's lock is released.
+    pub(crate) fn pause_changed(&mut self, bucket: &impl Update) -> Vec<Waker> {
+        let level = bucket.look();
+        self.note_pause(bucket, &level);
+        match level.pause_end() {
+            // The rest will find it when their alarms go off.
+            Some(end) => self.queue.wake_if_due_before(end),
+            None => self.queue.wake_all(),
+        }
+        self.take_woken()
     }
 
     /// Tells the line that the bucket was given `units`, which left it at `level`.
@@ -181,8 +188,36 @@ impl Line {
         self.late_pass.filter(|(at, _)| now.saturating_sub(*at) <= LEEWAY).map_or(0, |(_, by)| by)
     }
 
+    /// Brings the line up to date for a waiter that has found the bucket at `level`.
+    pub(super) fn arrive(
+        &mut self,
+        bucket: &impl Update,
+        (me, request): (Ticket, Request),
+        level: &Level,
+    ) {
+        self.queue.place_mut(me).deadline = request.deadline;
+        self.note_pause(bucket, level);
+        self.turns.pass_over_absent(&mut self.queue, bucket, level, me);
+    }
+
+    /// Nothing stays set aside during a pause, since it would pass on top of the burst that refills.
+    fn note_pause(&mut self, bucket: &impl Update, level: &Level) {
+        self.queue.now = level.elapsed;
+        self.pause_end = level.pause_end().unwrap_or(self.pause_end.min(level.elapsed));
+        if level.pause_end().is_some() {
+            self.turns.withdraw_all(&mut self.queue, bucket);
+        }
+    }
+
+    /// Gives back whatever was set aside for a waiter that no longer wants its `wanted` tokens.
+    pub(super) fn free(&mut self, bucket: &impl Update, ticket: Ticket, wanted: u64) {
+        let reservation = self.turns.end(ticket).or(self.turns.take_paid(ticket));
+        self.queue.gain(reservation.map_or(wanted, |reservation| reservation.give_back(bucket)));
+        self.turns.give(&mut self.queue, bucket, None);
+    }
+
     /// Takes the waiter's tokens if they are set aside, or are there behind those wanted ahead.
-    fn take(
+    pub(super) fn take(
         &mut self,
         bucket: &impl Update,
         me: Ticket,
@@ -196,26 +231,20 @@ impl Line {
         self.queue.mark_present(me);
         self.turns.withdraw_unless_first(&mut self.queue, bucket);
         if let Some(reservation) = self.turns.of(me).and_then(|turn| turn.reservation) {
-            match reservation.wait(&level) {
-                Some(0) => {
-                    if let Some(taken) = reservation.collect(bucket, level, n) {
-                        return Ok(taken);
-                    }
-                }
-                Some(_) if level.elapsed < reservation.renewal_time(&level) => return Err(level),
-                Some(_) => {
-                    if let Some((level, renewed)) = reservation.renew(bucket, n) {
-                        self.turns.renewed(renewed);
+            let taken = reservation.is_due(&level).then(|| reservation.collect(bucket, level, n));
+            match taken {
+                Some(Some(taken)) => return Ok(taken),
+                Some(None) => _ = self.turns.end(me),
+                None => {
+                    if let Some(level) = self.turns.renew_if_due(bucket, me, n, &level) {
                         return Err(level);
                     }
                 }
-                None => {}
             }
-            self.turns.end(me);
         }
         let (ahead, since) = (self.unreserved_ahead_of(me), self.waiting_since(me));
         let wanted = (ahead + u128::from(n)).try_into().unwrap_or(u64::MAX);
-        let (level, ()) = bucket.update_for(wanted, |level| {
+        let (level, ()) = bucket.update_for(Purpose::Take(wanted), |level| {
             let level = with_leeway(level, since);
             let is_there = request.fits(&level) && lacking(&level, ahead, n) == 0;
             is_there.then(|| (level.owing(level.owed + (n * level.scale.token) as i64), ()))
@@ -223,13 +252,13 @@ impl Line {
         Ok((level, level.receipt(n)))
     }
 
-    /// Lets a waiter that has its tokens out of the line.
-    fn pass(&mut self, bucket: &impl Update, me: Ticket) {
+    /// Moves the line on from a waiter that has its tokens.
+    pub(super) fn pass(&mut self, bucket: &impl Update, me: Ticket) {
         let (place, now) = (self.queue.place(me), self.queue.now);
         if place.has_slept() && place.alarm < now {
             self.late_pass = Some((now, now - place.alarm));
         }
-        self.queue.leave(me);
+        self.queue.stand_aside(me);
         self.turns.end(me);
         if self.queue.first().is_some_and(|first| first.ticket < me) {
             self.queue.gain(std::mem::take(&mut self.turns.forgone));
@@ -238,7 +267,12 @@ impl Line {
     }
 
     /// What the waiter would be told if it gave up now, and the earliest time at which it can pass.
-    fn refusal(&self, me: Ticket, request: Request, level: Level) -> (Denied, Option<u64>) {
+    pub(super) fn refusal(
+        &self,
+        me: Ticket,
+        request: Request,
+        level: Level,
+    ) -> (Denied, Option<u64>) {
         let (n, turn) = (request.n, self.turns.of(me));
         if let Some(Turn { reservation: Some(reservation), .. }) = turn {
             let due = reservation.wait(&level).map(|wait| level.elapsed.saturating_add(wait));
@@ -246,7 +280,7 @@ impl Line {
         }
         let (mut level, ahead) =
             (with_leeway(level, self.waiting_since(me)), self.unreserved_ahead_of(me));
-        if let Some(Turn { ticket, due, reservation: Some(_) }) =
+        if let Some(Turn { ticket, due, reservation: Some(_), .. }) =
             self.turns.current().filter(|turn| turn.ticket < me)
         {
             let wanted = u128::from(self.queue.place(ticket).n) + ahead + u128::from(n);
@@ -255,24 +289,40 @@ impl Line {
         let missing = units_of(&level, ahead).saturating_add_signed(level.owed.into());
         let denied =
             level.scale.status(missing.try_into().unwrap_or(u64::MAX), level.phase).deny(n);
-        // A take above the burst cannot be reserved. If a rival has had its tokens once, it gives up.
-        let was_robbed = n > denied.limit() && turn.is_some_and(|turn| turn.due <= level.elapsed);
-        let can_pass = request.fits(&level) && level.scale.refill != Refill::Never && !was_robbed;
+        let can_pass = self.can_pass(me, request, &level);
         (denied, can_pass.then(|| time_when(&level, lacking(&level, ahead, n))))
     }
 
-    /// Puts a waiter to sleep that found the bucket at `level`. Returns its alarm.
-    fn sleep(&mut self, bucket: &impl Update, me: Ticket, level: Level, waker: &Waker) -> u64 {
+    /// Whether waiting can bring the tokens that a waiter lacks.
+    pub(super) fn can_pass(&self, me: Ticket, request: Request, level: &Level) -> bool {
+        // A take above the burst cannot be reserved. If a rival has had its tokens once, it gives up.
+        let was_robbed = request.n > level.status().limit()
+            && self.turns.of(me).is_some_and(|turn| turn.due <= level.elapsed);
+        request.fits(level) && level.scale.refill.time_for(1, level.phase).is_some() && !was_robbed
+    }
+
+    /// Puts a waiter to sleep that found the bucket at `level`, and that will not pass before the time
+    /// `release`. Returns its alarm.
+    pub(super) fn sleep(
+        &mut self,
+        bucket: &impl Update,
+        (me, release): (Ticket, u64),
+        level: Level,
+        waker: &Waker,
+    ) -> u64 {
         let level = with_leeway(level, self.waiting_since(me));
         let (ahead, n) = (self.unreserved_ahead_of(me), self.queue.place(me).n);
-        let latest = self.turns.give(&mut self.queue, bucket, Some(me)).unwrap_or(level);
-        let (alarm, slack) = match self.turns.of(me) {
-            Some(Turn { due, reservation: Some(it), .. }) => (due.min(it.renewal_time(&latest)), 0),
+        let latest = self.turns.give(&mut self.queue, bucket, Some((me, release))).unwrap_or(level);
+        let turn = self.turns.of(me);
+        let (alarm, slack) = match turn {
+            Some(Turn { due, reservation: Some(_), .. }) => (due, 0),
             Some(_) if n > level.status().limit() => (time_when(&level, lacking(&level, 0, n)), 0),
             // It can reserve once the debt is paid, which may be now.
             Some(_) => (time_when(&latest, lacking(&latest, 0, 0)), 0),
             None => self.alarm_behind(bucket, me, &level, ahead, n),
         };
+        let renewal = turn.and_then(|turn| Some(turn.reservation?.renewal_time(&latest)));
+        let alarm = alarm.max(release).min(renewal.unwrap_or(u64::MAX));
         self.queue.sleep(me, alarm, slack, waker);
         alarm
     }
@@ -290,14 +340,15 @@ impl Line {
         let slack = self.queue.slack_for(me, until_turn / u128::from(level.scale.token));
         let early = |units| time_when_in(bucket, level, units - units_of(level, slack));
         // It also looks just after its turn should begin, in case nobody else hands it on.
-        let alarm = early(until_due).min(early(until_turn).saturating_add(LEEWAY));
+        let turn_begins = early(until_turn).max(self.turns.current().map_or(0, |it| it.release));
+        let alarm = early(until_due).min(turn_begins.saturating_add(LEEWAY));
         let wait = alarm - level.elapsed;
         let is_halved = self.rate_allowed_for.is_some() && wait > TICK;
         (if is_halved { alarm - wait / 2 } else { alarm }, slack)
     }
 
     /// The tokens wanted ahead of `me` that are not in the word already.
-    fn unreserved_ahead_of(&self, me: Ticket) -> u128 {
+    pub(super) fn unreserved_ahead_of(&self, me: Ticket) -> u128 {
         let turn = self.turns.current();
         let reserved = turn.filter(|turn| turn.ticket < me && turn.reservation.is_some());
         let reserved = reserved.map_or(0, |turn| self.queue.place(turn.ticket).wanted());
@@ -306,14 +357,14 @@ impl Line {
 
     /// The time from which `me` may use what has overflowed. It goes by the first waiter if that is
     /// earlier, since a take clears any older overflow, and those ahead still need theirs.
-    fn waiting_since(&self, me: Ticket) -> u64 {
+    pub(super) fn waiting_since(&self, me: Ticket) -> u64 {
         let since = self.queue.place(me).since;
-        self.queue.first().map_or(since, |first| first.since.min(since))
+        self.queue.first().map_or(since, |first| first.since.min(since)).max(self.pause_end)
     }
 }
 
 impl Request {
-    fn fits(&self, level: &Level) -> bool {
+    pub(super) fn fits(&self, level: &Level) -> bool {
         let status = level.status();
         self.n <= if self.may_exceed_burst { largest_take(&status) } else { status.limit() }
     }

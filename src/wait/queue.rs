@@ -37,6 +37,8 @@ pub(super) struct Place {
     pub(super) since: u64,
     /// The time at which the waiter is expected to look again.
     pub(super) alarm: u64,
+    /// The time at which the waiter gives up.
+    pub(super) deadline: u64,
     /// How often it has been passed over.
     pub(super) missed_turns: u32,
     state: State,
@@ -51,12 +53,18 @@ enum State {
     Present,
     /// It keeps its place, but those behind it do not wait for it.
     Absent,
+    /// It has been handed what it wants, and has not yet come for it.
+    Served,
     Left,
 }
 
 impl Place {
     pub(super) fn has_slept(&self) -> bool {
         self.gained_then.is_some()
+    }
+
+    pub(super) fn is_served(&self) -> bool {
+        self.state == State::Served
     }
 
     pub(super) fn wanted(&self) -> u64 {
@@ -79,6 +87,7 @@ impl Queue {
             n,
             since,
             alarm: self.now,
+            deadline: u64::MAX,
             missed_turns: 0,
             state: State::Present,
             gained_then: None,
@@ -120,14 +129,30 @@ impl Queue {
     }
 
     pub(super) fn mark_absent(&mut self, ticket: Ticket) {
-        let index = self.index(ticket);
-        self.places[index].missed_turns = self.places[index].missed_turns.saturating_add(1);
+        let place = self.place_mut(ticket);
+        place.missed_turns = place.missed_turns.saturating_add(1);
         self.set_state(ticket, State::Absent);
+    }
+
+    /// Makes a waiter absent by its own choice. Returns how much less is now wanted ahead of those behind.
+    pub(super) fn stand_aside(&mut self, ticket: Ticket) -> u64 {
+        self.set_state(ticket, State::Absent)
+    }
+
+    pub(super) fn serve(&mut self, ticket: Ticket) {
+        self.set_state(ticket, State::Served);
+        self.wake(vec![ticket]);
+    }
+
+    pub(super) fn place_mut(&mut self, ticket: Ticket) -> &mut Place {
+        let index = self.index(ticket);
+        &mut self.places[index]
     }
 
     /// Marks as absent all who want more than `most`, and wakes them.
     pub(super) fn pass_over_more_than(&mut self, most: u64) {
-        let too_large = self.places.iter().filter(|place| place.wanted() > most);
+        let is_waiting = |place: &&Place| matches!(place.state, State::Present | State::Absent);
+        let too_large = self.places.iter().filter(is_waiting).filter(|place| place.n > most);
         let tickets: Vec<_> = too_large.map(|place| place.ticket).collect();
         let freed = tickets.iter().map(|ticket| self.set_state(*ticket, State::Absent));
         let freed = freed.fold(0, u64::saturating_add);
@@ -181,6 +206,13 @@ impl Queue {
 
     pub(super) fn wake_all(&mut self) {
         self.wake(self.sleepers.iter().map(|(_, ticket)| *ticket).collect());
+    }
+
+    /// Wakes those whose deadlines are before `time`.
+    pub(super) fn wake_if_due_before(&mut self, time: u64) {
+        let late =
+            self.places.iter().filter(|place| place.deadline < time && place.sleep.is_some());
+        self.wake(late.map(|place| place.ticket).collect());
     }
 
     pub(super) fn take_woken(&mut self) -> Vec<Waker> {

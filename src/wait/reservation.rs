@@ -1,5 +1,6 @@
 //! Tokens set aside for a waiter.
 
+use super::estimate::{LEEWAY, units_until};
 use crate::bucket::{History, Level, MARKS, Receipt, Refill, Terms, Update};
 
 /// A take that is written into the word ahead of its tokens, as debt. Other takers are refused
@@ -15,12 +16,14 @@ pub(crate) struct Reservation {
     /// These tokens count as the last to refill, so all of them can be given back until the bucket
     /// is nearly full again.
     receipt: Receipt,
+    /// What it added to the word. The receipt rounds that up to whole tokens.
+    units: u64,
 }
 
 impl Reservation {
-    /// Reserves `n` tokens. Gives `None` if they will never come, or while the bucket is in debt
-    /// and the word has no room for more.
-    fn new(level: Level, n: u64) -> Option<(Level, Self)> {
+    /// Reserves `n` tokens, to be taken no sooner than the time `release`. Gives `None` if they will never
+    /// come, or while the bucket is in debt and the word has no room for more.
+    fn new(level: Level, n: u64, release: u64) -> Option<(Level, Self)> {
         let (scale, before) = (level.scale, level.missing());
         if n > level.status().limit() || before > scale.capacity {
             return None;
@@ -31,37 +34,47 @@ impl Reservation {
             Refill::Sliding { .. } => {
                 return Some((level.owing((before + cost) as i64), Self::taken_at(&level, n)));
             }
-            _ if lacking == 0 => (0, before + cost),
-            Refill::Steady { .. } => (lacking, before + cost),
+            Refill::Steady { .. } => {
+                // As with a window below, the reservation uses up what would overflow before it is due.
+                let wait = units_until(&level, release).min(scale.capacity).max(lacking);
+                (wait, before.max(wait) + cost)
+            }
+            Refill::Never | Refill::Paused { .. } => return None,
             Refill::Window { step, .. } | Refill::Calendar { step, .. } => {
                 // The waiter takes when its window opens. Refill above the burst is lost then, so
                 // the reservation uses that up as well.
-                let wait = lacking.next_multiple_of(step);
+                let wait =
+                    units_until(&level, release).min(cost).max(lacking).next_multiple_of(step);
                 (wait, before.max(wait) + cost)
             }
-            Refill::Never => return None,
         };
-        let receipt = Receipt {
-            issuer: level.issuer(),
-            tokens: (after - before) / scale.token,
-            start: level.position.wrapping_add(before),
-        };
-        Some((level.owing(after as i64), Self { due: level.position.wrapping_add(wait), receipt }))
+        let (units, due) = (after - before, level.position.wrapping_add(wait));
+        let tokens = units.div_ceil(scale.token);
+        let start = level.position.wrapping_add(after).wrapping_sub(tokens * scale.token);
+        let receipt = Receipt { issuer: level.issuer(), tokens, start };
+        Some((level.owing(after as i64), Self { due, receipt, units }))
     }
 
     /// One that is due at once, and whose tokens count from `level`.
     fn taken_at(level: &Level, n: u64) -> Self {
-        Self { due: level.position, receipt: level.receipt(n) }
+        Self { due: level.position, receipt: level.receipt(n), units: n * level.scale.token }
     }
 
-    /// Reserves `n` tokens, unless they are there already or the `old` reservation is as soon.
-    pub(super) fn improve(old: Option<Self>, level: Level, n: u64) -> Option<(Level, Self)> {
+    /// Reserves `n` tokens for the time `release` or later, unless they can be taken now or the `old`
+    /// reservation is as soon. If the release `has_moved`, the old one is replaced in any case.
+    pub(super) fn improve(
+        old: Option<Self>,
+        level: Level,
+        (n, release): (u64, u64),
+        has_moved: bool,
+    ) -> Option<(Level, Self)> {
         let Some((old, old_wait)) = old.and_then(|old| Some((old, old.wait(&level)?))) else {
-            return Self::new(level, n).filter(|_| level.take(n).is_none());
+            let must_wait = level.take(n).is_none() || release > level.elapsed;
+            return Self::new(level, n, release).filter(|_| must_wait);
         };
         // A sliding window's reservation has no fixed time, so a gain brings it closer as it is.
-        let sooner = (!level.is_sliding()).then(|| Self::new(old.cancel(level), n))?;
-        sooner.filter(|(_, new)| new.wait(&level) < Some(old_wait))
+        let new = (!level.is_sliding()).then(|| Self::new(old.cancel(level), n, release))?;
+        new.filter(|(_, new)| has_moved || new.wait(&level) < Some(old_wait))
     }
 
     /// Nanoseconds until the tokens are the waiter's. It is `None` if the reservation is void,
@@ -92,7 +105,7 @@ impl Reservation {
         let is_whole =
             move |level: &Level| level.is_sliding() && level.unrefilled(self.receipt) == n;
         let again = bucket
-            .update(|level| is_whole(&level).then(|| (level.owing(level.owed + n as i64), ())));
+            .adjust(|level| is_whole(&level).then(|| (level.owing(level.owed + n as i64), ())));
         let (level, _) = bucket.add(|level| self.cancel(level));
         again.ok().map(|(taken, ())| (level, Self::taken_at(&taken, n)))
     }
@@ -101,14 +114,23 @@ impl Reservation {
         self.wait(level) == Some(0)
     }
 
+    /// Whether to [`collect`](Self::collect) it now would count its tokens from now, to within a timer's
+    /// leeway. A sliding window's always would.
+    pub(super) fn is_for_now(&self, level: &Level) -> bool {
+        let since = |position: u64| level.position.wrapping_sub(position) as i64;
+        let refilled = since(self.due).min(since(self.receipt.start));
+        let is_recent = refilled <= level.scale.refill.units_in(LEEWAY) as i64;
+        level.is_sliding() || (self.is_due(level) && is_recent)
+    }
+
     /// The bucket as it would be without this reservation.
     pub(super) fn cancel(&self, level: Level) -> Level {
-        level.without(self.receipt, u64::MAX)
+        level.without(self.receipt, self.units)
     }
 
     /// [`cancel`](Self::cancel) for a level that is not written back. It stays at the current position,
     /// where `cancel` moves a sliding window's to the reservation's slice.
-    fn left_out_of(&self, level: Level) -> Level {
+    pub(super) fn left_out_of(&self, level: Level) -> Level {
         level.owing(self.cancel(level).owed)
     }
 
@@ -152,13 +174,15 @@ impl Reservation {
         level: Level,
         n: u64,
     ) -> Option<(Level, Receipt)> {
+        let began = self.receipt.tokens.saturating_sub(n) * level.scale.token;
+        let began = self.receipt.start.wrapping_add(began);
         let start = match level.scale.refill {
             Refill::Sliding { .. } => {
                 return self.renew(bucket, n).map(|(level, renewed)| (level, renewed.receipt));
             }
             Refill::Window { .. } | Refill::Calendar { .. } => self.due,
-            _ if level.units_until(self.receipt.start) > 0 => level.position,
-            _ => self.receipt.start,
+            _ if level.units_until(began) > 0 => level.position,
+            _ => began,
         };
         Some((level, Receipt { tokens: n, start, ..self.receipt }))
     }
@@ -180,7 +204,7 @@ impl Reservation {
             return (level, result, Some(Self::taken_at(&level, 0)));
         }
         let (level, result) = change(self.left_out_of(level));
-        match Self::new(level, n).filter(|_| can_hold) {
+        match Self::new(level, n, 0).filter(|_| can_hold) {
             Some((level, reservation)) => (level, result, Some(reservation)),
             None => (level, result, None),
         }

@@ -1,8 +1,8 @@
 //! A wait that blocks its thread.
 
-use super::line::Answer;
 use super::waitable::Waitable;
-use super::waiter::Waiter;
+use super::waiter::{Step, Waiter};
+use crate::bucket::{Denied, Status};
 use crate::sync::{Thread, current, park, park_timeout};
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
@@ -17,17 +17,16 @@ impl Wake for Unpark {
     }
 }
 
-/// Waits for `n` tokens. `may_exceed_burst` is as for [`Waiter::poll`].
+/// Waits for `n` tokens.
 #[inline(always)]
 pub(crate) fn block(
     bucket: &impl Waitable,
     n: u64,
-    may_exceed_burst: bool,
     timeout: Option<Duration>,
-) -> Answer {
-    match bucket.take_unless_in_line(n, |level| (*level, level.receipt(n))) {
-        Some(taken) => Ok(taken),
-        None => block_in_line(bucket, n, may_exceed_burst, timeout),
+) -> Result<Status, Denied> {
+    match bucket.take_unless_in_line(n) {
+        Some(status) => Ok(status),
+        None => block_in_line(bucket, n, timeout),
     }
 }
 
@@ -35,13 +34,17 @@ pub(crate) fn block(
 fn block_in_line(
     bucket: &impl Waitable,
     n: u64,
-    may_exceed_burst: bool,
     timeout: Option<Duration>,
-) -> Answer {
+) -> Result<Status, Denied> {
     let mut waiter = Waiter::new(bucket, n, timeout);
+    block_on(|waker| waiter.poll(waker))
+}
+
+/// Polls a wait until it has an answer, and sleeps in between.
+pub(crate) fn block_on<T>(mut poll: impl FnMut(&Waker) -> Step<T>) -> T {
     let waker = Waker::from(Arc::new(Unpark(current())));
     loop {
-        match waiter.poll(may_exceed_burst, &waker) {
+        match poll(&waker) {
             Break(answer) => return answer,
             Continue(Some(duration)) => park_timeout(duration),
             Continue(None) => park(),

@@ -10,7 +10,7 @@
 use super::estimate::{LEEWAY, lacking, refill_time, time_when};
 use super::queue::{Queue, Ticket};
 use super::reservation::Reservation;
-use crate::bucket::{Level, Update};
+use crate::bucket::{Level, Purpose, Update};
 
 #[derive(Default)]
 pub(super) struct Turns {
@@ -30,6 +30,16 @@ pub(super) struct Turn {
     pub(super) due: u64,
     /// There is none if the tokens were there already, or if the word has no room for them.
     pub(super) reservation: Option<Reservation>,
+    /// The time until which a joint waiter holds its tokens, because another limit keeps it waiting.
+    /// It is zero for any other waiter.
+    pub(super) release: u64,
+}
+
+impl Turn {
+    /// Whether its tokens are reserved and its time has come, so that it can no longer be withdrawn.
+    pub(super) fn is_owed(&self, level: &Level) -> bool {
+        self.release <= level.elapsed && self.reservation.is_some_and(|it| it.is_due(level))
+    }
 }
 
 impl Turns {
@@ -47,8 +57,42 @@ impl Turns {
         self.current.take_if(|turn| turn.ticket == ticket)?.reservation
     }
 
-    pub(super) fn renewed(&mut self, reservation: Reservation) {
-        self.current.iter_mut().for_each(|turn| turn.reservation = Some(reservation));
+    /// What is set aside for this waiter.
+    pub(super) fn reserved_for(&self, ticket: Ticket) -> Option<Reservation> {
+        let paid = self.paid.filter(|(payee, _)| *payee == ticket).map(|(_, paid)| paid);
+        paid.or(self.of(ticket).and_then(|turn| turn.reservation))
+    }
+
+    /// Renews this waiter's reservation of `n` tokens if it is time to, and gives the level after that. A
+    /// reservation that is void ends its turn, and gives `None`.
+    pub(super) fn renew_if_due(
+        &mut self,
+        bucket: &impl Update,
+        me: Ticket,
+        n: u64,
+        level: &Level,
+    ) -> Option<Level> {
+        let turn = self.of(me)?;
+        let old = turn.reservation?;
+        let renewed = old.wait(level).and_then(|_| {
+            if level.elapsed < old.renewal_time(level) {
+                Some((*level, old))
+            } else {
+                old.renew(bucket, n)
+            }
+        });
+        self.current = renewed.map(|(_, new)| Turn { reservation: Some(new), ..turn });
+        renewed.map(|(level, _)| level)
+    }
+
+    /// Gives back all that is set aside, and wakes the waiter whose turn it was.
+    pub(super) fn withdraw_all(&mut self, queue: &mut Queue, bucket: &impl Update) {
+        let turn = self.current.take();
+        let paid = self.paid.take().map(|(_, paid)| paid);
+        for reservation in [turn.and_then(|turn| turn.reservation), paid].into_iter().flatten() {
+            reservation.give_back(bucket);
+        }
+        turn.into_iter().for_each(|turn| queue.wake_if_later_than(turn.ticket, queue.now));
     }
 
     #[cfg(feature = "serde")]
@@ -64,29 +108,37 @@ impl Turns {
 
     /// Gives the turn to the first waiter who is present. Reserves its tokens if they are not
     /// there, or reserves them again if a gain has brought them closer. `polled` is the waiter that
-    /// is being polled, if any. Returns the level, if it looked.
+    /// is being polled, if any, and its time of release. Returns the level, if it looked.
     pub(super) fn give(
         &mut self,
         queue: &mut Queue,
         bucket: &impl Update,
-        polled: Option<Ticket>,
+        polled: Option<(Ticket, u64)>,
     ) -> Option<Level> {
         self.withdraw_unless_first(queue, bucket);
         let first = queue.first().map(|first| first.ticket);
-        let new_turn = first.map(|ticket| Turn { ticket, due: u64::MAX, reservation: None });
+        let new_turn =
+            first.map(|ticket| Turn { ticket, due: u64::MAX, reservation: None, release: 0 });
         self.current = self.current.or(new_turn);
         let level = match &mut self.current {
             Some(turn) => {
                 let (n, old) = (queue.place(turn.ticket).n, turn.reservation);
-                let (level, reservation) =
-                    match bucket.update(|level| Reservation::improve(old, level, n)) {
-                        Ok((level, new)) => (level, Some(new)),
-                        Err(level) => (level, old.map(|old| old.shortened_to(&level))),
-                    };
+                let own_poll = polled.filter(|(ticket, _)| *ticket == turn.ticket);
+                turn.release = own_poll.map_or(turn.release, |(_, release)| release);
+                let (release, has_moved) = (turn.release, own_poll.is_some() && turn.release > 0);
+                let reserve = |level| Reservation::improve(old, level, (n, release), has_moved);
+                let (level, reservation) = match bucket.update_for(Purpose::Take(0), reserve) {
+                    Ok((level, new)) => (level, Some(new)),
+                    Err(level) => (level, old.map(|old| old.shortened_to(&level))),
+                };
+                if level.pause_end().is_some() && old.is_none() {
+                    self.current = None;
+                    return Some(level);
+                }
                 // Only its own poll can make a turn later. Otherwise a waiter that is never polled
                 // would keep the turn for as long as rivals kept taking its tokens.
-                let due = due_time(&level, n, reservation);
-                turn.due = if polled == Some(turn.ticket) { due } else { due.min(turn.due) };
+                let due = due_time(&level, n, reservation).max(release);
+                turn.due = if own_poll.is_some() { due } else { due.min(turn.due) };
                 turn.reservation = reservation;
                 let renewal = reservation.map_or(u64::MAX, |it| it.renewal_time(&level));
                 queue.wake_if_later_than(turn.ticket, turn.due.min(renewal));
@@ -104,7 +156,7 @@ impl Turns {
         let first = queue.first().map(|first| first.ticket);
         let Some(turn) = self.current.take_if(|turn| Some(turn.ticket) != first) else { return };
         match turn.reservation {
-            Some(due) if due.is_due(&bucket.look()) => self.current = Some(turn),
+            Some(_) if turn.is_owed(&bucket.look()) => self.current = Some(turn),
             Some(reservation) => {
                 self.forgone = self.forgone.saturating_add(reservation.give_back(bucket));
                 queue.wake_if_later_than(turn.ticket, queue.now);
@@ -147,6 +199,7 @@ impl Turns {
                 ticket: next.ticket,
                 due: turn.due.saturating_add(refill_time(level, next.n)),
                 reservation: None,
+                release: 0,
             });
         }
     }

@@ -1,9 +1,10 @@
 //! A bucket that has a line, and the operations that must tell the line what they did.
 
 use super::line::Line;
-use crate::bucket::{Level, Receipt, Update};
+use crate::bucket::{Level, Receipt, Status, Update};
 use crate::clock::Stopwatch;
 use crate::sync::{AtomicU64, fence};
+use std::any::Any;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::Waker;
 
@@ -16,6 +17,15 @@ pub(crate) trait Waitable: Update + Sized {
     /// Tells apart the buckets that share a line count.
     fn key_hash(&self) -> u64 {
         0
+    }
+
+    /// With [`is_key`](Self::is_key), tells apart those that also share a hash.
+    fn boxed_key(&self) -> Box<dyn Any> {
+        Box::new(())
+    }
+
+    fn is_key(&self, _key: &dyn Any) -> bool {
+        true
     }
 
     /// Runs `visit` under the line's lock. A line exists only while it is in use. The visit may
@@ -43,9 +53,9 @@ pub(crate) trait Waitable: Update + Sized {
 
     /// Takes the tokens if they are there and nobody is in line. This takes no line's lock.
     #[inline(always)]
-    fn take_unless_in_line<T>(&self, n: u64, answer: impl FnOnce(&Level) -> T) -> Option<T> {
+    fn take_unless_in_line(&self, n: u64) -> Option<Status> {
         if self.line_count().is_zero() {
-            self.take(n).map(|level| answer(&level)).ok()
+            self.take(n).map(|level| level.status()).ok()
         } else {
             None
         }

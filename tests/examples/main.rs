@@ -79,14 +79,15 @@ fn handler_handles_some_and_throttles_some() {
 
 #[cfg(feature = "tokio")]
 #[test]
-fn pace_fetches_in_order() {
+fn pace_obeys_the_surprise_and_the_server_refuses_nothing_else() {
     let (success, text) = output("pace", &[]);
-    let pages: Vec<u32> =
-        text.lines().filter_map(|line| line.split_once("page=")?.1.parse().ok()).collect();
-    assert!(
-        success && pages.len() >= 3 && pages.is_sorted() && text.lines().count() == 12,
-        "{text}"
-    );
+    let time = |line: &str| line.split_whitespace().next().unwrap().parse::<u64>().unwrap();
+    let (passed, refused): (Vec<_>, Vec<_>) = text.lines().partition(|line| line.ends_with("200"));
+    assert!(success && passed.len() == 35, "{text}");
+    assert!(matches!(refused[..], [only] if only.ends_with("a surprise")), "{text}");
+    // Only those that were let go before the answer came can still arrive during the pause.
+    let pause = time(refused[0]) + 500..time(refused[0]) + 2_000;
+    assert!(passed.iter().all(|line| !pause.contains(&time(line))), "{text}");
 }
 
 #[test]

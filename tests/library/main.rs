@@ -7,16 +7,25 @@ mod changes;
 mod concurrency;
 mod control;
 mod exact;
+#[cfg(feature = "futures")]
+mod executors;
 mod faulty_counter;
+#[cfg(feature = "tokio")]
+mod joint;
 #[cfg(feature = "keyed")]
 mod key_cap;
 #[cfg(feature = "keyed")]
 mod keyed;
+mod pauses;
+#[cfg(feature = "tokio")]
+mod pieces;
 mod quota;
 #[cfg(all(feature = "serde", feature = "keyed"))]
 mod saving;
 #[cfg(feature = "sharded")]
 mod sharded;
+#[cfg(feature = "tokio")]
+mod simulation;
 #[cfg(feature = "tokio")]
 mod tasks;
 mod threads;

@@ -1,6 +1,6 @@
 use crate::{manual, ms, quota};
 use atomic_limiter::{RateLimiter, ThrottledIo};
-use std::io::{ErrorKind, Read, Write};
+use std::io::{Cursor, ErrorKind, IoSlice, Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
 fn data() -> Vec<u8> {
@@ -78,12 +78,53 @@ fn a_total_passes_exactly_its_bytes_and_then_fails() {
     assert_eq!([read(b"abc"), read(b"abcd")], [Ok(3), Err(ErrorKind::QuotaExceeded)]);
 }
 
+#[test]
+fn each_direction_draws_on_its_own_limits_and_on_no_others() {
+    let shared: &'static RateLimiter = Box::leak(Box::new(manual("100 total").0));
+    let [reads, writes] = ["50 total", "8 total"].map(|text| Arc::new(manual(text).0));
+    let io = || ThrottledIo::unlimited(Cursor::new(data()));
+    let mut both =
+        io().limit_reads(reads.clone()).limit_writes(writes.clone()).limit_writes(shared);
+    both.read_exact(&mut [0; 20]).unwrap();
+    assert_eq!(
+        both.write_all(&[0; 9]).unwrap_err().to_string(),
+        "the quota of 8 total passes no more bytes"
+    );
+    let mut only_reads = io().limit_reads(shared).limit_reads(shared);
+    only_reads.write_all(&[0; 500]).and(only_reads.read_exact(&mut [0; 2])).unwrap();
+    assert_eq!([&reads, &writes, shared].map(|it| it.status().remaining()), [30, 0, 90]);
+    assert_eq!(io().read(&mut [0; 10_000]).unwrap(), 10_000);
+}
+
+#[test]
+fn a_vectored_write_passes_through_as_far_as_it_is_paid_for() {
+    let mut writer = ThrottledIo::new(Vec::new(), manual("9 total").0);
+    let buffers = [&b"abc"[..], b"", b"def"].map(IoSlice::new);
+    assert_eq!(writer.write_vectored(&buffers).unwrap(), 6);
+    assert_eq!(writer.write_vectored(&buffers[1..]).unwrap(), 3);
+    let mut cut = ThrottledIo::new(writer.into_inner(), manual("4/s").0);
+    assert_eq!(cut.write_vectored(&buffers).unwrap(), 4);
+    assert_eq!(cut.get_ref(), b"abcdefdefabcd");
+}
+
+#[test]
+fn a_seek_allows_for_bytes_that_were_read_ahead() {
+    let limiter = Arc::new(manual("3 total").0);
+    let mut file = ThrottledIo::new(Cursor::new(b"abcdefgh"), limiter.clone());
+    let mut byte = [0];
+    assert_eq!(file.read_exact(&mut [0; 4]).unwrap_err().kind(), ErrorKind::QuotaExceeded);
+    assert!(file.seek(SeekFrom::Current(-9)).is_err());
+    assert_eq!((file.get_ref().position(), file.seek(SeekFrom::Current(2)).unwrap()), (4, 5));
+    limiter.refund(1);
+    assert_eq!((file.read(&mut byte).unwrap(), byte), (1, *b"f"));
+}
+
 #[cfg(feature = "tokio")]
 mod with_tokio {
     use super::{Arc, RateLimiter, ThrottledIo, data, manual, ms, quota};
-    use atomic_limiter::{Clock, ThrottledStream};
-    use futures_util::{FutureExt, StreamExt, stream};
-    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex, sink};
+    use atomic_limiter::{Clock, SinkError, ThrottledSink, ThrottledStream};
+    use futures_util::{FutureExt, SinkExt, StreamExt, stream};
+    use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, duplex, sink};
     use tokio::time::{Instant, timeout};
 
     fn paused(text: &str) -> RateLimiter {
@@ -203,6 +244,69 @@ mod with_tokio {
         let mut stalled = ThrottledIo::new(near, limiter.clone());
         assert!(stalled.write_all(&[0; 50]).now_or_never().is_none());
         assert_eq!(limiter.status().remaining(), 90);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn connections_keep_to_their_own_limits_and_fill_a_shared_one() {
+        for (own, shared, time) in [
+            ("1000/s burst 100", "10_000/s burst 100", 9_900),
+            ("1000/s burst 100", "2000/s burst 500", 19_750),
+            ("100_000/s burst 1", "1_000_000/s burst 1", 100),
+            ("1000/s fixed window", "2000/s sliding window", 19_950),
+        ] {
+            let (shared, start) = (Arc::new(paused(shared)), Instant::now());
+            let write = async || {
+                let writer = ThrottledIo::unlimited(Vec::new()).limit_writes(paused(own));
+                let mut writer = writer.limit_writes(shared.clone());
+                writer.write_all(&data()).await.unwrap();
+                assert_eq!(writer.into_inner(), data());
+            };
+            let read = async || {
+                let (bytes, mut received) = (data(), Vec::new());
+                let reader = ThrottledIo::unlimited(&bytes[..]).limit_reads(shared.clone());
+                reader.limit_reads(paused(own)).read_to_end(&mut received).await.unwrap();
+                assert_eq!(received, bytes);
+            };
+            tokio::join!(write(), read(), write(), read());
+            let range = ms(time * 99 / 100)..ms(time * 106 / 100 + 10);
+            assert!(range.contains(&start.elapsed()), "{own}: {:?}", start.elapsed());
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_task_can_write_vectors_and_seek_after_a_cancelled_read() {
+        let mut file = ThrottledIo::new(std::io::Cursor::new(Vec::new()), paused("4/s"));
+        let buffers = [b"abc", b"def"].map(|bytes| std::io::IoSlice::new(bytes));
+        assert!(tokio::io::AsyncWrite::is_write_vectored(&file));
+        assert_eq!(file.write_vectored(&buffers).await.unwrap(), 4);
+        file.rewind().await.unwrap();
+        assert!(timeout(ms(10), file.read(&mut [0; 4])).await.is_err());
+        assert_eq!(file.seek(std::io::SeekFrom::Current(1)).await.unwrap(), 1);
+        assert_eq!(file.read_u8().await.unwrap(), b'b');
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_sink_is_paced_even_if_the_inner_one_gathers_items() {
+        let (start, mut times) = (Instant::now(), Vec::new());
+        let inner = futures_util::sink::unfold(&mut times, async |times, _: u8| {
+            times.push(start.elapsed().as_millis());
+            Ok::<_, ()>(times)
+        });
+        let sink = ThrottledSink::new(inner.buffer(100), paused("10/s burst 2"));
+        stream::iter(0..5).map(Ok).forward(sink).await.unwrap();
+        assert_eq!(times, [0, 0, 100, 200, 300]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_sink_loses_no_item_when_a_send_is_cancelled_or_a_total_runs_out() {
+        let limiter = Arc::new(paused("1/s"));
+        let mut sink = ThrottledSink::new(Vec::new(), limiter.clone());
+        sink.send(1).await.unwrap();
+        assert!(timeout(ms(10), sink.send(2)).await.is_err());
+        sink.flush().await.unwrap();
+        limiter.set_quota(quota("0 total"));
+        assert!(matches!(sink.send(3).await, Err(SinkError::Denied(_))));
+        assert_eq!(sink.into_parts(), (Some(3), vec![1, 2]));
     }
 
     #[tokio::test(start_paused = true)]

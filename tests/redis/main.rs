@@ -18,6 +18,7 @@ mod layers;
 mod leased;
 mod lua;
 mod outages;
+mod pauses;
 mod proxy;
 #[path = "../support/redis_server.rs"]
 mod redis_server;
@@ -120,6 +121,7 @@ fn main() {
         changes::trials(),
         charges::trials(),
         windows::trials(),
+        pauses::trials(),
         crowds::trials(),
         leased::trials(),
         outages::trials(),

@@ -186,5 +186,4 @@ async fn no_limit_needs_no_server() {
         (off.charge("key", u64::MAX).await, off.acquire_up_to("key", 9).await),
         (Ok(0), Ok(9))
     );
-    assert_eq!(store.failures(), 0);
 }

@@ -9,8 +9,11 @@ mod anchor;
 mod broken;
 mod bucket;
 mod control;
+mod joint;
 mod keyed;
 mod leases;
+mod pauses;
+mod permits;
 mod plans;
 mod sharded;
 mod sliding;
@@ -55,6 +58,8 @@ fn explore_within<S: Send + Sync + 'static>(
         let mut model = loom::model::Builder::new();
         (model.max_duration, model.max_permutations, model.preemption_bound) =
             (None, None, preemptions);
+        // This only tells a long run from an endless one, and reaching it is a failure.
+        model.max_branches = 10_000;
         model.check(move || {
             let shared = Arc::new(setup());
             let spawn = |turn: usize| {

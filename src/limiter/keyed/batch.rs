@@ -8,7 +8,7 @@ use super::lookup::Lookup;
 use super::map::Map;
 use super::schedule::shard_of;
 use super::words::Storable;
-use crate::bucket::{Denied, Level, Refill, Scale, Status, cas, word};
+use crate::bucket::{Denied, Level, Refill, Scale, Status, Terms, cas, word};
 use crate::sync::{AtomicU64, Guard};
 use std::borrow::Borrow;
 use std::hash::Hash;
@@ -78,9 +78,9 @@ where
     for (found, &Take { key, hash, .. }) in found.iter_mut().zip(takes) {
         let shard = &map.shards[shard_of(hash)];
         let any = || {
-            let held =
-                shard.find(&guard, hash, key).filter(|held| held.class.terms.quota.is_plain())?;
-            Some((held.place.word, &held.class.terms.scale))
+            let held = shard.find(&guard, hash, key)?;
+            let Terms { quota, scale, pause_end, .. } = &held.class.terms;
+            (quota.is_plain() && *pause_end == 0).then_some((held.place.word, scale))
         };
         if let Some((word, scale)) = shard.find_plain(&guard, hash, key).or_else(any) {
             *found = Some(Found { word, scale, seen: word.load(Acquire) });

@@ -35,12 +35,13 @@ pub(super) fn evict<K: Storable>(
     }
     let (before, after) = writers.split_at(shard_of(hash) % writers.len());
     loop {
-        let (mut fullest, mut sampled) = (None::<(i128, _, _)>, 0);
+        let (mut fullest, mut sampled) = (None::<((bool, i128), _, _)>, 0);
         for writer in after.iter().chain(before) {
             sample(writer, hash, newcomer).for_each(|held| {
                 let (seen, place) = (held.place.word.load(Acquire), held.place);
-                let used =
-                    held.class.terms.used(&held.layout(writer.stopwatch).level(seen, elapsed));
+                let (terms, layout) = (&held.class.terms, held.layout(writer.stopwatch));
+                // A key that is paused goes only if the whole sample is.
+                let used = (elapsed < terms.pause_end, terms.used(&layout.level(seen, elapsed)));
                 if fullest.is_none_or(|(least, ..)| used < least) {
                     fullest = Some((used, place, seen));
                 }

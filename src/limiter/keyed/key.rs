@@ -6,12 +6,14 @@ use super::lookup::Lookup;
 use super::map::Map;
 use super::schedule::shard_of;
 use crate::bucket::cas::Outcome;
-use crate::bucket::{Denied, Level, Status, Update};
+use crate::bucket::{Denied, Level, Purpose, Status, Update};
 use crate::clock::Stopwatch;
 use crate::limiter::all::{Member, Sealed};
-use crate::quota::Quota;
+use crate::limiter::pieces::LongTake;
+use crate::quota::{Quota, nanos};
 use crate::sync::locked;
-use crate::wait::{self, Line, LineCount, Waitable};
+use crate::wait::{self, Line, LineCount, Lined, Waitable};
+use std::any::Any;
 use std::borrow::Borrow;
 use std::fmt;
 use std::hash::Hash;
@@ -74,10 +76,21 @@ where
         self.give(|level| level.refund(n));
     }
 
-    /// Fills the bucket, and forgives any debt and what it used under earlier quotas.
+    /// Fills the bucket, ends any pause, and forgives any debt and what it used under earlier quotas.
     pub fn reset(&self) {
-        self.0.map.write(self.shard(), |writer| writer.forget(self.0.hash, self.0.key));
+        let Lookup { map, key, hash, .. } = self.0;
+        let woken = self.change_pause(|| map.write(self.shard(), |it| it.forget(hash, key)));
         self.refund(u64::MAX);
+        woken.into_iter().for_each(Waker::wake);
+    }
+
+    /// [`RateLimiter::pause_for`](crate::RateLimiter::pause_for) for this key. It is held until the
+    /// pause is over, and past the limiter's `max_keys` it is among the last to be replaced.
+    pub fn pause_for(&self, duration: Duration) {
+        if !duration.is_zero() {
+            let end = self.0.map.stopwatch.elapsed().saturating_add(nanos(duration));
+            self.change_pause(|| self.0.pause_until(end)).into_iter().for_each(Waker::wake);
+        }
     }
 
     /// [`RateLimiter::acquire`](crate::RateLimiter::acquire) for this key, which has its own line.
@@ -87,7 +100,7 @@ where
     ///
     /// # Errors
     /// At once, if no wait would help.
-    #[cfg(feature = "tokio")]
+    #[cfg(feature = "_async")]
     pub async fn acquire(&self, n: u64) -> Result<Status, Denied> {
         wait::Acquire::new(self, n, None).await
     }
@@ -99,7 +112,7 @@ where
     ///
     /// # Errors
     /// As soon as it is clear that the deadline cannot be met.
-    #[cfg(feature = "tokio")]
+    #[cfg(feature = "_async")]
     pub async fn acquire_timeout(&self, n: u64, timeout: Duration) -> Result<Status, Denied> {
         wait::Acquire::new(self, n, Some(timeout)).await
     }
@@ -109,7 +122,7 @@ where
     /// # Errors
     /// At once, if no wait would help.
     pub fn acquire_blocking(&self, n: u64) -> Result<Status, Denied> {
-        wait::block(self, n, false, None).map(|(level, _)| level.status())
+        wait::block(self, n, None)
     }
 
     /// [`acquire_blocking`](Self::acquire_blocking) with a deadline, `timeout` from now.
@@ -117,7 +130,34 @@ where
     /// # Errors
     /// As soon as it is clear that the deadline cannot be met.
     pub fn acquire_blocking_timeout(&self, n: u64, timeout: Duration) -> Result<Status, Denied> {
-        wait::block(self, n, false, Some(timeout)).map(|(level, _)| level.status())
+        wait::block(self, n, Some(timeout))
+    }
+
+    /// [`RateLimiter::acquire_in_pieces`](crate::RateLimiter::acquire_in_pieces) for this key.
+    ///
+    /// # Cancel safety
+    /// Dropping the future gives back what has not refilled of the pieces that it has paid.
+    ///
+    /// # Errors
+    /// As soon as the rest can never be paid.
+    #[cfg(feature = "_async")]
+    pub async fn acquire_in_pieces(&self, n: u64) -> Result<Status, Denied>
+    where
+        Q: Sync,
+    {
+        LongTake::new(self, n).wait().await
+    }
+
+    /// [`RateLimiter::acquire_in_pieces_blocking`](crate::RateLimiter::acquire_in_pieces_blocking) for
+    /// this key.
+    ///
+    /// # Errors
+    /// As soon as the rest can never be paid.
+    pub fn acquire_in_pieces_blocking(&self, n: u64) -> Result<Status, Denied>
+    where
+        Q: Sync,
+    {
+        LongTake::new(self, n).block()
     }
 
     /// Gives this key a quota of its own, or with `None` puts it back on the common one. Either way
@@ -173,6 +213,13 @@ where
         shard_of(self.0.hash)
     }
 
+    /// Runs `change` and tells the key's line, all under that line's lock. Returns whom to wake.
+    fn change_pause(&self, change: impl FnOnce()) -> Vec<Waker> {
+        let mut lines = locked(self.0.map.locks[self.shard()].lines.lock());
+        change();
+        lines.get_mut(self.0.key).map(|line| line.pause_changed(self)).unwrap_or_default()
+    }
+
     /// Counts or stops counting the key as one that has waiters, and so is never replaced.
     fn set_waited_on(&self, is_waited_on: bool) {
         let waited_on = &mut locked(self.0.map.locks[self.shard()].writer.lock()).waited_on;
@@ -192,10 +239,10 @@ where
     #[inline(always)]
     fn update_for<T>(
         &self,
-        wanted: u64,
+        purpose: Purpose,
         operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> Outcome<T> {
-        self.0.update(wanted, operation)
+        self.0.update(purpose, operation)
     }
 }
 
@@ -215,6 +262,14 @@ where
 
     fn key_hash(&self) -> u64 {
         self.0.hash
+    }
+
+    fn boxed_key(&self) -> Box<dyn Any> {
+        Box::new(self.0.key.to_owned())
+    }
+
+    fn is_key(&self, key: &dyn Any) -> bool {
+        key.downcast_ref::<K>().is_some_and(|key| key.borrow() == self.0.key)
     }
 
     fn lock_line<T>(&self, visit: impl FnOnce(&mut Option<Box<Line>>) -> T) -> T {
@@ -239,9 +294,13 @@ where
 impl<K, Q> Sealed for Key<'_, K, Q>
 where
     K: Hash + Eq + Clone + Send + Sync + 'static + Borrow<Q>,
-    Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    Q: Hash + Eq + ToOwned<Owned = K> + Sync + ?Sized,
 {
     fn as_member(&self) -> &dyn Member {
+        self
+    }
+
+    fn as_lined(&self) -> &dyn Lined {
         self
     }
 }

@@ -193,6 +193,15 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
         self.key(key).reset();
     }
 
+    /// [`Key::pause_for`] for this key.
+    pub fn pause_for<Q>(&self, key: &Q, duration: Duration)
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.key(key).pause_for(duration);
+    }
+
     /// [`Key::acquire`] for this key.
     ///
     /// # Cancel safety
@@ -200,7 +209,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
     ///
     /// # Errors
     /// At once, if no wait would help.
-    #[cfg(feature = "tokio")]
+    #[cfg(feature = "_async")]
     pub async fn acquire<Q>(&self, key: &Q, n: u64) -> Result<Status, Denied>
     where
         K: Borrow<Q>,
@@ -216,7 +225,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
     ///
     /// # Errors
     /// As soon as it is clear that the deadline cannot be met.
-    #[cfg(feature = "tokio")]
+    #[cfg(feature = "_async")]
     pub async fn acquire_timeout<Q>(
         &self,
         key: &Q,

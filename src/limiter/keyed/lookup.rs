@@ -5,7 +5,7 @@
 //! 3. A key that is new or has changed plan, under its shard's lock. Past a small cap, making room
 //!    takes the locks of all the shards.
 
-use super::class::Plan;
+use super::class::{Class, Plan};
 use super::evict::{Eviction, evict};
 use super::map::Map;
 use super::schedule::shard_of;
@@ -14,11 +14,12 @@ use super::words::Storable;
 use super::writer::Writer;
 use crate::bucket::cas::{self, Outcome};
 use crate::bucket::word::FLAG;
-use crate::bucket::{Level, Refill, Scale, Terms};
+use crate::bucket::{Level, Purpose, Refill, Scale, Terms};
 use crate::sync::Guard;
 use std::borrow::Borrow;
 use std::convert::identity;
 use std::slice::from_ref;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub(super) struct Lookup<'a, K, Q: ?Sized> {
@@ -42,7 +43,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     #[inline(always)]
     pub(super) fn update<T>(
         &self,
-        wanted: u64,
+        purpose: Purpose,
         operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> Outcome<T> {
         let (map, guard) = (self.map, Guard::new());
@@ -51,7 +52,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
             return sweep_after(map, outcome);
         }
         // The rare steps get a copy, so that the first step can keep its values in registers.
-        sweep_after(map, Self { ..*self }.update_other(guard, wanted, operation))
+        sweep_after(map, Self { ..*self }.update_other(guard, purpose, operation))
     }
 
     #[inline(always)]
@@ -74,12 +75,12 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     fn update_other<T>(
         self,
         guard: Guard,
-        wanted: u64,
+        purpose: Purpose,
         operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> Outcome<T> {
         match self.take_sliding_once(&guard, operation) {
             Some(taken) => Ok(taken),
-            None => self.update_any(guard, wanted, operation),
+            None => self.update_any(guard, purpose, operation),
         }
     }
 
@@ -93,7 +94,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         let entry = map.shards[shard_of(hash)].sliding.current(guard)?.table.find(hash, key)?;
         let Sliding { class, ring } = &**entry.value;
         ring.touch();
-        let Terms { quota, scale, .. } = &class.terms;
+        let Terms { quota, scale, pause_end, .. } = &class.terms;
         let Refill::Sliding { length, .. } = scale.refill else { return None };
         if quota.is_unlimited() || plan.is_some_and(|plan| !plan.is_followed_by(class)) {
             return None;
@@ -104,7 +105,8 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
                 // Saying again what is known of the scale lets the compiler drop the other shapes' code.
                 let scale = Scale { refill: Refill::sliding(length), token: 1, ..*scale };
                 let full = Level::full(scale, map.stopwatch.checked_elapsed()?);
-                if seen & FLAG == 0 { ring.try_take(seen, full, operation) } else { None }
+                let is_open = seen & FLAG == 0 && *pause_end <= full.elapsed;
+                if is_open { ring.try_take(seen, full, operation) } else { None }
             },
         );
         cas::replace_once(entry.place.word, take)
@@ -115,7 +117,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     fn update_any<T>(
         self,
         guard: Guard,
-        wanted: u64,
+        purpose: Purpose,
         operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> Outcome<T> {
         let Self { map, key, hash, plan } = self;
@@ -123,12 +125,12 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
             if plan.is_some_and(|plan| !plan.is_followed_by(held.class)) {
                 break;
             }
-            if let Some(outcome) = self.update_held(&held, wanted, operation) {
+            if let Some(outcome) = self.update_held(&held, purpose, operation) {
                 return outcome;
             }
         }
         drop(guard);
-        self.update_new(wanted, operation)
+        self.update_new(purpose, operation)
     }
 
     /// Gives `None` if the key has moved or gone.
@@ -136,7 +138,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     fn update_held<T>(
         &self,
         held: &Held<'_, K>,
-        wanted: u64,
+        purpose: Purpose,
         operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> Option<Outcome<T>> {
         let (stopwatch, word, mut looks) = (&self.map.stopwatch, held.place.word, 0);
@@ -147,7 +149,8 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
                     return Some(Err(None));
                 }
                 let (layout, elapsed) = (held.layout(stopwatch), stopwatch.elapsed());
-                let tried = layout.try_update((word, seen), elapsed, &mut looks, wanted, operation);
+                let tried =
+                    layout.try_update((word, seen), elapsed, &mut looks, purpose, operation);
                 tried.map(|tried| tried.map_err(Some))
             },
         );
@@ -157,23 +160,40 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     #[inline(never)]
     fn update_new<T>(
         &self,
-        wanted: u64,
+        purpose: Purpose,
         operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> Outcome<T> {
-        let in_shard =
-            |writer: &mut Writer<'_, K>| self.update_locked(from_ref(writer), wanted, operation);
-        let in_all =
-            || self.map.write_all(|writers| self.update_locked(writers, wanted, operation));
-        let outcome = self.map.write(shard_of(self.hash), in_shard).or_else(in_all);
-        outcome.expect("every shard was locked")
+        self.write(|writers| self.update_locked(writers, purpose, operation))
     }
 
-    /// Updates the key, and stores it if it now owes anything. `writers` is its shard, or else all
-    /// of them. Gives `None` if it needs them all to make room.
+    /// Pauses the key until `end` at least, and stores it for that if it is not held.
+    pub(super) fn pause_until(&self, end: u64) {
+        let Self { map, key, hash, plan } = *self;
+        self.write(|writers| {
+            let writer = &writers[shard_of(hash) % writers.len()];
+            if let Some(held) = writer.get(hash, key) {
+                writer.reclassify((hash, &held), held.class.terms.paused_until(end), |level| level);
+                return Some(());
+            }
+            let class = writer.class_of(plan);
+            let class = Arc::new(class.with_terms(class.terms.paused_until(end)));
+            self.store(writers, &map.stopwatch.full(class.terms.scale), &class).map(drop)
+        });
+    }
+
+    /// Runs `visit` with the key's shard locked. If it gives `None`, because it needs all the shards to
+    /// make room, it is run again with them all.
+    #[inline]
+    fn write<T>(&self, visit: impl Fn(&[Writer<'_, K>]) -> Option<T>) -> T {
+        let in_shard = self.map.write(shard_of(self.hash), |writer| visit(from_ref(writer)));
+        in_shard.or_else(|| self.map.write_all(&visit)).expect("every shard was locked")
+    }
+
+    /// Updates the key, and stores it if it now owes anything. It is a visit for [`write`](Self::write).
     fn update_locked<T>(
         &self,
         writers: &[Writer<'_, K>],
-        wanted: u64,
+        purpose: Purpose,
         operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> Option<Outcome<T>> {
         let Self { map, key, hash, plan } = *self;
@@ -185,7 +205,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
             held = writer.get(hash, key);
         }
         if let Some(held) = held {
-            return Some(self.update_held(&held, wanted, operation).expect("its shard is locked"));
+            return Some(self.update_held(&held, purpose, operation).expect("its shard is locked"));
         }
         let full @ Level { elapsed: now, .. } = map.stopwatch.full(class.terms.scale);
         if class.terms.quota.is_unlimited() {
@@ -195,6 +215,20 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
             Some((level, result)) if level.owed > 0 => (level, result),
             unchanged => return Some(unchanged.ok_or(full)),
         };
+        if self.store(writers, &level, class)? {
+            return Some(Ok((level, result)));
+        }
+        // Nothing says when there will be room, so the answer is that of a spent total.
+        let scale = Scale { refill: Refill::Never, ..full.scale };
+        Some(Err(Level { scale, ..full }.owing(scale.capacity as i64)))
+    }
+
+    /// Stores a key that is not held, and says whether there was room. It is a visit for
+    /// [`write`](Self::write).
+    #[inline]
+    fn store(&self, writers: &[Writer<'_, K>], level: &Level, class: &Arc<Class>) -> Option<bool> {
+        let (Self { map, key, hash, .. }, now) = (*self, level.elapsed);
+        let writer = &writers[shard_of(hash) % writers.len()];
         // The user's `Clone` code runs before the key is counted, in case it panics.
         let key = key.to_owned();
         writer.make_room_for(class, 1, now);
@@ -204,9 +238,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
                 Eviction::NeedsEveryShard => return None,
                 Eviction::NoKeyCanGo => {
                     map.count_overflow();
-                    // Nothing says when there will be room, so the answer is that of a spent total.
-                    let scale = Scale { refill: Refill::Never, ..full.scale };
-                    return Some(Err(Level { scale, ..full }.owing(scale.capacity as i64)));
+                    return Some(false);
                 }
             }
             // Replacing one key by another would never bring the count back down.
@@ -214,8 +246,8 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
                 class.group.held.fetch_sub(1, Relaxed);
             }
         }
-        writer.insert((hash, key), &level, None, class);
-        Some(Ok((level, result)))
+        writer.insert((hash, key), level, None, class);
+        Some(true)
     }
 }
 

@@ -50,7 +50,7 @@ struct Arrival<'a, K> {
 }
 
 impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
-    /// The state of every key that owes tokens or has its own quota, for [`restore`](Self::restore) in
+    /// The state of every key that owes tokens, is paused or has its own quota, for [`restore`](Self::restore) in
     /// another process. Takes carry on meanwhile. Five million keys take a few seconds, so call this
     /// off the async runtime.
     ///
@@ -116,7 +116,7 @@ impl<K: Storable> Map<K> {
         for run in words.chunk_by(|(_, a), (_, b)| Arc::ptr_eq(a.class, b.class)) {
             let class @ Class { terms, group, is_own } = &**run[0].1.class;
             let keys = run.iter().filter_map(|(seen, held)| {
-                let layout = Layout { scale: terms.scale.on(date), ring: held.ring, is_off: false };
+                let layout = Layout { scale: terms.scale.on(date), ..held.layout(&self.stopwatch) };
                 let reserved = reserved.get(held.key).copied().unwrap_or_default();
                 let contents = reserved.cancel(layout.contents(*seen, elapsed));
                 let matters = *is_own || !terms.is_as_new(&contents.0);
@@ -223,7 +223,7 @@ impl<K: Storable> Map<K> {
             Some(held) if held.class.is_own => held.class,
             _ => plan.map_or(&from.class, |plan| writer.class_of(Some(plan))),
         };
-        let (mut level, mut history, terms) =
+        let (mut level, mut history, mut terms) =
             from.resumed.bucket(&bucket, self.stopwatch.elapsed(), &to.terms, |scale| {
                 self.stopwatch.dated(scale)
             });
@@ -234,8 +234,10 @@ impl<K: Storable> Map<K> {
             let ((live, mut live_history), old) = (writer.take_out(&held), &held.class.terms);
             let reserved = Line::reserved(line.as_deref().map(Box::as_ref));
             if old.used(&reserved.cancel((live, None)).0) >= terms.used(&level) {
-                return writer.insert((hash, key), &live, live_history.as_ref(), held.class);
+                let class = Class::shared(latest, old.paused_until(terms.pause_end), held.class);
+                return writer.insert((hash, key), &live, live_history.as_ref(), &class);
             }
+            terms = terms.paused_until(old.pause_end);
             held.class.group.held.fetch_sub(1, Relaxed);
             let (saved, live) = ((level, terms), (live, &mut live_history));
             level = replace_with_line(line, live, old, &terms, |_| saved, woken).0;

@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Acquire;
 pub(super) struct Shard<K> {
     /// Keys on the common quota that remember no other. They need nothing but a word.
     pub(super) plain: Words<K, (), Arc<Class>>,
-    /// Keys that are on a plan, follow the calendar, are switched off, or remember a larger burst.
+    /// Keys that are on a plan, follow the calendar, are switched off or paused, or remember a larger burst.
     pub(super) classed: Words<K, Arc<Class>, ()>,
     /// Keys with a quota of their own. They are never dropped, so no sweep or sample visits them.
     pub(super) own: Words<K, Arc<Class>, ()>,
@@ -122,7 +122,7 @@ impl<'g, K> Held<'g, K> {
     pub(super) fn layout(&self, stopwatch: &Stopwatch) -> Layout<'g> {
         let terms = &self.class.terms;
         let (scale, is_off) = (stopwatch.dated(terms.scale), terms.quota.is_unlimited());
-        Layout { scale, ring: self.ring, is_off }
+        Layout { scale, ring: self.ring, is_off, pause_end: terms.pause_end }
     }
 
     /// The key's bucket as of now, with no write.

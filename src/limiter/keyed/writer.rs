@@ -149,20 +149,31 @@ impl<'g, K: Storable> Writer<'g, K> {
         self.insert((hash, key), &level, history.as_ref(), &class);
     }
 
-    /// Makes a key forget any larger burst that it had. One that is switched off is filled too, since
-    /// no other operation reaches its word.
+    /// Makes a key forget any pause or larger burst that it had. One that is switched off is filled too,
+    /// since no other operation reaches its word.
     pub(super) fn forget<Q: Eq + ?Sized>(&self, hash: u64, key: &Q)
     where
         K: Borrow<Q>,
     {
         let Some(held) = self.get(hash, key) else { return };
         let terms = held.class.terms.forgetting();
-        if terms != held.class.terms || terms.quota.is_unlimited() {
-            let (key, class) = (held.key.clone(), Arc::new(held.class.with_terms(terms)));
-            let (level, history) = self.take_out(&held);
-            let level = if terms.quota.is_unlimited() { level.refund(u64::MAX) } else { level };
-            self.insert((hash, key), &level, history.as_ref(), &class);
+        if terms.quota.is_unlimited() {
+            self.reclassify((hash, &held), terms, |level| level.refund(u64::MAX));
+        } else if terms != held.class.terms {
+            self.reclassify((hash, &held), terms, |level| level);
         }
+    }
+
+    /// Stores a key again under other `terms`, which have the same scale.
+    pub(super) fn reclassify(
+        &self,
+        (hash, held): (u64, &Held<'_, K>),
+        terms: Terms,
+        adjust: impl FnOnce(Level) -> Level,
+    ) {
+        let (key, class) = (held.key.clone(), Arc::new(held.class.with_terms(terms)));
+        let (level, history) = self.take_out(held);
+        self.insert((hash, key), &adjust(level), history.as_ref(), &class);
     }
 
     /// Moves each key that has no quota of its own to the class that `target` gives for it, which
@@ -215,6 +226,7 @@ impl<'g, K: Storable> Writer<'g, K> {
         }
         self.sweep_plain(elapsed);
         self.sweep_classed(elapsed);
+        self.forget_pauses(elapsed);
         self.shrink(&self.shard.plain, ROOMY, || self.state.common.clone());
         self.shrink(&self.shard.classed, ROOMY, || ());
         self.shrink(&self.shard.own, ROOMY, || ());
@@ -231,9 +243,23 @@ impl<'g, K: Storable> Writer<'g, K> {
         }
     }
 
-    /// Each round starts somewhere else. Steps of the golden ratio spread those places evenly.
+    /// Lets keys whose pause is over be plain ones again, which are quicker to take from.
+    fn forget_pauses(&self, elapsed: u64) {
+        let Some(classed) = self.shard.classed.current(self.guard) else { return };
+        let keys = classed.table.entries(start_of_sweep(elapsed)).take(MOST_KEPT);
+        let is_over = |held: &Held<'_, K>| (1..=elapsed).contains(&held.class.terms.pause_end);
+        let over: Vec<_> = keys.map(|entry| Held::classed(entry)).filter(is_over).collect();
+        let over = over.into_iter().map(|held| (self.hasher.hash_one(held.key), held.key));
+        // Storing one key may replace the table, so each is found again.
+        for (hash, held) in over.filter_map(|(hash, key)| Some((hash, self.get(hash, key)?))) {
+            let mut terms = held.class.terms;
+            terms.pause_end = 0;
+            self.reclassify((hash, &held), terms, |level| level);
+        }
+    }
+
     fn sweep_classed(&self, elapsed: u64) {
-        let start = (elapsed / ROUND).wrapping_mul(0x9E37_79B9);
+        let start = start_of_sweep(elapsed);
         if let Some(classed) = self.shard.classed.current(self.guard) {
             self.sweep_some(classed.table.entries(start).map(Held::classed), elapsed);
         }
@@ -306,4 +332,9 @@ impl<'g, K: Storable> Writer<'g, K> {
         }
         self.has_retired.set(true);
     }
+}
+
+/// Each round starts somewhere else. Steps of the golden ratio spread those places evenly.
+fn start_of_sweep(elapsed: u64) -> u64 {
+    (elapsed / ROUND).wrapping_mul(0x9E37_79B9)
 }

@@ -3,14 +3,19 @@
 #[cfg(feature = "serde")]
 pub(super) mod saving;
 mod slots;
+mod waits;
 
+#[cfg(feature = "_async")]
+pub use waits::OwnedAcquire;
+
+use super::all::{Member, Sealed};
 use crate::bucket::{
-    Denied, History, Layout, Level, Refill, Ring, Status, Terms, Update, cas, word,
+    Denied, History, Layout, Level, Purpose, Refill, Ring, Status, Terms, Update, cas, word,
 };
 use crate::clock::{Clock, Stopwatch};
-use crate::quota::Quota;
+use crate::quota::{Quota, nanos};
 use crate::sync::{AtomicU64, Mutex, MutexGuard, locked};
-use crate::wait::{self, Line, LineCount, Waitable};
+use crate::wait::{Line, LineCount, Lined, Waitable};
 use crossbeam_utils::CachePadded;
 use slots::{Setting, Slots};
 use std::convert::{Infallible, identity};
@@ -91,7 +96,7 @@ impl RateLimiter {
     /// Takes `n` tokens now, or none. It takes no lock, allocates nothing and cannot panic.
     ///
     /// # Errors
-    /// If the tokens are not there. A take of zero is refused only while the bucket is in debt.
+    /// If the tokens are not there. A take of zero is refused only in debt or in a pause.
     #[inline(always)]
     pub fn try_acquire(&self, n: u64) -> Result<Status, Denied> {
         self.take(n).map(|level| level.status())
@@ -140,17 +145,39 @@ impl RateLimiter {
         self.give(|level| level.refund(n));
     }
 
-    /// Fills the bucket, and forgives any debt and what it used under earlier quotas.
+    /// Fills the bucket, ends any pause, and forgives any debt and what it used under earlier quotas.
     pub fn reset(&self) {
         let mut control = locked(self.control.lock());
+        let woken = self.end_pause_at(&mut control, 0);
         control.terms = control.terms.forgetting();
         if control.terms.quota.is_unlimited() {
             let new = Terms::new(control.terms.quota, control.count_change());
             let full = |level: Level| (Level::full(new.scale, level.elapsed), new);
-            return self.replace(control, &new, full, |_, _| None);
+            self.replace(control, &new, full, |_, _| None);
+        } else {
+            drop(control);
+            self.refund(u64::MAX);
         }
-        drop(control);
-        self.refund(u64::MAX);
+        woken.into_iter().for_each(Waker::wake);
+    }
+
+    /// Lets nothing pass for this long, as when a server answers with `Retry-After`.
+    ///
+    /// Retry times include the pause, and waiters keep their places. The bucket refills meanwhile, up
+    /// to its burst, and [`charge`](Self::charge) and [`refund`](Self::refund) work as usual. A pause
+    /// lasts through [`set_quota`](Self::set_quota), and a shorter one never cuts it. Only
+    /// [`reset`](Self::reset) ends it early.
+    ///
+    /// ```
+    /// # use {atomic_limiter::*, std::time::Duration};
+    /// let limiter = RateLimiter::with_clock(Quota::per_second(10), Clock::manual());
+    /// limiter.pause_for(Duration::from_secs(30));
+    /// assert_eq!(limiter.try_acquire(1).unwrap_err().retry_after(), Some(Duration::from_secs(30)));
+    /// ```
+    pub fn pause_for(&self, duration: Duration) {
+        if !duration.is_zero() {
+            self.pause_until(self.stopwatch.elapsed().saturating_add(nanos(duration)));
+        }
     }
 
     /// The quota in force.
@@ -201,98 +228,26 @@ impl RateLimiter {
         let change = |level| from.change(level, &to, |scale| self.stopwatch.dated(scale));
         self.replace(control, &from.next(&to), change, |_, history| history);
     }
-
-    /// Waits for `n` tokens, first in first out.
-    ///
-    /// The first in line has its tokens set aside, so [`try_acquire`](Self::try_acquire) cannot
-    /// starve it. If nobody is in line and the tokens are there, this is a lock-free take. It then
-    /// still yields to tokio now and then, so a loop of such calls lets other tasks run.
-    ///
-    /// ```
-    /// # use atomic_limiter::*;
-    /// # #[tokio::main] async fn main() -> Result<(), Denied> {
-    /// let limiter = RateLimiter::new(Quota::per_second(100).burst(1));
-    /// for request in 0..3 {
-    ///     limiter.acquire(1).await?;
-    ///     println!("sending {request}");
-    /// }
-    /// # Ok(()) }
-    /// ```
-    ///
-    /// # Cancel safety
-    /// Dropping the future gives up its place in line and costs no tokens. The exception is a
-    /// future whose tokens had already come when the quota was changed: they stay spent.
-    ///
-    /// A future that is kept but not polled keeps its place. It delays those behind it by no more
-    /// than the time that its own tokens take to refill, and 5 ms. Waiters that are polled late
-    /// can pass together: at most the burst, one take, and 5 ms of the rate.
-    ///
-    /// # Errors
-    /// At once, if no wait would help: `n` is larger than the burst, or a total has run out.
-    ///
-    /// # Panics
-    /// If it must sleep outside a tokio runtime that has its timer enabled.
-    #[cfg(feature = "tokio")]
-    #[inline]
-    pub fn acquire(&self, n: u64) -> impl Future<Output = Result<Status, Denied>> + Send {
-        wait::Acquire::new(self, n, None)
-    }
-
-    /// [`acquire`](Self::acquire) with a deadline, `timeout` from its first poll.
-    ///
-    /// # Cancel safety
-    /// As [`acquire`](Self::acquire).
-    ///
-    /// # Errors
-    /// As soon as it is clear that the deadline cannot be met, which is usually at once.
-    #[cfg(feature = "tokio")]
-    #[inline]
-    pub fn acquire_timeout(
-        &self,
-        n: u64,
-        timeout: Duration,
-    ) -> impl Future<Output = Result<Status, Denied>> + Send {
-        wait::Acquire::new(self, n, Some(timeout))
-    }
-
-    /// Blocks this thread until it has `n` tokens, first in first out. Threads and tasks share one
-    /// line, with the same rules.
-    ///
-    /// ```
-    /// # use atomic_limiter::*;
-    /// let limiter = RateLimiter::new(Quota::per_second(100).burst(1));
-    /// for request in 0..3 {
-    ///     limiter.acquire_blocking(1)?;
-    ///     println!("sending {request}");
-    /// }
-    /// # Ok::<(), Denied>(())
-    /// ```
-    ///
-    /// # Errors
-    /// At once, if no wait would help: `n` is larger than the burst, or a total has run out.
-    #[inline]
-    pub fn acquire_blocking(&self, n: u64) -> Result<Status, Denied> {
-        wait::block(self, n, false, None).map(|(level, _)| level.status())
-    }
-
-    /// [`acquire_blocking`](Self::acquire_blocking) with a deadline, `timeout` from now.
-    ///
-    /// # Errors
-    /// As soon as it is clear that the deadline cannot be met, which is usually at once.
-    pub fn acquire_blocking_timeout(&self, n: u64, timeout: Duration) -> Result<Status, Denied> {
-        wait::block(self, n, false, Some(timeout)).map(|(level, _)| level.status())
-    }
-}
-
-#[cfg(atomic_limiter_loom)]
-impl RateLimiter {
-    /// A wait that the loom models poll by hand. It gives `None` until it has an answer.
-    pub fn waiter(self: &std::sync::Arc<Self>, n: u64) -> impl FnMut() -> Option<bool> + use<> {
-        wait::Waiter::by_hand(self.clone(), n)
-    }
 }
 
 impl RateLimiter {
+    fn pause_until(&self, end: u64) {
+        let mut control = locked(self.control.lock());
+        let end = end.max(control.terms.pause_end);
+        let woken = self.end_pause_at(&mut control, end);
+        drop(control);
+        woken.into_iter().for_each(Waker::wake);
+    }
+
+    /// Returns the wakers to call once the lock is released.
+    fn end_pause_at(&self, control: &mut Control, end: u64) -> Vec<Waker> {
+        if std::mem::replace(&mut control.terms.pause_end, end) == end {
+            return Vec::new();
+        }
+        self.slots.pause_until(end, control.count_change());
+        control.line.as_mut().map(|line| line.pause_changed(self)).unwrap_or_default()
+    }
+
     /// Swaps in another bucket, under terms that have the quota and the scale of `like`. `convert` gives
     /// its level from the old one's, and `new_history` gives its history from that level and the old
     /// history. Both may run several times.
@@ -314,10 +269,11 @@ impl RateLimiter {
             let word = new.write(&Level { flag: word::FLAG, ..after }, history.as_ref());
             Some(Ok::<_, Infallible>((word, (before, after, terms, reservation))))
         };
-        let Ok((before, after, new_terms, reservation)) =
+        let Ok((before, after, mut new_terms, reservation)) =
             self.slots.change(&self.word, setting, || cas::replace(&self.word, step));
         let (before, after) = (terms.visible(before), new_terms.visible(after));
-        (*terms, *ring) = (new_terms, setting.ring);
+        (new_terms.pause_end, *ring) = (terms.pause_end, setting.ring);
+        *terms = new_terms;
         let woken = line.as_mut().map(|line| line.changed(&before, &after, reservation));
         drop(guard);
         woken.into_iter().flatten().for_each(Waker::wake);
@@ -327,7 +283,7 @@ impl RateLimiter {
     fn layout(&self, Setting { scale, is_off, ring }: Setting) -> Layout<'_> {
         let rings = || self.rings.get_or_init(|| Box::new([Ring::empty(), Ring::empty()]));
         let ring = matches!(scale.refill, Refill::Sliding { .. }).then(|| &rings()[ring]);
-        Layout { scale: self.stopwatch.dated(scale), ring, is_off }
+        Layout { scale: self.stopwatch.dated(scale), ring, is_off, pause_end: 0 }
     }
 
     /// Any try but the first at a plain shape. A take from a sliding window has a short way of its own.
@@ -335,7 +291,7 @@ impl RateLimiter {
     #[inline(never)]
     fn update_other<T>(
         &self,
-        wanted: u64,
+        purpose: Purpose,
         operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> cas::Outcome<T> {
         let take = |rings: &[Ring; 2]| {
@@ -351,7 +307,7 @@ impl RateLimiter {
         };
         match self.rings.get().and_then(|rings| take(rings)) {
             Some(taken) => Ok(taken),
-            None => self.update_any(wanted, operation),
+            None => self.update_any(purpose, operation),
         }
     }
 
@@ -359,16 +315,17 @@ impl RateLimiter {
     #[inline(never)]
     fn update_any<T>(
         &self,
-        wanted: u64,
+        purpose: Purpose,
         operation: impl Fn(Level) -> Option<(Level, T)>,
     ) -> cas::Outcome<T> {
         let mut looks = 0;
         let step = identity(
             #[inline(always)]
             |seen, _| {
-                let layout = self.layout(self.slots.read(&self.word, seen)?);
                 let elapsed = self.stopwatch.elapsed();
-                layout.try_update((&self.word, seen), elapsed, &mut looks, wanted, &operation)
+                let (setting, pause_end) = self.slots.read(&self.word, seen, elapsed)?;
+                let layout = Layout { pause_end, ..self.layout(setting) };
+                layout.try_update((&self.word, seen), elapsed, &mut looks, purpose, &operation)
             },
         );
         cas::keep_trying(&self.word, step).unwrap_or_else(identity)
@@ -386,7 +343,7 @@ impl Update for RateLimiter {
     #[inline(always)]
     fn update_for<T>(
         &self,
-        wanted: u64,
+        purpose: Purpose,
         operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> cas::Outcome<T> {
         if self.slots.seems_plain() {
@@ -402,7 +359,7 @@ impl Update for RateLimiter {
                 return outcome;
             }
         }
-        self.update_other(wanted, operation)
+        self.update_other(purpose, operation)
     }
 }
 
@@ -418,6 +375,16 @@ impl Waitable for RateLimiter {
 
     fn lock_line<T>(&self, visit: impl FnOnce(&mut Option<Box<Line>>) -> T) -> T {
         visit(&mut locked(self.control.lock()).line)
+    }
+}
+
+impl Sealed for RateLimiter {
+    fn as_member(&self) -> &dyn Member {
+        self
+    }
+
+    fn as_lined(&self) -> &dyn Lined {
+        self
     }
 }
 

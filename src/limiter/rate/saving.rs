@@ -64,12 +64,14 @@ impl RateLimiter {
     }
 
     pub(crate) fn resume(&self, SavedLimiter { terms, bucket }: SavedLimiter) {
-        let mut control = locked(self.control.lock());
-        let (from, changes) = (control.terms, control.count_change());
         let start_date = snapshot::start_date(&self.stopwatch, [&terms]);
+        let changes = locked(self.control.lock()).count_change();
+        let resumed = terms.resume(start_date, changes);
+        self.pause_until(resumed.terms.pause_end);
+        let control = locked(self.control.lock());
+        let from = control.terms;
         let layout = self.layout(Setting::of(&from, control.ring));
         let live = layout.level(self.word.load(Acquire), self.stopwatch.elapsed());
-        let resumed = terms.resume(start_date, changes);
         let to = Terms::new(from.quota, changes).shifted(resumed.terms.scale.shift);
         let (saved, history, terms) =
             resumed.bucket(&bucket, live.elapsed, &to, |scale| self.stopwatch.dated(scale));

@@ -5,6 +5,9 @@
 //! A change writes the new scale to a spare slot, converts and flags the word with one CAS, copies
 //! the scale to the usual slot, and clears the flag. A taker that finds the flag reads the spare,
 //! so it never waits for a change, and memory does not grow with their number.
+//!
+//! A pause leaves the word alone. It marks the slot's kind, which sends takers the long way, where they
+//! compare the time with the pause's end. The first who finds it over takes the mark off again.
 
 use crate::bucket::word::FLAG;
 use crate::bucket::{Refill, Scale, Terms};
@@ -23,10 +26,14 @@ const CALENDAR: u64 = 3;
 const SLIDING: u64 = 4;
 /// Added to the kind.
 const OFF: u64 = 8;
+/// Added to the kind, times the number of the pause. That keeps a slow taker from unmarking a later one.
+const PAUSED: u64 = 16;
 
 pub(super) struct Slots {
     usual: Slot,
     spare: Slot,
+    /// It is written before the mark, which publishes it.
+    pause_end: AtomicU64,
 }
 
 /// What a slot holds.
@@ -47,7 +54,7 @@ impl Setting {
 impl Slots {
     pub(super) fn new(setting: Setting) -> Self {
         let slot = || encode(setting).map(AtomicU64::new);
-        Self { usual: slot(), spare: slot() }
+        Self { usual: slot(), spare: slot(), pause_end: AtomicU64::new(0) }
     }
 
     /// A hint that [`read_plain`](Self::read_plain) will work.
@@ -75,10 +82,25 @@ impl Slots {
         load(&self.usual, word, seen).filter(|fields| fields[KIND] == SLIDING).map(decode)
     }
 
-    /// The setting of `seen`, a value just read from `word`, or `None` to try again.
+    /// The setting of `seen`, a value just read from `word`, and the end of any pause that is not over
+    /// at the time `elapsed`. It gives `None` to try again.
     #[inline(always)]
-    pub(super) fn read(&self, word: &AtomicU64, seen: u64) -> Option<Setting> {
-        load(if seen & FLAG == 0 { &self.usual } else { &self.spare }, word, seen).map(decode)
+    pub(super) fn read(&self, word: &AtomicU64, seen: u64, elapsed: u64) -> Option<(Setting, u64)> {
+        let slot = if seen & FLAG == 0 { &self.usual } else { &self.spare };
+        let fields = load(slot, word, seen)?;
+        let kind = fields[KIND];
+        let pause_end = if kind < PAUSED { 0 } else { self.pause_end.load(Relaxed) };
+        if kind >= PAUSED && pause_end <= elapsed {
+            let _ = self.usual[KIND].compare_exchange(kind, kind % PAUSED, Relaxed, Relaxed);
+        }
+        Some((decode(fields), pause_end))
+    }
+
+    /// Sets the end of the pause. Each call needs its own `number`, above zero, and no change may be
+    /// running.
+    pub(super) fn pause_until(&self, end: u64, number: u64) {
+        self.pause_end.store(end, Relaxed);
+        self.usual[KIND].swap(self.usual[KIND].load(Relaxed) % PAUSED + number * PAUSED, Release);
     }
 
     /// Makes `setting` the current one. Only one change may run at a time.
@@ -88,9 +110,11 @@ impl Slots {
         setting: Setting,
         convert_and_flag: impl FnOnce() -> T,
     ) -> T {
-        store(&self.spare, setting);
+        let mut fields = encode(setting);
+        fields[KIND] += self.usual[KIND].load(Relaxed) / PAUSED * PAUSED;
+        store(&self.spare, fields);
         let result = convert_and_flag();
-        store(&self.usual, setting);
+        store(&self.usual, fields);
         word.fetch_and(!FLAG, Release);
         result
     }
@@ -105,9 +129,9 @@ fn load(slot: &Slot, word: &AtomicU64, seen: u64) -> Option<[u64; 7]> {
     (word.load(Relaxed) == seen).then_some(fields)
 }
 
-fn store(slot: &Slot, setting: Setting) {
+fn store(slot: &Slot, fields: [u64; 7]) {
     fence(Release);
-    slot.iter().zip(encode(setting)).for_each(|(field, value)| field.store(value, Relaxed));
+    slot.iter().zip(fields).for_each(|(field, value)| field.store(value, Relaxed));
 }
 
 /// Where a token is always one unit, its field holds the shift.
@@ -116,7 +140,7 @@ fn encode(Setting { scale, is_off, ring }: Setting) -> [u64; 7] {
     let (token_or_shift, kind, first, second) = match refill {
         Refill::Steady { whole, fraction } => (token, STEADY, whole, fraction),
         Refill::Window { length, step } => (shift, WINDOW, length, step),
-        Refill::Never => (token, NEVER, 0, 0),
+        Refill::Never | Refill::Paused { .. } => (token, NEVER, 0, 0),
         Refill::Calendar { unit, step, .. } => (shift, CALENDAR, unit as u64, step),
         Refill::Sliding { length, .. } => (shift, SLIDING, length, ring as u64),
     };
@@ -138,7 +162,7 @@ fn decode_plain(
 
 #[inline(always)]
 fn decode(mut fields: [u64; 7]) -> Setting {
-    let is_off = fields[KIND] >= OFF;
+    let is_off = fields[KIND] & OFF != 0;
     fields[KIND] %= OFF;
     if let Some(scale) = decode_plain(fields) {
         return Setting { scale, is_off, ring: 0 };
