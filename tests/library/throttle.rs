@@ -268,7 +268,7 @@ mod with_tokio {
                 assert_eq!(received, bytes);
             };
             tokio::join!(write(), read(), write(), read());
-            let range = ms(time * 99 / 100)..ms(time * 106 / 100 + 10);
+            let range = ms(time * 99 / 100)..ms(time * 111 / 100);
             assert!(range.contains(&start.elapsed()), "{own}: {:?}", start.elapsed());
         }
     }

@@ -36,10 +36,10 @@ async fn a_pause_gives_the_in_process_answers_under_every_shape() {
         for _ in 0..80 {
             let (n, time) = (rng.u64(..12), Duration::from_millis(100 * rng.u64(..12)));
             match rng.u8(..12) {
-                0 | 1 => assert_eq!(redis.pause_for(&key, time).await, Ok(local.pause_for(time))),
-                2 => assert_eq!(redis.reset(&key).await, Ok(local.reset())),
+                0 | 1 => redis.pause_for(&key, time).await.map(|()| local.pause_for(time)).unwrap(),
+                2 => redis.reset(&key).await.map(|()| local.reset()).unwrap(),
                 3 => assert_eq!(redis.charge(&key, n).await, Ok(local.charge(n))),
-                4 => assert_eq!(redis.refund(&key, n).await, Ok(local.refund(n))),
+                4 => redis.refund(&key, n).await.map(|()| local.refund(n)).unwrap(),
                 5 => assert_eq!(redis.acquire_up_to(&key, n).await, Ok(local.acquire_up_to(n))),
                 6..9 => {
                     proxy.time.fetch_add(time.as_micros() as u64, SeqCst);
