@@ -1,14 +1,20 @@
-//! An API gateway: limits by address, by plan and in all, from a file that reloads as it is saved.
+//! A multi-tenant API whose limits come from a file that reloads as it is saved. It has a login, a search,
+//! and a streamed endpoint that each tenant pays for from a monthly budget.
 //!
 //! ```sh
 //! cargo run --release --features tower,serde,metrics --example gateway
 //! ```
 
-use atomic_limiter::http::{Config, Limits};
+use atomic_limiter::http::{Bill, Config, Limits};
+use atomic_limiter::{Calendar, Quota};
+use axum::body::Body;
+use axum::extract::Request;
 use axum::http::StatusCode;
-use axum::routing::get;
+use axum::routing::{get, post};
 use clap::Parser;
+use futures_util::{StreamExt, stream};
 use metrics_exporter_prometheus::PrometheusBuilder;
+use std::convert::Infallible;
 use std::error::Error;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -25,6 +31,48 @@ struct Flags {
     /// The limits, in TOML or JSON
     #[arg(long, value_name = "FILE", default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/gateway.toml"))]
     config: PathBuf,
+}
+
+#[derive(Clone, Copy)]
+struct Tenant {
+    name: &'static str,
+    words_a_month: u64,
+}
+
+/// A real service would look the key up in its database here.
+async fn authenticate(mut request: Request) -> Request {
+    let tenant = match request.headers().get("x-api-key").map(|key| key.as_bytes()) {
+        Some(b"demo-free-key") => Tenant { name: "free", words_a_month: 1_000 },
+        Some(b"demo-pro-key") => Tenant { name: "pro", words_a_month: 1_000_000 },
+        _ => return request,
+    };
+    request.extensions_mut().insert(tenant);
+    request
+}
+
+async fn login(password: String) -> (StatusCode, &'static str) {
+    match password.trim() {
+        "open sesame" => (StatusCode::OK, "welcome\n"),
+        _ => (StatusCode::UNAUTHORIZED, "wrong password\n"),
+    }
+}
+
+/// Streams the prompt back a word at a time. Settling as it goes makes a client who leaves early pay too.
+async fn complete(bill: Bill, prompt: String) -> Body {
+    let words: Vec<_> = prompt.split_whitespace().map(|word| format!("{word}\n")).collect();
+    Body::from_stream(stream::iter(words).zip(stream::iter(1..)).map(move |(word, so_far)| {
+        bill.settle(so_far);
+        Ok::<_, Infallible>(word)
+    }))
+}
+
+/// The closures are added once, and last through every reload.
+fn limits(path: &Path) -> Result<Limits, Box<dyn Error>> {
+    let monthly = |tenant: Tenant| Quota::per_calendar(tenant.words_a_month, Calendar::Month);
+    let config = Config::from_file(path)?
+        .key_function("tenant", |request| Some(request.extension::<Tenant>()?.name.into()))
+        .quota_function("plan", move |request| request.extension().map(monthly));
+    Ok(Limits::new(config)?)
 }
 
 /// Reloads the file once it has changed and then stayed the same, so never half-way through a save.
@@ -47,12 +95,19 @@ fn watch(path: &Path, limits: &Limits, mut loaded: Option<Vec<u8>>) {
 async fn serve(Flags { listen, config }: Flags) -> Result<(), Box<dyn Error>> {
     let metrics = PrometheusBuilder::new().install_recorder()?;
     let loaded = std::fs::read(&config).ok();
-    let limits = Limits::new(Config::from_file(&config)?)?;
+    let limits = limits(&config)?;
+    if let Err(error) = limits.ping().await {
+        eprintln!("warning: {error}");
+    }
     let app = axum::Router::new()
         .route("/", get("hello\n"))
+        .route("/login", post(login))
+        .route("/search/{index}", get("no results\n"))
+        .route("/complete", post(complete))
         .route("/fail", get((StatusCode::BAD_GATEWAY, "this one is refunded\n")))
         .route("/metrics", get(async move || metrics.render()))
-        .layer(limits.clone());
+        .layer(limits.clone())
+        .layer(axum::middleware::map_request(authenticate));
     std::thread::spawn(move || watch(&config, &limits, loaded));
 
     let listener = TcpListener::bind(&listen)

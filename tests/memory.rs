@@ -141,6 +141,44 @@ fn an_idle_reader_holds_no_buffer() {
     assert!(bytes_held(&region) < 5_000 * 600, "{} bytes", bytes_held(&region));
 }
 
+#[cfg(feature = "tower")]
+fn many_plans_or_quotas_cost_little_and_a_request_allocates_only_its_headers() {
+    use atomic_limiter::http::{Config, Headers, Limit, Limits};
+    use tower::{Layer, Service};
+    let call = |limits: &Limits, tenant: u64| {
+        let app = tower::service_fn(async |_| {
+            Ok::<_, ()>(hyper::Response::new(axum::body::Body::empty()))
+        });
+        let mut service = limits.layer(app).with_peer(([192, 0, 2, 1], 1).into());
+        let request = hyper::Request::get("/").extension(tenant).body(()).unwrap();
+        allocations(|| {
+            assert!(futures_util::FutureExt::now_or_never(service.call(request)).is_some())
+        })
+    };
+    let tenants = || {
+        Limit::per_key("tenant", Quota::per_day(1), |request| {
+            Some(request.extension::<u64>()?.to_string())
+        })
+    };
+    let config = || Config::new().clock(Clock::manual());
+
+    let region = Region::new(ALLOCATOR);
+    let limit = (1..=30_000)
+        .fold(tenants(), |limit, plan| limit.plan(plan.to_string(), Quota::per_day(plan), []));
+    let plans = Limits::new(config().limit(limit)).unwrap();
+    assert!(bytes_held(&region) < 30_000_000, "{} bytes", bytes_held(&region));
+    drop(plans);
+
+    let limit = tenants().quota_of(|request| request.extension().map(Quota::per_day));
+    let limits = Limits::new(config().limit(limit)).unwrap();
+    (1..=50_000).for_each(|tenant| _ = call(&limits, tenant));
+    assert!(bytes_held(&region) < 25_000_000, "{} bytes", bytes_held(&region));
+
+    let limit = Limit::per_address("address", Quota::per_day(9)).matching(["/{*any}", "GET /"]);
+    let limits = Limits::new(config().limit(limit).headers(Headers::None)).unwrap();
+    assert_eq!([call(&limits, 0), call(&limits, 0)][1], 0);
+}
+
 fn main() {
     macro_rules! trials {
         ($($(#[$condition:meta])? $test:ident),*) => {
@@ -160,6 +198,8 @@ fn main() {
         idle_keys_of_a_concurrency_limit_cost_nothing,
         #[cfg(feature = "tokio")]
         an_idle_reader_holds_no_buffer,
+        #[cfg(feature = "tower")]
+        many_plans_or_quotas_cost_little_and_a_request_allocates_only_its_headers,
         #[cfg(feature = "sharded")]
         short_lived_threads_leak_nothing
     ];

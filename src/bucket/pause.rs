@@ -47,9 +47,11 @@ impl Status {
     }
 
     /// What a take of `wanted` tokens is told, if this bucket is paused for another `rest` nanoseconds.
-    #[cfg(feature = "redis")]
+    #[cfg(any(feature = "redis", feature = "_http"))]
     pub(crate) fn paused_for(self, rest: u64, wanted: u64) -> Self {
-        self.with_waits(self.deny(wanted).wait().map(|wait| wait.max(rest)), rest)
+        let lacking = self.missing.saturating_add(wanted.saturating_mul(self.token));
+        let wait = self.refill.time_for(lacking.saturating_sub(self.capacity), self.phase);
+        self.with_waits(wait.map(|wait| wait.max(rest)), rest)
     }
 
     fn with_waits(self, wait: Option<u64>, rest: u64) -> Self {

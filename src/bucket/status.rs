@@ -58,6 +58,19 @@ impl Status {
         Denied { status: self, wanted }
     }
 
+    /// The refusal of a take that must leave `ahead` tokens for others.
+    #[cfg(all(feature = "redis", feature = "_http"))]
+    pub(crate) fn deny_behind(self, ahead: u64, wanted: u64) -> Denied {
+        Self { missing: self.missing.saturating_add(ahead.saturating_mul(self.token)), ..self }
+            .deny(wanted)
+    }
+
+    /// The time until there is one more token, which is zero if the bucket is full.
+    #[cfg(feature = "_http")]
+    pub(crate) fn next_token(&self) -> Option<Duration> {
+        self.deny(self.limit().min(self.remaining() + 1)).retry_after()
+    }
+
     fn parts(&self) -> (u64, u64, Option<Duration>) {
         (self.remaining(), self.limit(), self.reset_after())
     }

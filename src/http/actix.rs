@@ -1,16 +1,19 @@
 //! The shell for actix-web.
 
+use super::bill::Bill;
 use super::body::Holding;
-use super::headers::{Field, parse_number};
+use super::headers::Field;
 use super::limits::Limits;
+use super::reply::Reply;
 use super::request::Head;
-use crate::policy::Outcome;
+use super::ticket::Decision;
 use actix_web::body::{BodySize, MessageBody};
-use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
+use actix_web::dev::{Payload, Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
 use actix_web::http::StatusCode;
 use actix_web::http::header::{HeaderMap, HeaderName, HeaderValue};
-use actix_web::{Error, HttpResponse};
+use actix_web::{Error, FromRequest, HttpMessage, HttpRequest, HttpResponse};
 use bytes::Bytes;
+use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::net::SocketAddr;
 use std::pin::Pin;
@@ -52,39 +55,55 @@ where
     forward_ready!(inner);
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        let (inner, limits) = (Rc::clone(&self.inner), self.limits.clone());
+        let peer = request.peer_addr().as_ref().map(SocketAddr::ip);
+        let (inner, mut decision) =
+            (Rc::clone(&self.inner), self.limits.decide(Head::Actix(request.request()), peer));
         Box::pin(async move {
-            let peer = request.peer_addr().as_ref().map(SocketAddr::ip);
-            let mut ticket = match limits.decide(Head::Actix(request.request()), peer) {
-                Outcome::Now(ticket) => ticket,
-                Outcome::Later(ticket) => ticket.await,
+            let ticket = loop {
+                match decision {
+                    Decision::Passed(ticket) => break ticket,
+                    Decision::Refused(reply) => return Ok(request.into_response(refuse(*reply))),
+                    Decision::Later(decided) => {
+                        decision = decided.await.decision(Head::Actix(request.request()), peer)
+                    }
+                }
             };
-            if let Some(reply) = ticket.refusal(Head::Actix(request.request())) {
-                let status = StatusCode::from_u16(reply.status).expect("our own status");
-                let mut response = HttpResponse::with_body(status, reply.body.boxed());
-                reply
-                    .fields
-                    .into_iter()
-                    .for_each(|(field, value)| put(response.headers_mut(), field, value));
-                return Ok(request.into_response(response));
+            if let Some(bill) = ticket.bill(|| request.extensions_mut().remove()) {
+                request.extensions_mut().insert(bill);
             }
-            let outcome = inner.call(request).await;
-            let mut response = outcome.inspect_err(|error| {
-                ticket.settle(error.as_response_error().status_code().as_u16(), || None)
-            })?;
+            let mut response = match inner.call(request).await {
+                Ok(response) => response,
+                Err(error) => {
+                    ticket.finish(error.as_response_error().status_code().as_u16(), |_| None);
+                    return Err(error);
+                }
+            };
             let read =
                 |field: Field| response.headers().get(field.name()).map(HeaderValue::as_bytes);
-            ticket.settle(response.status().as_u16(), || read(Field::GrpcStatus));
-            let inner_remaining = read(Field::Remaining).and_then(parse_number);
-            ticket.write_headers(inner_remaining, |field, value| {
-                put(response.headers_mut(), field, value)
-            });
-            Ok(response.map_body(|_, body| match ticket.take_permit() {
-                Some(permit) => Holding::new(body, permit).boxed(),
+            let (fields, open) = ticket.finish(response.status().as_u16(), read);
+            fields.write(|field, value| put(response.headers_mut(), field, value));
+            Ok(response.map_body(|_, body| match open {
+                Some(open) => Holding::new(body, open).boxed(),
                 None => body.boxed(),
             }))
         })
     }
+}
+
+impl FromRequest for Bill {
+    type Error = Infallible;
+    type Future = Ready<Result<Self, Infallible>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        ready(Ok(request.extensions().get().cloned().unwrap_or_default()))
+    }
+}
+
+fn refuse(reply: Reply) -> HttpResponse {
+    let status = StatusCode::from_u16(reply.status).expect("our own status");
+    let mut response = HttpResponse::with_body(status, reply.body.boxed());
+    reply.fields.into_iter().for_each(|(field, value)| put(response.headers_mut(), field, value));
+    response
 }
 
 fn put(headers: &mut HeaderMap, field: Field, value: Bytes) {
@@ -107,6 +126,6 @@ impl<B: MessageBody> MessageBody for Holding<B> {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Bytes, B::Error>>> {
-        self.poll_with(|body| body.poll_next(context))
+        self.poll_with(|body| body.poll_next(context), |_, _| ())
     }
 }

@@ -6,7 +6,8 @@ use super::request::Request;
 use crate::clock::Clock;
 #[cfg(feature = "serde")]
 use crate::policy::ConfigError;
-use crate::policy::{Description, Headers, Refusal};
+use crate::policy::{Description, Headers, Refusal, plain_word};
+use crate::quota::Quota;
 use std::fmt;
 use std::sync::Arc;
 
@@ -30,6 +31,8 @@ use std::sync::Arc;
 pub struct Config {
     pub(super) description: Description,
     pub(super) hooks: Hooks,
+    /// Whether a reload to it keeps the closures in force.
+    pub(super) is_from_file: bool,
 }
 
 impl Config {
@@ -40,8 +43,41 @@ impl Config {
 
     /// Adds a limit.
     pub fn limit(mut self, limit: Limit) -> Self {
+        self.hooks.limits.insert(limit.described.name.clone(), limit.hooks);
         self.description.limits.push(limit.described);
-        self.hooks.limits.push(limit.hooks);
+        self
+    }
+
+    /// Registers a function that a file can name, with `per = "key"` and `key = "NAME"`. It is as for
+    /// [`Limit::per_key`], and lasts through reloads of that file.
+    pub fn key_function(
+        mut self,
+        name: &str,
+        key: impl Fn(&Request<'_>) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.key_functions.insert(plain_word(name), Arc::new(key));
+        self
+    }
+
+    /// Registers a function that a file can name, with `quota_of = "NAME"`. It is as for [`Limit::quota_of`],
+    /// and lasts through reloads of that file.
+    pub fn quota_function(
+        mut self,
+        name: &str,
+        quota: impl Fn(&Request<'_>) -> Option<Quota> + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.quota_functions.insert(plain_word(name), Arc::new(quota));
+        self
+    }
+
+    /// Registers a function that a file can name, with `cost_of = "NAME"`. It is as for [`Limit::cost`], and
+    /// lasts through reloads of that file.
+    pub fn cost_function(
+        mut self,
+        name: &str,
+        cost: impl Fn(&Request<'_>) -> u64 + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.cost_functions.insert(plain_word(name), Arc::new(cost));
         self
     }
 
@@ -58,7 +94,8 @@ impl Config {
         self
     }
 
-    /// Believes the forwarding header when it comes from these addresses or CIDR networks.
+    /// Believes the forwarding header when it comes from these addresses or CIDR networks. `"unix"` stands for
+    /// a peer that has no address, as on a Unix socket.
     pub fn trust_proxies(mut self, networks: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.description.trusted_proxies.extend(networks.into_iter().map(Into::into));
         self
@@ -66,7 +103,13 @@ impl Config {
 
     /// Names the header in which trusted proxies list addresses, instead of `X-Forwarded-For`.
     pub fn forwarded_header(mut self, name: impl Into<String>) -> Self {
-        self.description.forwarded_header = name.into();
+        self.description.forwarded_header = Some(name.into());
+        self
+    }
+
+    /// Sets how many leading bits of an IPv6 address make one client, instead of 56.
+    pub fn ipv6_prefix(mut self, bits: u8) -> Self {
+        self.description.ipv6_prefix = Some(bits);
         self
     }
 
@@ -89,17 +132,33 @@ impl Config {
         self
     }
 
+    /// Lets requests past every limit if they match one of these [patterns](Limit::matching).
+    pub fn exempt_paths(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.description.exempt_paths.extend(patterns.into_iter().map(Into::into));
+        self
+    }
+
+    /// Lets clients past every limit if they have one of these addresses, or are in one of these CIDR networks.
+    pub fn exempt_addresses(
+        mut self,
+        networks: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.description.exempt_addresses.extend(networks.into_iter().map(Into::into));
+        self
+    }
+
     /// Gives a request's tokens back if its response has such a status. Only the part that has not
     /// refilled meanwhile goes back, and never to a later window.
     ///
-    /// A service's error counts as 500. So does a gRPC response whose headers hold a server fault:
-    /// `UNKNOWN`, `DEADLINE_EXCEEDED`, `INTERNAL`, `UNAVAILABLE` or `DATA_LOSS`.
+    /// A service's error counts as 500. A gRPC call counts by the status in its headers or trailers. `OK` is
+    /// 200, and a server's fault is 500: `UNKNOWN`, `DEADLINE_EXCEEDED`, `INTERNAL`, `UNAVAILABLE` or
+    /// `DATA_LOSS`. The rest are from 400 to 499, such as 401 for `UNAUTHENTICATED`.
     pub fn refund_when(mut self, refund: impl Fn(u16) -> bool + Send + Sync + 'static) -> Self {
         self.hooks.refund = Some(Arc::new(refund));
         self
     }
 
-    /// Replaces the plain text of a 429.
+    /// Replaces the plain text of every refusal, whatever its [status](Refusal::status). gRPC calls have no body.
     ///
     /// ```
     /// # use atomic_limiter::http::Config;
@@ -111,6 +170,21 @@ impl Config {
         body: impl Fn(&Refusal) -> String + Send + Sync + 'static,
     ) -> Self {
         self.hooks.refusal_body = Some((content_type, Arc::new(body)));
+        self
+    }
+
+    /// Calls `see` with each request that is refused, or in shadow mode would have been. It runs on the
+    /// request's task, so it should be quick.
+    ///
+    /// ```
+    /// # use atomic_limiter::http::Config;
+    /// Config::new().on_refusal(|request, refusal| eprintln!("{} refused {}", refusal.limit(), request.path()));
+    /// ```
+    pub fn on_refusal(
+        mut self,
+        see: impl Fn(&Request<'_>, &Refusal) + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.on_refusal = Some(Arc::new(see));
         self
     }
 
@@ -133,7 +207,7 @@ impl Config {
     /// Reads a file: JSON if its name ends in `.json`, and otherwise TOML.
     ///
     /// # Errors
-    /// If it cannot be read, or has an unknown field or a bad value.
+    /// If it cannot be read, is over 100 MB, or has an unknown field or a bad value.
     pub fn from_file(path: impl AsRef<std::path::Path>) -> Result<Self, ConfigError> {
         Description::from_file(path.as_ref()).map(Self::without_hooks)
     }
@@ -165,8 +239,7 @@ impl Config {
     }
 
     fn without_hooks(description: Description) -> Self {
-        let limits = vec![Default::default(); description.limits.len()];
-        Self { description, hooks: Hooks { limits, ..Hooks::default() } }
+        Self { description, is_from_file: true, ..Self::default() }
     }
 }
 

@@ -3,6 +3,8 @@
 use crate::policy::Headers;
 use crate::quota::{Quota, SECOND};
 use bytes::Bytes;
+use smallvec::SmallVec;
+use std::cmp::Reverse;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -48,58 +50,101 @@ impl Field {
 /// One limit, as a response describes it.
 pub(super) struct Item<'a> {
     pub(super) name: &'a str,
-    pub(super) policy: &'a Bytes,
+    /// Its item of `RateLimit-Policy`, unless the program has `given` it another quota.
+    pub(super) policy: &'a [u8],
+    pub(super) given: Option<Quota>,
     pub(super) limit: u64,
     pub(super) remaining: u64,
     pub(super) reset: Option<Duration>,
 }
 
+/// The headers of one response. Every value is printable ASCII.
+pub(super) enum Fields {
+    None,
+    Lists { policies: Bytes, states: Bytes },
+    Tightest { limit: u64, remaining: u64, reset: Option<u64> },
+}
+
+type Text = SmallVec<[u8; 128]>;
+
 impl Headers {
-    /// Every value is printable ASCII.
-    pub(super) fn write<'a>(
-        self,
-        items: impl Iterator<Item = Item<'a>>,
-        inner_remaining: Option<u64>,
-        mut put: impl FnMut(Field, Bytes),
-    ) {
+    #[inline(always)]
+    pub(super) fn fields<'a>(self, items: impl Iterator<Item = Item<'a>>) -> Fields {
         match self {
-            Self::Ietf => write_lists(items, put),
+            Self::Ietf => lists(items),
             Self::XRateLimit => {
-                let tightest = items.min_by_key(|item| item.remaining);
-                if let Some(item) = tightest
-                    .filter(|item| inner_remaining.is_none_or(|inner| item.remaining < inner))
-                {
-                    put(Field::Limit, number(item.limit));
-                    put(Field::Remaining, number(item.remaining));
-                    // An empty value removes the field, which an inner layer may have set.
-                    put(Field::Reset, item.reset.map(seconds).map(number).unwrap_or_default());
-                }
+                let numbers =
+                    items.map(|item| (item.limit, item.remaining, item.reset.map(seconds)));
+                let tightest = numbers.min_by_key(|(_, remaining, reset)| room(*remaining, *reset));
+                tightest.map_or(Fields::None, |(limit, remaining, reset)| Fields::Tightest {
+                    limit,
+                    remaining,
+                    reset,
+                })
             }
-            Self::None => {}
+            Self::None => Fields::None,
         }
     }
 }
 
-fn write_lists<'a>(mut items: impl Iterator<Item = Item<'a>>, mut put: impl FnMut(Field, Bytes)) {
-    let Some(first) = items.next() else { return };
-    let mut states = Vec::with_capacity(128);
-    let mut policies = Vec::new();
-    write_state(&mut states, &first);
-    for item in items {
-        if policies.is_empty() {
-            policies.reserve(128);
-            policies.extend_from_slice(first.policy);
+impl Fields {
+    /// Leaves the `X-RateLimit` headers to an inner layer that has set tighter ones.
+    #[inline(always)]
+    pub(super) fn unless_inner_is_tighter<'a>(
+        self,
+        read: impl Fn(Field) -> Option<&'a [u8]>,
+    ) -> Self {
+        let Self::Tightest { remaining, reset, .. } = self else { return self };
+        let number = |field| str::from_utf8(read(field)?).ok()?.parse().ok();
+        let inner = number(Field::Remaining).map(|remaining| room(remaining, number(Field::Reset)));
+        if inner.is_some_and(|inner| inner <= room(remaining, reset)) { Self::None } else { self }
+    }
+
+    #[inline(always)]
+    pub(super) fn write(self, mut put: impl FnMut(Field, Bytes)) {
+        match self {
+            Self::None => {}
+            Self::Lists { policies, states } => {
+                put(Field::Policy, policies);
+                put(Field::RateLimit, states);
+            }
+            Self::Tightest { limit, remaining, reset } => {
+                put(Field::Limit, number(limit));
+                put(Field::Remaining, number(remaining));
+                // An empty value removes the field, which an inner layer may have set.
+                put(Field::Reset, reset.map(number).unwrap_or_default());
+            }
         }
-        policies.extend_from_slice(b", ");
-        policies.extend_from_slice(item.policy);
-        states.extend_from_slice(b", ");
+    }
+}
+
+/// The tightest limit has the fewest tokens left, and among those the longest wait.
+#[inline]
+fn room(remaining: u64, reset: Option<u64>) -> (u64, Reverse<u64>) {
+    (remaining, Reverse(reset.unwrap_or(u64::MAX)))
+}
+
+fn lists<'a>(items: impl Iterator<Item = Item<'a>>) -> Fields {
+    let (mut policies, mut states) = (Text::new(), Text::new());
+    for item in items {
+        if !states.is_empty() {
+            policies.extend_from_slice(b", ");
+            states.extend_from_slice(b", ");
+        }
+        let given = item.given.map(|quota| policy(item.name, quota));
+        policies.extend_from_slice(given.as_deref().unwrap_or(item.policy));
         write_state(&mut states, &item);
     }
-    put(Field::Policy, if policies.is_empty() { first.policy.clone() } else { policies.into() });
-    put(Field::RateLimit, states.into());
+    if states.is_empty() {
+        return Fields::None;
+    }
+    Fields::Lists {
+        policies: Bytes::copy_from_slice(&policies),
+        states: Bytes::copy_from_slice(&states),
+    }
 }
 
-fn write_state(out: &mut Vec<u8>, item: &Item<'_>) {
+fn write_state(out: &mut Text, item: &Item<'_>) {
     let mut digits = itoa::Buffer::new();
     for part in ["\"", item.name, "\";r=", digits.format(item.remaining.min(MAX_INTEGER))] {
         out.extend_from_slice(part.as_bytes());
@@ -111,14 +156,14 @@ fn write_state(out: &mut Vec<u8>, item: &Item<'_>) {
 }
 
 /// A limit's item of `RateLimit-Policy`.
-pub(super) fn policy(name: &str, quota: Quota) -> Bytes {
+pub(super) fn policy(name: &str, quota: Quota) -> Box<[u8]> {
     let Some(refill_time) = quota.refill_time() else {
-        return format!("\"{name}\";q={}", quota.burst.min(MAX_INTEGER)).into();
+        return format!("\"{name}\";q={}", quota.burst.min(MAX_INTEGER)).as_bytes().into();
     };
     let seconds = refill_time.div_ceil(SECOND);
     let tokens = u128::from(seconds * SECOND) * u128::from(quota.tokens_per_period())
         / u128::from(quota.period_nanos());
-    format!("\"{name}\";q={};w={seconds}", tokens.min(MAX_INTEGER.into())).into()
+    format!("\"{name}\";q={};w={seconds}", tokens.min(MAX_INTEGER.into())).as_bytes().into()
 }
 
 /// Rounded up, so that a client who waits this long is not early.
@@ -134,8 +179,4 @@ pub(super) fn number(value: u64) -> Bytes {
         Some(text) => Bytes::from_static(text.as_bytes()),
         None => Bytes::copy_from_slice(itoa::Buffer::new().format(value).as_bytes()),
     }
-}
-
-pub(super) fn parse_number(value: &[u8]) -> Option<u64> {
-    str::from_utf8(value).ok()?.parse().ok()
 }

@@ -1,10 +1,12 @@
 //! The shared handle that frameworks hold.
 
 use super::config::Config;
+use super::enforced::{Edition, Enforced};
 use super::limit::Limit;
 use super::request::Head;
-use super::ticket::{Enforced, Ticket};
-use crate::policy::{ConfigError, Outcome};
+use super::ticket::Decision;
+use crate::bucket::Status;
+use crate::policy::{ConfigError, ControlError};
 use crate::quota::Quota;
 use crate::sync::{Mutex, locked};
 use arc_swap::ArcSwap;
@@ -18,7 +20,7 @@ use std::sync::Arc;
 pub struct Limits(Arc<Shared>);
 
 struct Shared {
-    enforced: ArcSwap<Enforced>,
+    edition: ArcSwap<Edition>,
     reloading: Mutex<()>,
 }
 
@@ -34,16 +36,19 @@ impl Limits {
     /// Enforces `config`.
     ///
     /// # Errors
-    /// If it has no limit, or a name, plan or network in it is wrong.
+    /// If it has no limit, or a setting in it is wrong or would do nothing.
     pub fn new(config: Config) -> Result<Self, ConfigError> {
-        let enforced =
-            ArcSwap::from_pointee(Enforced::new(config.description, config.hooks, None)?);
-        Ok(Self(Arc::new(Shared { enforced, reloading: Mutex::new(()) })))
+        let edition = ArcSwap::from_pointee(Edition::new(config, None)?);
+        Ok(Self(Arc::new(Shared { edition, reloading: Mutex::new(()) })))
     }
 
     /// Enforces `config` from now on, in every clone. Under a limit of the same name each client
     /// keeps its bucket, even on another plan, and its tokens follow the rule of
     /// [`RateLimiter::set_quota`](crate::RateLimiter::set_quota).
+    ///
+    /// A file cannot hold closures, so a config that was read from one keeps those in force, but for any that
+    /// it sets itself. Other settings that you added in code, such as limits or a Redis store, must be added
+    /// again.
     ///
     /// This visits every key of a limit whose quota changed. With millions of them, call it off the
     /// async runtime.
@@ -52,10 +57,13 @@ impl Limits {
     /// As [`new`](Self::new). The old limits then go on unchanged.
     pub fn reload(&self, config: Config) -> Result<(), ConfigError> {
         let _one_at_a_time = locked(self.0.reloading.lock());
-        let old = self.0.enforced.load_full();
-        let new = Enforced::new(config.description, config.hooks, Some(&old))?;
-        self.0.enforced.store(Arc::new(new));
-        Ok(())
+        let new = Edition::new(config, Some(&self.enforced()));
+        #[cfg(feature = "tracing")]
+        match &new {
+            Ok(_) => tracing::info!(target: "atomic_limiter", "reloaded the limits"),
+            Err(error) => tracing::warn!(target: "atomic_limiter", %error, "kept the old limits"),
+        }
+        new.map(|new| self.0.edition.store(Arc::new(new)))
     }
 
     /// The state of every bucket, for [`restore`](Self::restore) in another process. It holds addresses,
@@ -66,7 +74,7 @@ impl Limits {
     /// If the buckets are in Redis, where they outlive a process anyway.
     #[cfg(feature = "serde")]
     pub fn save(&self) -> Result<Vec<u8>, crate::SnapshotError> {
-        self.0.enforced.load_full().policy.save()
+        self.enforced().policy.save()
     }
 
     /// Goes on from a snapshot that [`save`](Self::save) made, with each bucket as in
@@ -79,27 +87,102 @@ impl Limits {
     #[cfg(feature = "serde")]
     pub fn restore(&self, snapshot: &[u8]) -> Result<(), crate::SnapshotError> {
         let _one_at_a_time = locked(self.0.reloading.lock());
-        let old = self.0.enforced.load_full();
+        let old = self.enforced();
         old.policy.restore(snapshot)?;
         // Plans that are made now have the edges of the saved windows, for the clients still to come.
-        let new = Enforced::new(old.policy.description.clone(), old.hooks.clone(), Some(&old));
-        self.0.enforced.store(Arc::new(new.expect("these limits are in force already")));
+        let (description, hooks) = (old.policy.description.clone(), old.hooks.clone());
+        let new = Edition::new(Config { description, hooks, ..Config::new() }, Some(&old));
+        self.0.edition.store(Arc::new(new.expect("these limits are in force already")));
         Ok(())
     }
 
     /// How many requests have been refused, or in shadow mode would have been.
     #[must_use]
     pub fn refused(&self) -> u64 {
-        self.0.enforced.load().policy.refused()
+        self.enforced().policy.reports.refusals()
     }
 
-    pub(super) fn decide(&self, head: Head<'_>, peer: Option<IpAddr>) -> Outcome<Ticket> {
-        self.0.enforced.load_full().decide(head, peer)
+    /// How often [`plan_of`](Limit::plan_of) has named a plan that its limit does not have. Such a request is
+    /// treated as if it had named none.
+    #[must_use]
+    pub fn unknown_plans(&self) -> u64 {
+        self.enforced().policy.reports.unknown_plans()
+    }
+
+    /// Shows one client's bucket under the limit of this name. The client is its plain key or its address, and
+    /// is ignored for a global limit.
+    ///
+    /// ```
+    /// # use atomic_limiter::{Quota, http::*};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let limits = Limits::new(Config::new().limit(Limit::per_address("login", Quota::per_hour(5))))?;
+    /// assert_eq!(limits.status("login", "192.0.2.1").await?.remaining(), 5);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    /// Dropping the future costs nothing.
+    ///
+    /// # Errors
+    /// If there is no such limit, the client cannot be one of its clients, or the store gives no answer. If
+    /// the client's quota comes from a closure, use [`status_under`](Self::status_under).
+    pub async fn status(&self, limit: &str, client: &str) -> Result<Status, ControlError> {
+        self.enforced().policy.status(limit, client, None).await
+    }
+
+    /// [`status`](Self::status) for a client whose quota comes from [`quota_of`](Limit::quota_of) or
+    /// [`plan_of`](Limit::plan_of). Like a request, this puts its bucket under that quota.
+    ///
+    /// # Cancel safety
+    /// Dropping the future costs nothing.
+    ///
+    /// # Errors
+    /// As [`status`](Self::status), or if the limit is global.
+    pub async fn status_under(
+        &self,
+        limit: &str,
+        client: &str,
+        quota: Quota,
+    ) -> Result<Status, ControlError> {
+        self.enforced().policy.status(limit, client, Some(quota)).await
+    }
+
+    /// Fills one client's bucket under the limit of this name, and ends any block. The client is as for
+    /// [`status`](Self::status).
+    ///
+    /// # Cancel safety
+    /// If the future is dropped, the reset may or may not have been made.
+    ///
+    /// # Errors
+    /// If there is no such limit, the client cannot be one of its clients, or the store gives no answer.
+    pub async fn reset(&self, limit: &str, client: &str) -> Result<(), ControlError> {
+        self.enforced().policy.reset(limit, client).await
+    }
+
+    /// Checks that the store works, as a store in this process always does. Call it at start-up, where a
+    /// wrong Redis address should be an error and not an outage.
+    ///
+    /// # Cancel safety
+    /// Dropping the future changes nothing.
+    ///
+    /// # Errors
+    /// If Redis turns takes away or cannot be reached.
+    pub async fn ping(&self) -> Result<(), ControlError> {
+        self.enforced().policy.ping().await
+    }
+
+    #[inline(always)]
+    pub(super) fn decide(&self, head: Head<'_>, peer: Option<IpAddr>) -> Decision {
+        self.0.edition.load().decide(head, peer)
+    }
+
+    fn enforced(&self) -> Arc<Enforced> {
+        self.0.edition.load().enforced.clone()
     }
 }
 
 impl fmt::Debug for Limits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.enforced.load().policy.description.limits.fmt(f)
+        self.enforced().policy.description.limits.fmt(f)
     }
 }

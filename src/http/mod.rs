@@ -16,8 +16,11 @@
 #[cfg(feature = "actix")]
 mod actix;
 mod address;
+mod bill;
 mod body;
 mod config;
+mod enforced;
+mod grpc;
 mod headers;
 mod hooks;
 mod limit;
@@ -32,7 +35,8 @@ mod tower;
 pub use self::actix::Middleware;
 #[cfg(feature = "tower")]
 pub use self::tower::{Limited, ResponseFuture};
-pub use crate::policy::{ConfigError, Headers, Refusal};
+pub use crate::policy::{ConfigError, ControlError, Headers, Refusal};
+pub use bill::Bill;
 pub use config::Config;
 pub use limit::Limit;
 pub use limits::Limits;

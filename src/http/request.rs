@@ -21,6 +21,15 @@ pub(super) enum Head<'a> {
 }
 
 impl<'a> Head<'a> {
+    pub(super) fn method(self) -> &'a str {
+        match self {
+            #[cfg(feature = "tower")]
+            Self::Tower(method, ..) => method.as_str(),
+            #[cfg(feature = "actix")]
+            Self::Actix(request) => request.method().as_str(),
+        }
+    }
+
     pub(super) fn header(self, name: &str) -> Option<&'a str> {
         let value = match self {
             #[cfg(feature = "tower")]
@@ -36,22 +45,20 @@ impl<'a> Request<'a> {
     /// The method, such as `"GET"`.
     #[must_use]
     pub fn method(&self) -> &'a str {
-        match self.head {
-            #[cfg(feature = "tower")]
-            Head::Tower(method, ..) => method.as_str(),
-            #[cfg(feature = "actix")]
-            Head::Actix(request) => request.method().as_str(),
-        }
+        self.head.method()
     }
 
-    /// The path as the client sent it, without the query.
+    /// The whole path as the router reads it, without the query. It has the prefix of a nested router. On
+    /// actix-web it is percent-decoded, as the router's is.
     #[must_use]
     pub fn path(&self) -> &'a str {
         match self.head {
             #[cfg(feature = "tower")]
-            Head::Tower(_, uri, ..) => uri.path(),
+            Head::Tower(_, uri, _, extensions) => {
+                extensions.get().map_or(uri, |axum::extract::OriginalUri(whole)| whole).path()
+            }
             #[cfg(feature = "actix")]
-            Head::Actix(request) => request.path(),
+            Head::Actix(request) => request.match_info().as_str(),
         }
     }
 
@@ -74,26 +81,29 @@ impl<'a> Request<'a> {
 
     /// The client's address: the socket's peer, or what trusted proxies say is behind it.
     #[must_use]
-    #[inline]
+    #[inline(always)]
     pub fn address(&self) -> Option<IpAddr> {
-        let (peer, Proxies { networks, header }) = (self.peer?, self.proxies);
-        if networks.is_empty() {
-            return Some(canonical(peer));
+        if self.proxies.networks.is_empty() && !self.proxies.unix {
+            return self.peer.map(canonical);
         }
-        Some(match self.head {
+        self.forwarded_address()
+    }
+
+    fn forwarded_address(&self) -> Option<IpAddr> {
+        let Self { peer, proxies, head } = *self;
+        match head {
             #[cfg(feature = "tower")]
             Head::Tower(_, _, headers, _) => address::client(
                 peer,
-                networks,
-                headers.get_all(header).iter().rev().map(AsRef::as_ref),
+                proxies,
+                headers.get_all(&proxies.header).iter().rev().map(AsRef::as_ref),
             ),
             #[cfg(feature = "actix")]
-            Head::Actix(request) => address::client(
-                peer,
-                networks,
-                request.headers().get_all(header.as_str()).rev().map(AsRef::as_ref),
-            ),
-        })
+            Head::Actix(request) => {
+                let lines = request.headers().get_all(proxies.header.as_str());
+                address::client(peer, proxies, lines.rev().map(AsRef::as_ref))
+            }
+        }
     }
 }
 

@@ -1,134 +1,160 @@
 //! One request, from its arrival to its response. Every framework shares this.
 
-use super::headers::{self, Field, Item};
-use super::hooks::Hooks;
+use super::bill::{Account, Bill, Held};
+use super::enforced::{Edition, Enforced};
+use super::grpc;
+use super::headers::{Field, Fields};
 use super::reply::Reply;
 use super::request::{Head, Request};
-use crate::limiter::OwnedPermit;
-use crate::policy::{
-    BucketName, Cause, ConfigError, Description, Headers, Outcome, Policy, Verdict,
-};
-use bytes::Bytes;
+use crate::policy::{Claim, Verdict};
+use crate::sync::locked;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
 
-/// A policy, with what HTTP adds to it. A reload replaces the whole.
-pub(super) struct Enforced {
-    pub(super) policy: Arc<Policy>,
-    pub(super) hooks: Hooks,
-    /// The item of `RateLimit-Policy` for each limit and plan.
-    policy_items: Vec<Vec<Bytes>>,
+/// What a request that passed takes with it to the response.
+pub(super) enum Ticket {
+    /// Nothing can change any more, so only its headers are left.
+    Closed(Fields),
+    Open(Open),
 }
 
-/// The verdict on a request, and the policy that gave it.
-pub(super) struct Ticket {
-    enforced: Arc<Enforced>,
-    verdict: Verdict,
+/// A request that has permits, or whose cost may still change. Dropping it gives the permits back.
+pub(super) struct Open {
+    account: Account,
+    /// Whether a gRPC status that decides its refund is still to come.
+    awaits_trailers: bool,
+}
+
+pub(super) enum Decision {
+    Passed(Ticket),
+    Refused(Box<Reply>),
+    /// It needs a round trip or a wait.
+    Later(Pin<Box<dyn Future<Output = Decided> + Send>>),
+}
+
+pub(super) struct Decided(Box<(Held, Verdict)>);
+
+impl Edition {
+    #[inline(always)]
+    pub(super) fn decide(&self, head: Head<'_>, peer: Option<IpAddr>) -> Decision {
+        let (enforced, mut claim) = (&*self.enforced, Claim::default());
+        let request = Request { head, peer, proxies: &enforced.policy.lookups.proxies };
+        match enforced.policy.decide(&enforced.ask(&request), &mut claim) {
+            Some(Ok(())) if claim.has_permits() || enforced.may_change(&claim) => {
+                Open::passed(Held { enforced: self.pin(), claim })
+            }
+            Some(verdict) => enforced.close(verdict, &claim, &request),
+            None => later(Held { enforced: self.pin(), claim }),
+        }
+    }
+}
+
+#[inline(never)]
+fn later(mut held: Held) -> Decision {
+    Decision::Later(Box::pin(async move {
+        let verdict = held.enforced.policy.decide_later(&mut held.claim).await;
+        Decided(Box::new((held, verdict)))
+    }))
+}
+
+impl Decided {
+    /// It is never [`Decision::Later`].
+    pub(super) fn decision(self, head: Head<'_>, peer: Option<IpAddr>) -> Decision {
+        let (held, verdict) = *self.0;
+        if verdict.is_ok() && (held.claim.has_permits() || held.enforced.may_change(&held.claim)) {
+            return Open::passed(held);
+        }
+        let request = Request { head, peer, proxies: &held.enforced.policy.lookups.proxies };
+        held.enforced.close(verdict, &held.claim, &request)
+    }
 }
 
 impl Enforced {
-    pub(super) fn new(
-        description: Description,
-        hooks: Hooks,
-        old: Option<&Self>,
-    ) -> Result<Self, ConfigError> {
-        let content_type = hooks.refusal_body.as_ref().map_or("", |(content_type, _)| content_type);
-        if !content_type.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-            return Err(ConfigError::new("refusal_body: the content type must be printable ASCII"));
+    /// The decision on a request that leaves nothing open.
+    #[inline(always)]
+    fn close(&self, verdict: Verdict, claim: &Claim, request: &Request<'_>) -> Decision {
+        match verdict.err().and_then(|refusal| self.refuse(refusal, request)) {
+            Some(reply) => Decision::Refused(reply),
+            None => Decision::Passed(Ticket::Closed(self.fields(claim))),
         }
-        let policy = Arc::new(Policy::new(description, old.map(|old| &*old.policy))?);
-        let items =
-            policy.description.limits.iter().map(|limit| {
-                limit.quotas().map(|quota| headers::policy(&limit.name, quota)).collect()
-            });
-        Ok(Self { policy_items: items.collect(), policy, hooks })
-    }
-
-    #[inline]
-    pub(super) fn decide(self: Arc<Self>, head: Head<'_>, peer: Option<IpAddr>) -> Outcome<Ticket> {
-        let request = Request { head, peer, proxies: &self.policy.proxies };
-        match self.policy.decide(&(&request, &self.hooks)) {
-            Outcome::Now(verdict) => Outcome::Now(Ticket { enforced: self, verdict }),
-            Outcome::Later(verdict) => Outcome::Later(Box::pin(async {
-                Ticket { verdict: verdict.await, enforced: self }
-            })),
-        }
-    }
-
-    fn name_and_policy(&self, bucket: &BucketName) -> (&str, &Bytes) {
-        let name = &self.policy.description.limits[bucket.limit].name;
-        (name, &self.policy_items[bucket.limit][bucket.plan])
     }
 }
 
 impl Ticket {
-    /// The response to send in place of the service's, if the request is refused.
+    /// The request's bill, with that of any `outer` layer in it, if a handler can settle it.
     #[inline]
-    pub(super) fn refusal(&self, head: Head<'_>) -> Option<Reply> {
-        let (refusal, enforced) = (self.verdict.as_ref().err()?, &*self.enforced);
-        let mut reply = Reply::new(refusal, head, &enforced.hooks);
-        if let Cause::Rate(bucket, denied) = &refusal.cause {
-            let (name, policy) = enforced.name_and_policy(bucket);
-            let (limit, remaining) = (denied.limit(), denied.remaining());
-            let item = Item { name, policy, limit, remaining, reset: denied.retry_after() };
-            self.style()
-                .write([item].into_iter(), None, |field, value| reply.fields.push((field, value)));
-        }
-        Some(reply)
+    pub(super) fn bill(&self, outer: impl FnOnce() -> Option<Bill>) -> Option<Bill> {
+        let Self::Open(Open { account, .. }) = self else { return None };
+        let held = locked(account.lock());
+        held.enforced
+            .is_settled_by_handler(&held.claim)
+            .then(|| outer().unwrap_or_default().with(account.clone()))
     }
 
-    /// Refunds the request if its response calls for that. `grpc_status` reads that header.
-    #[inline]
-    pub(super) fn settle<'a>(
-        &mut self,
+    /// Refunds the request if its response calls for that. It gives the response's headers, and what its body
+    /// must hold, if anything. `read` gives a header that the response has.
+    #[inline(always)]
+    pub(super) fn finish<'a>(
+        self,
         status: u16,
-        grpc_status: impl FnOnce() -> Option<&'a [u8]>,
-    ) {
-        let Enforced { policy, hooks, .. } = &*self.enforced;
-        let listed = &policy.description.refund;
-        if hooks.refund.is_none() && listed.is_empty() {
-            return;
-        }
-        let grpc_fault = matches!(grpc_status(), Some(b"2" | b"4" | b"13" | b"14" | b"15"));
-        let status = if grpc_fault { 500 } else { status };
-        let is_refunded = match &hooks.refund {
-            Some(refund) => refund(status),
-            None => listed.iter().any(|range| range.contains(&status)),
+        read: impl Fn(Field) -> Option<&'a [u8]>,
+    ) -> (Fields, Option<Open>) {
+        let (fields, open) = match self {
+            Self::Closed(fields) => (fields, None),
+            Self::Open(open) => open.finish(status, &read),
         };
-        if let (true, Ok(admission)) = (is_refunded, &mut self.verdict) {
-            policy.refund(admission);
+        (fields.unless_inner_is_tighter(read), open)
+    }
+}
+
+impl Open {
+    #[inline(never)]
+    fn passed(held: Held) -> Decision {
+        let account = Arc::new(Mutex::new(held));
+        Decision::Passed(Ticket::Open(Self { account, awaits_trailers: false }))
+    }
+
+    fn finish<'a>(
+        mut self,
+        status: u16,
+        read: &dyn Fn(Field) -> Option<&'a [u8]>,
+    ) -> (Fields, Option<Self>) {
+        let mut held = locked(self.account.lock());
+        let Held { enforced, claim } = &mut *held;
+        if enforced.may_change(claim) {
+            let is_grpc =
+                || status == 200 && read(Field::ContentType).and_then(grpc::media_type).is_some();
+            match read(Field::GrpcStatus) {
+                Some(grpc_status) if status == 200 => {
+                    enforced.refund(claim, grpc::http_status(grpc_status))
+                }
+                None if is_grpc() => self.awaits_trailers = true,
+                _ => enforced.refund(claim, status),
+            }
+        }
+        let (fields, stays_open) =
+            (enforced.fields(claim), claim.has_permits() || self.awaits_trailers);
+        drop(held);
+        (fields, stays_open.then_some(self))
+    }
+
+    /// A call that ends with no status, as when its client cancels it, is not refunded.
+    #[cfg(feature = "tower")]
+    pub(super) fn see_trailers(&mut self, grpc_status: Option<&[u8]>) {
+        if let Some(grpc_status) = grpc_status.filter(|_| std::mem::take(&mut self.awaits_trailers))
+        {
+            let Held { enforced, claim } = &mut *locked(self.account.lock());
+            enforced.refund(claim, grpc::http_status(grpc_status));
         }
     }
+}
 
-    /// Writes the headers of an admitted request. `inner_remaining` is what the response has in
-    /// `X-RateLimit-Remaining` already.
-    #[inline]
-    pub(super) fn write_headers(
-        &self,
-        inner_remaining: Option<u64>,
-        put: impl FnMut(Field, Bytes),
-    ) {
-        let Ok(admission) = &self.verdict else { return };
-        // There is nothing to say of a limit that is switched off.
-        let limited = admission.statuses().filter(|(_, status)| status.limit() != u64::MAX);
-        let items = limited.map(|(bucket, status)| {
-            let (name, policy) = self.enforced.name_and_policy(bucket);
-            let (limit, remaining) = (status.limit(), status.remaining());
-            Item { name, policy, limit, remaining, reset: status.reset_after() }
-        });
-        self.style().write(items, inner_remaining, put);
-    }
-
-    /// Which headers the response gets. A shadow sends none.
-    #[inline]
-    pub(super) fn style(&self) -> Headers {
-        let description = &self.enforced.policy.description;
-        if description.shadow { Headers::None } else { description.headers }
-    }
-
-    /// The permit, for the response body to hold.
-    #[inline]
-    pub(super) fn take_permit(&mut self) -> Option<OwnedPermit> {
-        self.verdict.as_mut().ok()?.permit.take()
+/// A handler may keep the request's bill for longer, but that holds no permit.
+impl Drop for Open {
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.account) > 1 {
+            locked(self.account.lock()).release();
+        }
     }
 }

@@ -1,18 +1,20 @@
 //! The shell for tower: axum, hyper and tonic.
 
+use super::bill::Bill;
 use super::body::Holding;
-use super::headers::{Field, parse_number};
+use super::headers::{Field, Fields};
 use super::limits::Limits;
 use super::reply::Reply;
 use super::request::Head;
-use super::ticket::Ticket;
-use crate::policy::{Headers, Outcome};
+use super::ticket::{Decided, Decision, Open, Ticket};
 use axum::BoxError;
 use axum::body::Body as AnyBody;
-use axum::extract::ConnectInfo;
+use axum::extract::connect_info::MockConnectInfo;
+use axum::extract::{ConnectInfo, FromRequestParts};
 use bytes::Bytes;
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
+use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -58,18 +60,22 @@ where
         self.inner.poll_ready(context)
     }
 
+    #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let peer = self.peer.or_else(|| peer(request.extensions()));
-        let state = match self.limits.decide(head(&request), peer) {
-            Outcome::Now(ticket) => State::after(ticket, &mut self.inner, request),
-            Outcome::Later(ticket) => {
-                // The service that was polled ready goes with the request, and a clone stays behind.
-                let clone = self.inner.clone();
-                let parked = Box::new((std::mem::replace(&mut self.inner, clone), request));
-                State::Deciding { ticket, parked: Some(parked) }
-            }
-        };
-        ResponseFuture { state }
+        let decision = self.limits.decide(head(&request), peer);
+        ResponseFuture { state: State::after(decision, &mut self.inner, request, peer) }
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Bill {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(
+        parts: &mut http::request::Parts,
+        _: &S,
+    ) -> Result<Self, Infallible> {
+        Ok(parts.extensions.get().cloned().unwrap_or_default())
     }
 }
 
@@ -83,65 +89,98 @@ fn peer(extensions: &Extensions) -> Option<IpAddr> {
     #[cfg(feature = "tonic")]
     let socket = socket
         .or_else(|| extensions.get::<tonic::transport::server::TcpConnectInfo>()?.remote_addr());
-    socket.or_else(|| extensions.get::<SocketAddr>().copied()).map(|socket| socket.ip())
+    let socket = socket.or_else(|| extensions.get::<SocketAddr>().copied());
+    socket
+        .or_else(|| extensions.get().map(|MockConnectInfo(socket)| *socket))
+        .map(|socket| socket.ip())
 }
 
-type Deciding = Pin<Box<dyn Future<Output = Ticket> + Send>>;
+/// A call that waits for its decision, and its peer.
+type Parked<S, In> = (S, Request<In>, Option<IpAddr>);
+
+type Deciding = Pin<Box<dyn Future<Output = Decided> + Send>>;
 
 pin_project_lite::pin_project! {
     /// The future of [`Limited`]. It holds the service's own future inline, with no box.
     ///
     /// # Cancel safety
     ///
-    /// Dropping it frees the request's permit. Its tokens stay spent.
+    /// Dropping it frees the request's permits. If the request had passed, its tokens stay spent.
     #[must_use = "futures do nothing unless polled"]
     pub struct ResponseFuture<S: Service<Request<In>>, In> {
         #[pin]
-        state: State<S::Future, (S, Request<In>)>,
+        state: State<S::Future, Parked<S, In>>,
     }
 }
 
 pin_project_lite::pin_project! {
     #[project = Projected]
     enum State<F, Call> {
-        Passed { #[pin] response: F, ticket: Ticket },
-        Refused { reply: Option<Reply> },
-        // Only with a store that needs a round trip.
-        Deciding { ticket: Deciding, parked: Option<Box<Call>> },
+        Passed { #[pin] response: F, ticket: Option<Ticket> },
+        Refused { reply: Option<Box<Reply>> },
+        // Only with a round trip or a wait.
+        Deciding { decided: Deciding, parked: Option<Box<Call>> },
     }
 }
 
-impl<S: Service<Request<In>>, In> State<S::Future, (S, Request<In>)> {
+impl<S: Service<Request<In>> + Clone, In> State<S::Future, Parked<S, In>> {
     #[inline(always)]
-    fn after(ticket: Ticket, service: &mut S, request: Request<In>) -> Self {
-        match ticket.refusal(head(&request)) {
-            None => Self::Passed { response: service.call(request), ticket },
-            Some(reply) => Self::Refused { reply: Some(reply) },
+    fn after(
+        decision: Decision,
+        service: &mut S,
+        mut request: Request<In>,
+        peer: Option<IpAddr>,
+    ) -> Self {
+        match decision {
+            Decision::Passed(ticket) => {
+                if let Some(bill) = ticket.bill(|| request.extensions_mut().remove()) {
+                    request.extensions_mut().insert(bill);
+                }
+                Self::Passed { response: service.call(request), ticket: Some(ticket) }
+            }
+            Decision::Refused(reply) => Self::Refused { reply: Some(reply) },
+            Decision::Later(decided) => {
+                // The service that was polled ready goes with the request, and a clone stays behind.
+                let clone = service.clone();
+                let parked = Box::new((std::mem::replace(service, clone), request, peer));
+                Self::Deciding { decided, parked: Some(parked) }
+            }
         }
     }
 }
 
 impl<S, In, Out> Future for ResponseFuture<S, In>
 where
-    S: Service<Request<In>, Response = Response<Out>>,
+    S: Service<Request<In>, Response = Response<Out>> + Clone,
     Out: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     type Output = Result<Response<AnyBody>, S::Error>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let mut state = self.project().state;
         loop {
             match state.as_mut().project() {
                 Projected::Passed { response, ticket } => {
-                    return response.poll(context).map(|outcome| finish(outcome, ticket));
+                    let outcome = ready!(response.poll(context));
+                    return Poll::Ready(finish(
+                        outcome,
+                        ticket.take().expect("polled after it ended"),
+                    ));
                 }
                 Projected::Refused { reply } => {
-                    return Poll::Ready(Ok(refuse(reply.take().expect("polled after it ended"))));
+                    return Poll::Ready(Ok(refuse(*reply.take().expect("polled after it ended"))));
                 }
-                Projected::Deciding { ticket, parked } => {
-                    let ticket = ready!(ticket.as_mut().poll(context));
-                    let (mut service, request) = *parked.take().expect("a decision is made once");
-                    state.set(State::after(ticket, &mut service, request));
+                Projected::Deciding { decided, parked } => {
+                    let decided = ready!(decided.as_mut().poll(context));
+                    let (mut service, request, peer) =
+                        *parked.take().expect("a decision is made once");
+                    state.set(State::after(
+                        decided.decision(head(&request), peer),
+                        &mut service,
+                        request,
+                        peer,
+                    ));
                 }
             }
         }
@@ -151,27 +190,33 @@ where
 #[inline(always)]
 fn finish<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static, E>(
     outcome: Result<Response<B>, E>,
-    ticket: &mut Ticket,
+    ticket: Ticket,
 ) -> Result<Response<AnyBody>, E> {
-    let mut response = outcome.inspect_err(|_| ticket.settle(500, || None))?;
-    annotate(response.status(), response.headers_mut(), ticket);
     // A body that is axum's already is not boxed again.
-    Ok(response.map(|body| match ticket.take_permit() {
-        Some(permit) => AnyBody::new(Holding::new(body, permit)),
-        None => AnyBody::new(body),
-    }))
+    match (outcome, ticket) {
+        (Ok(response), Ticket::Closed(Fields::None)) => Ok(response.map(AnyBody::new)),
+        (Ok(mut response), ticket) => {
+            let open = annotate(response.status(), response.headers_mut(), ticket);
+            Ok(response.map(|body| match open {
+                Some(open) => AnyBody::new(Holding::new(body, open)),
+                None => AnyBody::new(body),
+            }))
+        }
+        (Err(error), ticket) => {
+            ticket.finish(500, |_| None);
+            Err(error)
+        }
+    }
 }
 
-fn annotate(status: StatusCode, headers: &mut HeaderMap, ticket: &mut Ticket) {
-    let read = |field| headers.get(name(field)).map(HeaderValue::as_bytes);
-    ticket.settle(status.as_u16(), || read(Field::GrpcStatus));
-    let merges = ticket.style() == Headers::XRateLimit;
-    let inner_remaining = merges.then(|| read(Field::Remaining).and_then(parse_number)).flatten();
-    ticket.write_headers(
-        inner_remaining,
+fn annotate(status: StatusCode, headers: &mut HeaderMap, ticket: Ticket) -> Option<Open> {
+    let (fields, open) =
+        ticket.finish(status.as_u16(), |field| headers.get(name(field)).map(HeaderValue::as_bytes));
+    fields.write(
         #[inline(always)]
         |field, value| put(headers, field, value),
     );
+    open
 }
 
 fn refuse(reply: Reply) -> Response<AnyBody> {
@@ -191,6 +236,7 @@ fn name(field: Field) -> HeaderName {
         Field::Remaining => const { HeaderName::from_static(Field::Remaining.name()) },
         Field::Reset => const { HeaderName::from_static(Field::Reset.name()) },
         Field::GrpcStatus => const { HeaderName::from_static(Field::GrpcStatus.name()) },
+        Field::ContentType => http::header::CONTENT_TYPE,
         _ => HeaderName::from_static(field.name()),
     }
 }
@@ -218,7 +264,13 @@ impl<B: Body<Data = Bytes>> Body for Holding<B> {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        self.poll_with(|body| body.poll_frame(context))
+        let see = |open: &mut Open, frame: &Result<Frame<Bytes>, _>| {
+            let trailers = frame.as_ref().ok().and_then(Frame::trailers_ref);
+            open.see_trailers(
+                trailers.and_then(|it| it.get(name(Field::GrpcStatus))).map(AsRef::as_ref),
+            );
+        };
+        self.poll_with(|body| body.poll_frame(context), see)
     }
 
     fn is_end_stream(&self) -> bool {

@@ -1,13 +1,17 @@
 //! What a policy may ask about a request.
 
+use crate::quota::Quota;
 use std::borrow::Cow;
 use std::net::IpAddr;
 
 /// A request, as a policy sees it. Each answer is worked out only if a limit needs it.
 ///
-/// The last four are for what a description cannot hold, such as a program's own closures. A
+/// The last five are for what a description cannot hold, such as a program's own closures. A
 /// limit is given by its place in the description.
 pub(crate) trait Attributes {
+    fn method(&self) -> &str;
+
+    /// The whole path, as the router reads it.
     fn path(&self) -> &str;
 
     fn header(&self, name: &str) -> Option<&str>;
@@ -25,4 +29,7 @@ pub(crate) trait Attributes {
 
     /// The name of the plan of a key that no plan lists.
     fn plan(&self, limit: usize, key: &str) -> Option<Cow<'static, str>>;
+
+    /// A quota that comes before the limit's own and any plan's.
+    fn quota(&self, limit: usize) -> Option<Quota>;
 }

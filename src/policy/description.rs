@@ -6,6 +6,7 @@ use crate::clock::Clock;
 use crate::limiter::DEFAULT_MAX_KEYS;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 #[derive(Clone)]
 pub(crate) struct Description {
@@ -13,11 +14,13 @@ pub(crate) struct Description {
     pub(crate) max_concurrent: Option<u64>,
     pub(crate) max_keys: usize,
     pub(crate) exempt_paths: Vec<String>,
+    pub(crate) exempt_addresses: Vec<String>,
+    pub(crate) ipv6_prefix: Option<u8>,
     /// The statuses of the responses whose requests are refunded.
     pub(crate) refund: Vec<RangeInclusive<u16>>,
     pub(crate) shadow: bool,
     pub(crate) trusted_proxies: Vec<String>,
-    pub(crate) forwarded_header: String,
+    pub(crate) forwarded_header: Option<String>,
     pub(crate) headers: Headers,
     /// Where the buckets are, if not in this process.
     pub(crate) backend: Option<Arc<dyn Backend>>,
@@ -32,14 +35,23 @@ impl Default for Description {
             max_concurrent: None,
             max_keys: DEFAULT_MAX_KEYS,
             exempt_paths: Vec::new(),
+            exempt_addresses: Vec::new(),
+            ipv6_prefix: None,
             refund: Vec::new(),
             shadow: false,
             trusted_proxies: Vec::new(),
-            forwarded_header: "x-forwarded-for".into(),
+            forwarded_header: None,
             headers: Headers::default(),
             backend: None,
             clock: None,
         }
+    }
+}
+
+impl Description {
+    /// How long a request may be made to wait for a limit. A shadow delays nothing.
+    pub(super) fn delay_of(&self, limit: &Limit) -> Option<Duration> {
+        limit.max_delay.filter(|_| !self.shadow)
     }
 }
 
@@ -51,12 +63,12 @@ pub enum Headers {
     /// `RateLimit` and `RateLimit-Policy`, as in draft 10 of the IETF's specification, with an item
     /// for each limit: `"client";r=19;t=1` and `"client";q=20;w=2`.
     ///
-    /// `r` is the tokens left and `t` the seconds until the bucket is full, or in a 429 until the
+    /// `r` is the tokens left and `t` the seconds until there is one more, or in a 429 until the
     /// retry. `q` tokens refill in `w` seconds, which is the time that the burst takes.
     #[default]
     Ietf,
     /// `X-RateLimit-Limit`, `-Remaining` and `-Reset` (in seconds from now), for the limit that has
-    /// the fewest tokens left.
+    /// the fewest tokens left, and among those the longest wait.
     #[cfg_attr(feature = "serde", serde(rename = "x-ratelimit"))]
     XRateLimit,
     /// No such headers.

@@ -28,7 +28,7 @@ impl ConfigError {
         Self { message: format!("{place}: {}", self.message), ..self }
     }
 
-    pub(super) fn in_limit(self, name: &str) -> Self {
+    pub(crate) fn in_limit(self, name: &str) -> Self {
         self.at(format_args!("limit {name:?}"))
     }
 }

@@ -2,15 +2,20 @@
 
 use super::description::Description;
 use super::error::ConfigError;
-use super::limit::{Limit, Per, Plan};
+use super::limit::{Functions, Limit, Per, Plan, plain_word};
 use super::store::Backend;
 use crate::quota::Quota;
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IntoDeserializer, value};
-use std::collections::BTreeMap;
+use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, MapAccess, Visitor, value};
+use std::fmt;
+use std::io::Read;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
+
+/// Half a million keys of 64 characters take about a third of this.
+const MAX_BYTES: usize = 100_000_000;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,8 +28,11 @@ struct File {
     headers: Option<String>,
     shadow: bool,
     exempt_paths: Vec<String>,
+    exempt_addresses: Vec<String>,
+    ipv6_prefix: Option<u8>,
     refund: Vec<String>,
     redis: Option<String>,
+    redis_env: Option<String>,
     redis_cluster: Option<Vec<String>>,
     redis_prefix: Option<String>,
     redis_timeout_ms: Option<u64>,
@@ -38,11 +46,26 @@ struct FileLimit {
     per: String,
     quota: Quota,
     header: Option<String>,
+    key: Option<String>,
+    quota_of: Option<String>,
+    cost_of: Option<String>,
     #[serde(default)]
-    plans: BTreeMap<String, FilePlan>,
+    plans: FilePlans,
     #[serde(default)]
     leased: bool,
+    #[serde(rename = "match")]
+    patterns: Option<Vec<String>>,
+    refund: Option<Vec<String>>,
+    block: Option<String>,
+    max_delay: Option<String>,
+    max_concurrent: Option<u64>,
+    #[serde(default)]
+    settle: bool,
 }
+
+/// A table of plans. It keeps a name that JSON has twice, so that the check can refuse it.
+#[derive(Default)]
+struct FilePlans(Vec<Plan>);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -57,18 +80,40 @@ enum FilePer {
     Address,
     ApiKey,
     Global,
+    Key,
+}
+
+impl<'de> Deserialize<'de> for FilePlans {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for FilePlans {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a table of plans")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut table: A) -> Result<Self, A::Error> {
+        while let Some((name, FilePlan { quota, keys })) = table.next_entry()? {
+            self.0.push(Plan::new(name, quota, keys.iter().map(String::as_str)));
+        }
+        Ok(self)
+    }
 }
 
 impl Description {
     pub(crate) fn from_file(path: &Path) -> Result<Self, ConfigError> {
         let is_json = path.extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("json"));
-        std::fs::read_to_string(path)
-            .map_err(|error| ConfigError::caused_by(error.to_string(), error))
+        read(path)
             .and_then(|text| if is_json { Self::from_json(&text) } else { Self::from_toml(&text) })
             .map_err(|error| error.at(path.display()))
     }
 
     pub(crate) fn from_toml(text: &str) -> Result<Self, ConfigError> {
+        check_length(text.len())?;
         // The parser's own message quotes the line, which may hold a password or an API key.
         let file = toml::from_str::<File>(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
@@ -79,21 +124,33 @@ impl Description {
     }
 
     pub(crate) fn from_json(text: &str) -> Result<Self, ConfigError> {
+        check_length(text.len())?;
         serde_json::from_str::<File>(text.trim_start_matches('\u{feff}'))
             .map_err(|error| ConfigError::new(without_secrets(&error.to_string())))?
             .into_description()
     }
 }
 
-/// Serde quotes a string that stands where a list should, such as a lone URL or API key.
+/// It stops just past the limit, so that a file with no end is refused too.
+fn read(path: &Path) -> Result<String, ConfigError> {
+    let (mut bytes, error) =
+        (Vec::new(), |error: std::io::Error| ConfigError::caused_by(error.to_string(), error));
+    let file = std::fs::File::open(path).map_err(error)?;
+    check_length(file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(error)?)?;
+    String::from_utf8(bytes).map_err(|_| ConfigError::new("it is not UTF-8 text; save it as that"))
+}
+
+fn check_length(bytes: usize) -> Result<(), ConfigError> {
+    if bytes > MAX_BYTES { Err(ConfigError::new("a config can be at most 100 MB")) } else { Ok(()) }
+}
+
+/// Serde quotes a value of the wrong type, which may be a URL or an API key.
 fn without_secrets(message: &str) -> String {
-    match message
-        .strip_prefix("invalid type: string")
-        .and_then(|rest| rest.rsplit_once(", expected"))
-    {
-        Some((_, expected)) => format!("invalid type: string, expected{expected}"),
-        None => message.into(),
-    }
+    let parts =
+        message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected"));
+    let Some((found, expected)) = parts else { return message.into() };
+    let kind = found.split(['`', '"']).next().unwrap_or_default().trim();
+    format!("invalid type: {kind}, expected{expected}")
 }
 
 impl File {
@@ -105,11 +162,13 @@ impl File {
             max_concurrent: self.max_concurrent,
             max_keys: self.max_keys.unwrap_or(defaults.max_keys),
             headers: self.headers.map_or(Ok(defaults.headers), |text| word("headers", &text))?,
-            exempt_paths: self.exempt_paths.into_iter().map(path).collect::<Result<_, _>>()?,
-            refund: self.refund.iter().map(|text| statuses(text)).collect::<Result<_, _>>()?,
+            exempt_paths: self.exempt_paths,
+            exempt_addresses: self.exempt_addresses,
+            ipv6_prefix: self.ipv6_prefix,
+            refund: status_list(&self.refund)?,
             shadow: self.shadow,
             trusted_proxies: self.trusted_proxies,
-            forwarded_header: self.forwarded_header.unwrap_or(defaults.forwarded_header),
+            forwarded_header: self.forwarded_header,
             clock: None,
         })
     }
@@ -117,11 +176,14 @@ impl File {
     #[cfg(feature = "redis")]
     fn backend(&self) -> Result<Option<Arc<dyn Backend>>, ConfigError> {
         use crate::redis::RedisStore;
-        let opened = match (&self.redis, &self.redis_cluster) {
-            (None, None) => return Ok(None),
-            (Some(url), None) => RedisStore::open(url),
-            (None, Some(urls)) => RedisStore::cluster(urls),
-            _ => return Err(ConfigError::new("set redis or redis_cluster, not both")),
+        let opened = match (&self.redis, &self.redis_env, &self.redis_cluster) {
+            (None, None, None) => return self.refuse_tuning("redis, redis_env or redis_cluster"),
+            (Some(url), None, None) => RedisStore::open(url),
+            (None, Some(name), None) => RedisStore::open(&variable(name.trim())?),
+            (None, None, Some(urls)) => RedisStore::cluster(urls),
+            _ => {
+                return Err(ConfigError::new("set only one of redis, redis_env and redis_cluster"));
+            }
         };
         let mut store =
             opened.map_err(|error| ConfigError::caused_by(format!("redis: {error}"), error))?;
@@ -129,7 +191,7 @@ impl File {
             store = store.prefix(prefix);
         }
         if let Some(timeout) = self.redis_timeout_ms {
-            store = store.timeout(std::time::Duration::from_millis(timeout));
+            store = store.timeout(Duration::from_millis(timeout));
         }
         if let Some(outage) = &self.redis_outage {
             store = store.on_outage(word("redis_outage", outage)?);
@@ -139,47 +201,102 @@ impl File {
 
     #[cfg(not(feature = "redis"))]
     fn backend(&self) -> Result<Option<Arc<dyn Backend>>, ConfigError> {
-        let tuned = self.redis_prefix.is_some()
-            || self.redis_timeout_ms.is_some()
-            || self.redis_outage.is_some();
-        if self.redis.is_some() || self.redis_cluster.is_some() || tuned {
+        if self.redis.is_some() || self.redis_env.is_some() || self.redis_cluster.is_some() {
             return Err(ConfigError::new(
                 "the redis settings need a build with the `redis` feature",
             ));
         }
-        Ok(None)
+        self.refuse_tuning("a Redis URL and a build with the `redis` feature")
+    }
+
+    /// There is no Redis, so a setting for it is an error that says what is `needed`.
+    fn refuse_tuning(&self, needed: &str) -> Result<Option<Arc<dyn Backend>>, ConfigError> {
+        let settings = [
+            ("redis_prefix", self.redis_prefix.is_some()),
+            ("redis_timeout_ms", self.redis_timeout_ms.is_some()),
+            ("redis_outage", self.redis_outage.is_some()),
+        ];
+        match settings.into_iter().find(|(_, is_set)| *is_set) {
+            Some((name, _)) => {
+                Err(ConfigError::new(format!("it would do nothing without {needed}")).at(name))
+            }
+            None => Ok(None),
+        }
     }
 }
 
 impl FileLimit {
     fn into_limit(self) -> Result<Limit, ConfigError> {
-        let Self { name, per, quota, header, plans, leased } = self;
-        let per = match (word("per", &per).map_err(|error| error.in_limit(&name))?, header) {
-            (FilePer::ApiKey, header) => Per::ApiKey(header.unwrap_or("x-api-key".into())),
-            (_, Some(_)) => {
-                return Err(ConfigError::new("header needs per = \"api-key\"").in_limit(&name));
-            }
-            (FilePer::Address, None) => Per::Address,
-            (FilePer::Global, None) => Per::Global,
-        };
-        let plans = plans
-            .into_iter()
-            .map(|(name, plan)| Plan::new(name, plan.quota, plan.keys.iter().map(String::as_str)));
-        Ok(Limit { name: name.trim().into(), per, quota, plans: plans.collect(), leased })
+        let name = self.name.trim().to_owned();
+        self.into_limit_named(name.clone()).map_err(|error| error.in_limit(&name))
     }
+
+    fn into_limit_named(self, name: String) -> Result<Limit, ConfigError> {
+        let per = match (word("per", &self.per)?, self.header, &self.key) {
+            (FilePer::ApiKey, header, None) => Per::ApiKey(header.unwrap_or("x-api-key".into())),
+            (FilePer::Key, None, Some(_)) => Per::Key,
+            (FilePer::Address, None, None) => Per::Address,
+            (FilePer::Global, None, None) => Per::Global,
+            (FilePer::Key, _, None) => {
+                return Err(ConfigError::new(
+                    "per = \"key\" needs key, the name of a key function",
+                ));
+            }
+            (FilePer::Key, ..) | (_, _, None) => {
+                return Err(ConfigError::new("header needs per = \"api-key\""));
+            }
+            _ => return Err(ConfigError::new("key needs per = \"key\"")),
+        };
+        let [key, quota, cost] =
+            [self.key, self.quota_of, self.cost_of].map(|name| name.as_deref().map(plain_word));
+        Ok(Limit {
+            functions: Functions { key, quota, cost },
+            plans: self.plans.0,
+            leased: self.leased,
+            patterns: self.patterns,
+            refund: self.refund.as_deref().map(status_list).transpose()?,
+            block: self.block.map(|text| duration("block", &text)).transpose()?,
+            max_delay: self.max_delay.map(|text| duration("max_delay", &text)).transpose()?,
+            max_concurrent: self.max_concurrent,
+            is_settled: self.settle,
+            ..Limit::new(name, per, self.quota)
+        })
+    }
+}
+
+/// The value of an environment variable. A name that could be a URL is not repeated in the error.
+#[cfg(feature = "redis")]
+fn variable(name: &str) -> Result<String, ConfigError> {
+    let is_name =
+        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let cause = match is_name.then(|| std::env::var(name)) {
+        Some(Ok(value)) if !value.trim().is_empty() => return Ok(value),
+        Some(_) => format!("the environment variable {name} holds no URL"),
+        None => "expected the name of an environment variable, such as \"REDIS_URL\"".into(),
+    };
+    Err(ConfigError::new(cause).at("redis_env"))
+}
+
+fn duration(field: &str, text: &str) -> Result<Duration, ConfigError> {
+    let mut units = text.split(|letter: char| !letter.is_alphabetic());
+    let cause = match humantime::parse_duration(&text.trim().to_lowercase()) {
+        _ if units.any(|unit| unit == "M") => {
+            "M could be a minute or a month; write min or days".into()
+        }
+        Ok(duration) => return Ok(duration),
+        Err(error) => format!("{error}; expected a time such as \"2s\" or \"1h\""),
+    };
+    Err(ConfigError::new(format!("{field}: found {text:?}: {cause}")))
 }
 
 /// A variant of an enum, in any letter case and with `-`, `_` or a space between its parts.
 fn word<T: DeserializeOwned>(field: &str, text: &str) -> Result<T, ConfigError> {
-    T::deserialize(text.trim().to_lowercase().replace(['_', ' '], "-").into_deserializer())
+    T::deserialize(plain_word(text).into_deserializer())
         .map_err(|error: value::Error| ConfigError::new(error.to_string()).at(field))
 }
 
-fn path(text: String) -> Result<String, ConfigError> {
-    if text.starts_with('/') {
-        return Ok(text);
-    }
-    Err(ConfigError::new(format!("exempt_paths: {text:?} must start with \"/\"")))
+fn status_list(texts: &[String]) -> Result<Vec<RangeInclusive<u16>>, ConfigError> {
+    texts.iter().map(|text| statuses(text)).collect()
 }
 
 fn statuses(text: &str) -> Result<RangeInclusive<u16>, ConfigError> {

@@ -1,41 +1,62 @@
 //! The store whose buckets are in this process.
 
+use super::description::{Description, Headers};
 use super::error::ConfigError;
 use super::limit::{BucketName, Limit, Per};
-use super::refusal::{Cause, Refusal};
-use super::store::{Backend, Outcome, Store, Takes};
-use crate::clock::Clock;
-use crate::limiter::RateLimiter;
-use crate::limiter::all::{Find, Member, take_all};
+use super::store::{Backend, Failure, Later, Store};
+use crate::bucket::{Receipt, Refill, Status, Update};
+use crate::limiter::all::{Find, Joint, Member, Sealed, Take, take_all};
+use crate::limiter::keyed::Class;
 use crate::limiter::named::{Digest, Plans};
+use crate::limiter::{Key, RateLimiter, Refused};
 use crate::quota::Quota;
+use crate::wait::Lined;
 use std::any::Any;
+use std::collections::HashMap;
+use std::future::{poll_fn, ready};
 use std::sync::Arc;
+use std::time::Duration;
 
-/// Times new buckets by this clock, or else by the default one.
-pub(super) struct InProcess(pub(super) Option<Clock>);
+pub(super) struct InProcess;
 
-/// Each limit's name and buckets.
-pub(super) struct LocalStore(pub(super) Vec<(String, Buckets)>);
+struct LocalStore {
+    limits: Vec<LocalLimit>,
+    has_delays: bool,
+    /// Whether the headers say when the next token comes, which a sliding window's take does not find out.
+    times_next_token: bool,
+}
+
+pub(crate) struct LocalLimit {
+    pub(super) name: String,
+    pub(super) buckets: Buckets,
+    max_delay: Option<Duration>,
+}
 
 pub(super) enum Buckets {
     One(Arc<RateLimiter>, Quota),
     Keyed(Plans),
 }
 
+/// A bucket of either kind.
+enum Found<'a> {
+    One(&'a RateLimiter),
+    Key(Key<'a, Digest>),
+}
+
 impl Backend for InProcess {
     fn open(
         &self,
-        limits: &[Limit],
-        max_keys: usize,
+        description: &Description,
         old: Option<&dyn Any>,
     ) -> Result<Box<dyn Store>, ConfigError> {
         let old = old.and_then(|old| old.downcast_ref::<LocalStore>());
-        let clock = || self.0.clone().unwrap_or_default();
+        let old = old.into_iter().flat_map(|old| &old.limits);
+        let old: HashMap<_, _> = old.map(|limit| (&limit.name, &limit.buckets)).collect();
+        let (clock, max_keys) =
+            (|| description.clock.clone().unwrap_or_default(), description.max_keys);
         let open = |limit: &Limit| {
-            let old = old.and_then(|old| old.0.iter().find(|(name, _)| *name == limit.name));
             let keyed = |old| Plans::new(limit.quota, limit.named_plans(), max_keys, clock, old);
-            let buckets = match (&limit.per, old.map(|(_, buckets)| buckets)) {
+            let buckets = match (&limit.per, old.get(&limit.name)) {
                 (Per::Global, Some(Buckets::One(old, _))) => Buckets::One(old.clone(), limit.quota),
                 (Per::Global, _) => {
                     Buckets::One(RateLimiter::with_clock(limit.quota, clock()).into(), limit.quota)
@@ -43,34 +64,103 @@ impl Backend for InProcess {
                 (_, Some(Buckets::Keyed(old))) => Buckets::Keyed(keyed(Some(old))),
                 _ => Buckets::Keyed(keyed(None)),
             };
-            (limit.name.clone(), buckets)
+            LocalLimit { name: limit.name.clone(), buckets, max_delay: description.delay_of(limit) }
         };
-        Ok(Box::new(LocalStore(limits.iter().map(open).collect())))
+        let limits: Vec<_> = description.limits.iter().map(open).collect();
+        let may_slide =
+            |limit: &Limit| limit.has_quota_of || limit.quotas().any(|it| it.is_sliding_window());
+        Ok(Box::new(LocalStore {
+            has_delays: limits.iter().any(|limit| limit.max_delay.is_some()),
+            times_next_token: description.headers == Headers::Ietf
+                && description.limits.iter().any(may_slide),
+            limits,
+        }))
     }
 }
 
 impl Store for LocalStore {
-    fn take(&self, mut takes: Takes) -> Outcome<Result<Takes, Box<Refusal>>> {
-        Outcome::Now(match take_all(&mut takes, self) {
-            Ok(()) => Ok(takes),
-            Err(refused) => {
-                Err(Refusal::new(Cause::Rate(takes[refused.index].bucket, refused.denied)))
+    fn try_take(&self, takes: &mut [Take<BucketName>]) -> Option<Result<(), Refused>> {
+        let max_delay = |take: &Take<BucketName>| self.limits[take.bucket.limit].max_delay;
+        let is_behind_others = |take: &Take<BucketName>| {
+            max_delay(take).is_some() && self.visit(&take.bucket, |it| it.as_lined().has_line())
+        };
+        if self.has_delays && takes.iter().any(is_behind_others) {
+            return None;
+        }
+        let Err(refused) = take_all(takes, self) else {
+            self.time_next_tokens(takes);
+            return Some(Ok(()));
+        };
+        let wait = max_delay(&takes[refused.index])
+            .and_then(|most| refused.retry_after().filter(|it| *it <= most));
+        wait.is_none().then_some(Err(refused))
+    }
+
+    fn take<'a>(&'a self, takes: &'a mut [Take<BucketName>]) -> Later<'a, Result<(), Failure>> {
+        Box::pin(async move {
+            if let Some(answer) = self.try_take(takes) {
+                return answer.map_err(Failure::Denied);
             }
+            let names: Vec<_> =
+                takes.iter().map(|take| (take.bucket, self.class_of(&take.bucket))).collect();
+            let mut joint = Joint::default();
+            for ((name, class), take) in names.iter().zip(&*takes) {
+                joint.takes.push(Take::new(self.find(name, class.as_ref()), take.n));
+                joint.timeouts.push(self.limits[name.limit].max_delay.unwrap_or_default());
+            }
+            poll_fn(|context| joint.poll_task(context)).await.map_err(Failure::Denied)?;
+            takes.iter_mut().zip(&joint.takes).for_each(|(take, waited)| take.taken = waited.taken);
+            self.time_next_tokens(takes);
+            Ok(())
         })
     }
 
-    fn undo(&self, takes: &mut Takes) {
-        for take in takes {
-            if let Some((status, receipt)) = &mut take.taken {
-                *status =
-                    self.with_bucket(&take.bucket, |bucket| bucket.undo_take(*receipt, u64::MAX));
-            }
-        }
+    fn undo(&self, bucket: &BucketName, receipt: Receipt) -> Option<Status> {
+        Some(self.visit_as_it_is(bucket, |it| it.as_member().undo_take(receipt, u64::MAX)))
+    }
+
+    fn charge(&self, bucket: &BucketName, n: u64) -> Option<Status> {
+        Some(self.visit(bucket, |found| match found {
+            Found::One(limiter) => (limiter.charge(n), limiter.status()).1,
+            Found::Key(key) => (key.charge(n), key.status()).1,
+        }))
+    }
+
+    fn look<'a>(
+        &'a self,
+        bucket: &'a BucketName,
+        wanted: u64,
+    ) -> Later<'a, Result<Status, String>> {
+        let level = self.visit(bucket, |found| match found {
+            Found::One(limiter) => limiter.look_for(wanted),
+            Found::Key(key) => key.look_for(wanted),
+        });
+        Box::pin(ready(Ok(level.status())))
+    }
+
+    fn pause<'a>(&'a self, bucket: &'a BucketName, duration: Duration) -> Later<'a, ()> {
+        self.visit(bucket, |found| match found {
+            Found::One(limiter) => limiter.pause_for(duration),
+            Found::Key(key) => key.pause_for(duration),
+        });
+        Box::pin(ready(()))
+    }
+
+    fn reset<'a>(&'a self, bucket: &'a BucketName) -> Later<'a, Result<(), String>> {
+        self.visit_as_it_is(bucket, |found| match found {
+            Found::One(limiter) => limiter.reset(),
+            Found::Key(key) => key.reset(),
+        });
+        Box::pin(ready(Ok(())))
+    }
+
+    fn ping(&self) -> Later<'_, Result<(), String>> {
+        Box::pin(ready(Ok(())))
     }
 
     fn take_over(&self, moved: &[Vec<(Digest, usize)>]) {
-        for ((_, buckets), moved) in self.0.iter().zip(moved) {
-            match buckets {
+        for (limit, moved) in self.limits.iter().zip(moved) {
+            match &limit.buckets {
                 Buckets::One(limiter, quota) => limiter.set_quota(*quota),
                 Buckets::Keyed(plans) => plans.take_over(moved),
             }
@@ -78,9 +168,59 @@ impl Store for LocalStore {
     }
 
     fn key_counts(&self, limit: usize) -> (u64, u64) {
-        match &self.0[limit].1 {
+        match &self.limits[limit].buckets {
             Buckets::One(..) => (0, 0),
             Buckets::Keyed(plans) => plans.counts(),
+        }
+    }
+
+    #[cfg(feature = "serde")]
+    fn to_save(&self) -> Option<&[LocalLimit]> {
+        Some(&self.limits)
+    }
+}
+
+impl LocalStore {
+    #[inline(always)]
+    fn visit<T>(&self, name: &BucketName, visit: impl FnOnce(Found<'_>) -> T) -> T {
+        match (&self.limits[name.limit].buckets, name.quota) {
+            (Buckets::Keyed(plans), Some(quota)) => {
+                plans.with_class(quota, |class| visit(self.find(name, Some(class))))
+            }
+            _ => visit(self.find(name, None)),
+        }
+    }
+
+    /// Visits a bucket under whichever quota it is on now.
+    fn visit_as_it_is<T>(&self, name: &BucketName, visit: impl FnOnce(Found<'_>) -> T) -> T {
+        visit(match &self.limits[name.limit].buckets {
+            Buckets::One(limiter, _) => Found::One(limiter),
+            Buckets::Keyed(plans) => Found::Key(plans.key_as_it_is(&name.key)),
+        })
+    }
+
+    /// `class` is that of the quota which the program gave, if it gave one.
+    #[inline(always)]
+    fn find<'a>(&'a self, name: &'a BucketName, class: Option<&'a Arc<Class>>) -> Found<'a> {
+        match (&self.limits[name.limit].buckets, class) {
+            (Buckets::One(limiter, _), _) => Found::One(limiter),
+            (Buckets::Keyed(plans), None) => Found::Key(plans.key(name.plan, &name.key)),
+            (Buckets::Keyed(plans), class) => Found::Key(plans.key_in(class, &name.key)),
+        }
+    }
+
+    fn class_of(&self, name: &BucketName) -> Option<Arc<Class>> {
+        let Buckets::Keyed(plans) = &self.limits[name.limit].buckets else { return None };
+        Some(plans.with_class(name.quota?, Arc::clone))
+    }
+
+    #[inline(always)]
+    fn time_next_tokens(&self, takes: &mut [Take<BucketName>]) {
+        for Take { bucket, taken, .. } in takes.iter_mut().filter(|_| self.times_next_token) {
+            if let Some((status @ Status { refill: Refill::Sliding { .. }, .. }, _)) = taken {
+                let more = self.with_bucket(bucket, |it| it.refusal_of(status.remaining() + 1));
+                *status = more.map_or(*status, |denied| denied.status);
+            }
         }
     }
 }
@@ -88,9 +228,33 @@ impl Store for LocalStore {
 impl Find<BucketName> for LocalStore {
     #[inline(always)]
     fn with_bucket<T>(&self, name: &BucketName, visit: impl FnOnce(&dyn Member) -> T) -> T {
-        match &self.0[name.limit].1 {
-            Buckets::One(limiter, _) => visit(&**limiter),
-            Buckets::Keyed(plans) => visit(&plans.key(name.plan, &name.key)),
+        self.visit(
+            name,
+            #[inline(always)]
+            |found| match found {
+                Found::One(limiter) => visit(limiter),
+                Found::Key(key) => visit(&key),
+            },
+        )
+    }
+
+    fn may_repeat(&self) -> bool {
+        false
+    }
+}
+
+impl Sealed for Found<'_> {
+    fn as_member(&self) -> &dyn Member {
+        match self {
+            Self::One(limiter) => *limiter,
+            Self::Key(key) => key,
+        }
+    }
+
+    fn as_lined(&self) -> &dyn Lined {
+        match self {
+            Self::One(limiter) => *limiter,
+            Self::Key(key) => key,
         }
     }
 }

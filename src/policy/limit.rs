@@ -3,6 +3,8 @@
 use crate::limiter::named::{Digest, digest};
 use crate::quota::Quota;
 use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
 #[derive(Clone)]
 pub(crate) struct Limit {
@@ -12,6 +14,27 @@ pub(crate) struct Limit {
     pub(crate) quota: Quota,
     pub(crate) plans: Vec<Plan>,
     pub(crate) leased: bool,
+    /// With none, it applies to every request.
+    pub(crate) patterns: Option<Vec<String>>,
+    /// The statuses that are refunded, if not those of the whole description.
+    pub(crate) refund: Option<Vec<RangeInclusive<u16>>>,
+    pub(crate) block: Option<Duration>,
+    pub(crate) max_delay: Option<Duration>,
+    pub(crate) max_concurrent: Option<u64>,
+    /// Whether a handler can say what its request really cost.
+    pub(crate) is_settled: bool,
+    pub(crate) functions: Functions,
+    /// Whether the program may name a key's plan, or give a request's quota.
+    pub(crate) has_plan_of: bool,
+    pub(crate) has_quota_of: bool,
+}
+
+/// The names of the program's functions that a limit uses.
+#[derive(Clone, Default)]
+pub(crate) struct Functions {
+    pub(crate) key: Option<String>,
+    pub(crate) quota: Option<String>,
+    pub(crate) cost: Option<String>,
 }
 
 /// What a limit has a bucket for.
@@ -37,12 +60,37 @@ pub(crate) struct Plan {
 pub(crate) struct BucketName {
     pub(crate) limit: usize,
     pub(crate) plan: usize,
+    /// A quota that the program gave, which replaces the plan's.
+    pub(crate) quota: Option<Quota>,
     pub(super) key: Digest,
 }
 
 impl Limit {
     pub(crate) fn new(name: String, per: Per, quota: Quota) -> Self {
-        Self { name, per, quota, plans: Vec::new(), leased: false }
+        Self {
+            name,
+            per,
+            quota,
+            plans: Vec::new(),
+            leased: false,
+            patterns: None,
+            refund: None,
+            block: None,
+            max_delay: None,
+            max_concurrent: None,
+            is_settled: false,
+            functions: Functions::default(),
+            has_plan_of: false,
+            has_quota_of: false,
+        }
+    }
+
+    /// The quota that one of its buckets is under.
+    #[inline]
+    pub(super) fn quota_of<'a>(&'a self, bucket: &'a BucketName) -> &'a Quota {
+        let of_plan =
+            || bucket.plan.checked_sub(1).map_or(&self.quota, |named| &self.plans[named].quota);
+        bucket.quota.as_ref().unwrap_or_else(of_plan)
     }
 
     /// The quota of each plan by its number. Plan zero is the limit's own quota.
@@ -60,6 +108,7 @@ impl fmt::Debug for Limit {
         f.debug_struct("Limit")
             .field("name", &self.name)
             .field("quota", &self.quota)
+            .field("match", &self.patterns)
             .field("leased", &self.leased)
             .finish_non_exhaustive()
     }
@@ -69,4 +118,9 @@ impl Plan {
     pub(crate) fn new<'a>(name: String, quota: Quota, keys: impl Iterator<Item = &'a str>) -> Self {
         Self { name, quota, keys: keys.map(|key| digest(key.trim().as_bytes())).collect() }
     }
+}
+
+/// A name as it is compared: in any letter case, and with `-`, `_` or a space between its parts.
+pub(crate) fn plain_word(text: &str) -> String {
+    text.trim().to_lowercase().replace(['_', ' '], "-")
 }

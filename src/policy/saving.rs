@@ -1,13 +1,12 @@
 //! Saving the buckets that a policy has in this process, and going on from them.
 
 use super::engine::Policy;
-use super::in_process::{Buckets, LocalStore};
+use super::in_process::{Buckets, LocalLimit};
 use crate::limiter::SavedLimiter;
 use crate::limiter::keyed::SavedKeys;
 use crate::limiter::named::Digest;
 use crate::limiter::snapshot::{self, SnapshotError};
 use serde::{Deserialize, Serialize};
-use std::any::Any;
 use std::collections::BTreeMap;
 
 const KIND: &str = "Limits";
@@ -21,18 +20,19 @@ enum SavedLimit {
 
 impl Policy {
     pub(crate) fn save(&self) -> Result<Vec<u8>, SnapshotError> {
-        let limits = self.local_store()?.0.iter().map(|(name, buckets)| match buckets {
-            Buckets::One(limiter, _) => (name, SavedLimit::Global(limiter.saved())),
-            Buckets::Keyed(plans) => (name, SavedLimit::Keyed(plans.save())),
-        });
+        let limits =
+            self.local_limits()?.iter().map(|LocalLimit { name, buckets, .. }| match buckets {
+                Buckets::One(limiter, _) => (name, SavedLimit::Global(limiter.saved())),
+                Buckets::Keyed(plans) => (name, SavedLimit::Keyed(plans.save())),
+            });
         snapshot::write(KIND, &limits.collect::<BTreeMap<_, _>>())
     }
 
     /// As in a reload, a limit goes on from the one that has its name, if both are global or neither is.
     pub(crate) fn restore(&self, snapshot: &[u8]) -> Result<(), SnapshotError> {
-        let store = self.local_store()?;
+        let limits = self.local_limits()?;
         let mut saved: BTreeMap<String, _> = snapshot::read(KIND, snapshot)?;
-        for ((name, buckets), index) in store.0.iter().zip(&self.plans) {
+        for (LocalLimit { name, buckets, .. }, index) in limits.iter().zip(&self.lookups.plans) {
             match (buckets, saved.remove(name)) {
                 (Buckets::One(limiter, _), Some(SavedLimit::Global(saved))) => {
                     limiter.resume(saved)
@@ -46,8 +46,8 @@ impl Policy {
         Ok(())
     }
 
-    fn local_store(&self) -> Result<&LocalStore, SnapshotError> {
+    fn local_limits(&self) -> Result<&[LocalLimit], SnapshotError> {
         let cause = "these limits are in Redis, which keeps their state through a restart already";
-        (&*self.store as &dyn Any).downcast_ref().ok_or_else(|| SnapshotError(cause.into()))
+        self.store.to_save().ok_or_else(|| SnapshotError(cause.into()))
     }
 }

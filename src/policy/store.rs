@@ -1,32 +1,53 @@
 //! The one seam between a policy and the place where its buckets are.
 
+use super::description::Description;
 use super::error::ConfigError;
-use super::limit::{BucketName, Limit};
-use super::refusal::Refusal;
+use super::limit::BucketName;
+use crate::bucket::{Receipt, Status};
+use crate::limiter::Refused;
 use crate::limiter::all::Take;
 use crate::limiter::named::Digest;
 use std::any::Any;
 use std::pin::Pin;
+use std::time::Duration;
 
-/// What one request takes from each limit that applies to it.
-pub(crate) type Takes = Vec<Take<BucketName>>;
+/// An answer that may need a round trip or a wait.
+pub(crate) type Later<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
-/// An answer that is there at once, or that needs a round trip.
-pub(crate) enum Outcome<T> {
-    Now(T),
+/// Why a take did not pass.
+pub(crate) enum Failure {
+    /// It names the bucket with the longest wait.
+    Denied(Refused),
+    /// The store gave no answer. It may have a cause that the client can be told.
     #[cfg_attr(not(feature = "redis"), allow(dead_code))]
-    Later(Pin<Box<dyn Future<Output = T> + Send>>),
+    Store(Option<String>),
 }
 
 /// The buckets of a list of limits.
 pub(crate) trait Store: Any + Send + Sync {
-    /// Takes from every bucket or from none. The takes come back with their receipts. A
-    /// refusal names the bucket with the longest wait.
-    fn take(&self, takes: Takes) -> Outcome<Result<Takes, Box<Refusal>>>;
+    /// [`take`](Self::take), if the answer is there at once.
+    fn try_take(&self, takes: &mut [Take<BucketName>]) -> Option<Result<(), Refused>>;
 
-    /// Gives back what has not refilled of those takes, and updates their statuses if it can do so
-    /// at once.
-    fn undo(&self, takes: &mut Takes);
+    /// Takes from every bucket or from none, waiting for as long as each limit's `max_delay` allows. The
+    /// takes get their receipts. Dropping the future gives back whatever it has taken.
+    fn take<'a>(&'a self, takes: &'a mut [Take<BucketName>]) -> Later<'a, Result<(), Failure>>;
+
+    /// Gives back what has not refilled of a take. It gives the status if that is there at once.
+    fn undo(&self, bucket: &BucketName, receipt: Receipt) -> Option<Status>;
+
+    /// Charges for work that is done. It gives the status if that is there at once.
+    fn charge(&self, bucket: &BucketName, n: u64) -> Option<Status>;
+
+    /// A status that can say when the bucket will have `wanted` tokens.
+    fn look<'a>(&'a self, bucket: &'a BucketName, wanted: u64)
+    -> Later<'a, Result<Status, String>>;
+
+    fn pause<'a>(&'a self, bucket: &'a BucketName, duration: Duration) -> Later<'a, ()>;
+
+    /// It ignores the bucket's plan, which an operator may not know.
+    fn reset<'a>(&'a self, bucket: &'a BucketName) -> Later<'a, Result<(), String>>;
+
+    fn ping(&self) -> Later<'_, Result<(), String>>;
 
     /// Puts the new quotas on the buckets that it shares with the store that it replaces. For each
     /// limit, `moved` lists the keys that changed plan, with their new plans.
@@ -37,6 +58,12 @@ pub(crate) trait Store: Any + Send + Sync {
     fn key_counts(&self, _limit: usize) -> (u64, u64) {
         (0, 0)
     }
+
+    /// Each limit's buckets, if they would be lost with this process.
+    #[cfg(feature = "serde")]
+    fn to_save(&self) -> Option<&[super::in_process::LocalLimit]> {
+        None
+    }
 }
 
 /// A place to keep buckets.
@@ -45,8 +72,7 @@ pub(crate) trait Backend: Send + Sync {
     /// [`Store::take_over`] it changes none of them, so a reload can still fail.
     fn open(
         &self,
-        limits: &[Limit],
-        max_keys: usize,
+        description: &Description,
         old: Option<&dyn Any>,
     ) -> Result<Box<dyn Store>, ConfigError>;
 }

@@ -1,6 +1,6 @@
 //! A policy by itself, with requests that are only attributes.
 
-use super::{Attributes, Description, Limit, Outcome, Per, Plan, Policy, Verdict};
+use super::{Attributes, Claim, Description, Limit, Per, Plan, Policy, Refusal};
 use crate::clock::Clock;
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -12,6 +12,14 @@ struct Call {
 }
 
 impl Attributes for Call {
+    fn method(&self) -> &str {
+        "GET"
+    }
+
+    fn quota(&self, _: usize) -> Option<crate::Quota> {
+        None
+    }
+
     fn path(&self) -> &str {
         "/"
     }
@@ -50,9 +58,9 @@ fn policy(paying: &[&str], old: Option<&Policy>) -> Arc<Policy> {
     Arc::new(Policy::new(description, old).unwrap())
 }
 
-fn decide(policy: &Arc<Policy>, user: &'static str, cost: u64) -> Verdict {
-    let Outcome::Now(verdict) = policy.decide(&Call { user, cost }) else { panic!("not at once") };
-    verdict
+fn decide(policy: &Arc<Policy>, user: &'static str, cost: u64) -> Result<Claim, Box<Refusal>> {
+    let mut claim = Claim::default();
+    policy.decide(&Call { user, cost }, &mut claim).unwrap().map(|()| claim)
 }
 
 /// The tokens left under each limit, or the limit that refused.
@@ -67,8 +75,8 @@ fn a_request_takes_from_every_limit_or_none_and_can_be_refunded() {
     assert_eq!(left(&policy, "cal", 6), Err("user".into()));
     assert_eq!(left(&policy, "ann", 100), Ok(vec![0, 50]));
     assert_eq!(left(&policy, "bea", 51), Err("all".into()));
-    policy.refund(&mut decide(&policy, "bea", 50).unwrap());
-    assert_eq!((left(&policy, "bea", 1), policy.refused()), (Ok(vec![99, 49]), 2));
+    policy.refund(&mut decide(&policy, "bea", 50).unwrap(), |_| true);
+    assert_eq!((left(&policy, "bea", 1), policy.reports.refusals()), (Ok(vec![99, 49]), 2));
 }
 
 #[test]

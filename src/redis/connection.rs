@@ -19,6 +19,9 @@ pub(super) struct Connection {
     queue: RwLock<Option<(u32, Queue)>>,
     pub(super) fallback: Arc<Fallback>,
     failures: Mutex<(u64, Option<Arc<str>>)>,
+    /// Whether the latest call failed. It only decides what is logged.
+    #[cfg(feature = "tracing")]
+    is_failing: AtomicBool,
 }
 
 impl Connection {
@@ -33,6 +36,8 @@ impl Connection {
             queue: RwLock::default(),
             fallback: Arc::new(Fallback::new()),
             failures: Mutex::default(),
+            #[cfg(feature = "tracing")]
+            is_failing: AtomicBool::new(false),
         })
     }
 
@@ -93,5 +98,20 @@ impl Connection {
         *failures = (failures.0 + 1, Some(cause.clone()));
         #[cfg(feature = "metrics")]
         metrics::counter!("atomic_limiter_redis_failures_total").increment(1);
+        #[cfg(feature = "tracing")]
+        if !self.is_failing.swap(true, Relaxed) {
+            tracing::warn!(target: "atomic_limiter", cause = &**cause, "Redis is unavailable");
+        }
+    }
+
+    /// What to call when a call that starts now is answered. There is nothing unless calls are failing.
+    #[cfg(feature = "tracing")]
+    pub(super) fn on_recovery(self: &Arc<Self>) -> Option<impl FnOnce() + use<>> {
+        let connection = self.is_failing.load(Relaxed).then(|| self.clone())?;
+        Some(move || {
+            if connection.is_failing.swap(false, Relaxed) {
+                tracing::info!(target: "atomic_limiter", "Redis is answering again");
+            }
+        })
     }
 }

@@ -4,15 +4,14 @@
 //! limits of a connection share one map, which therefore outlives any one limiter.
 
 use super::buckets::Report;
-use crate::bucket::{Status, Terms, Update};
+use crate::bucket::{Status, Update};
 use crate::clock::{Clock, Stopwatch};
-use crate::limiter::keyed::{Class, Group, Key, Map, Plan};
-use crate::limiter::named::Digest;
+use crate::limiter::keyed::{Class, Key, Map, Plan};
+use crate::limiter::named::{Classes, Digest};
 use crate::quota::{Quota, nanos};
-use crate::sync::{AtomicU64, Mutex, locked};
-use std::collections::HashMap;
+use crate::sync::AtomicU64;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 /// In nanoseconds.
@@ -22,9 +21,7 @@ pub(super) struct Fallback {
     map: Map<Digest>,
     /// It reads Unix time, so that windows open when they do in Redis.
     clock: Clock,
-    group: Arc<Group>,
-    /// One class for each quota in use, however many limiters have that quota.
-    classes: Mutex<HashMap<Quota, Weak<Class>>>,
+    classes: Classes,
     /// When all that was taken in outages will have refilled. It guards no other data.
     in_use_until: AtomicU64,
 }
@@ -43,25 +40,13 @@ impl Fallback {
             // Every key names its own quota, so none is under this one.
             map: Map::new(Quota::total(0), Stopwatch::since_zero(clock.clone())),
             clock,
-            group: Arc::new(Group::new("fallback")),
-            classes: Mutex::default(),
+            classes: Classes::new("fallback"),
             in_use_until: AtomicU64::new(0),
         }
     }
 
     pub(super) fn under(self: &Arc<Self>, quota: Quota) -> LocalBuckets {
-        let mut classes = locked(self.classes.lock());
-        let class = classes.get(&quota).and_then(Weak::upgrade).unwrap_or_else(|| {
-            if classes.len() == classes.capacity() {
-                classes.retain(|_, class| class.strong_count() > 0);
-                let in_use = classes.len();
-                classes.reserve(in_use);
-            }
-            let terms = Terms::new(quota, self.map.count_change());
-            let class = Arc::new(Class { terms, group: self.group.clone(), is_own: false });
-            classes.insert(quota, Arc::downgrade(&class));
-            class
-        });
+        let class = self.classes.visit(quota, || self.map.count_change(), Arc::clone);
         LocalBuckets { fallback: self.clone(), class }
     }
 

@@ -62,7 +62,7 @@ impl RedisLimiter {
     /// # Errors
     /// If the quota is out of range, as for [`new`](Self::new).
     pub fn with_quota(&self, quota: Quota) -> Result<Self, RedisError> {
-        Sources::at(&self.0.store, self.0.buckets.stem.clone(), quota).map(Self)
+        self.0.under(quota).map(Self)
     }
 
     /// Takes extra tokens from Redis and spends them locally, so that most takes on a hot key never
@@ -174,7 +174,7 @@ impl RedisLimiter {
     /// # Errors
     /// If Redis gives no answer, and the [`Outage`](crate::Outage) policy gives none in its place.
     pub async fn status(&self, key: impl AsRef<[u8]>) -> Result<Status, RedisError> {
-        self.0.status(key.as_ref()).await
+        self.0.status(key.as_ref(), 0).await
     }
 
     /// Gives `n` tokens back to the key, stopping at the burst. One call is never applied twice,

@@ -290,5 +290,6 @@ fn reply_to(
     if let Some([current, ..]) = &mut report.slices {
         *current = current.saturating_sub(later);
     }
-    Ok(reply(&report, part.n))
+    // A sliding window's status can time only one take, and a layer's headers ask about the next token.
+    Ok(Reply { status: part.buckets.status(&report, report.left.max(0) as u64 + 1), taken: part.n })
 }

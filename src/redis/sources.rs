@@ -5,7 +5,7 @@ use super::call::{Operation, Part, Reply};
 use super::error::RedisError;
 use super::lease::{Lease, Leases};
 use super::store::{Outage, RedisStore};
-use crate::bucket::{Level, Status};
+use crate::bucket::{Level, Status, Update};
 use crate::limiter::Key;
 use crate::limiter::named::{Digest, check_name, digest};
 use crate::quota::{Quota, nanos};
@@ -25,7 +25,7 @@ impl Sources {
     }
 
     /// The limit whose keys start with `stem`.
-    pub(super) fn at(store: &RedisStore, stem: String, quota: Quota) -> Result<Self, RedisError> {
+    fn at(store: &RedisStore, stem: String, quota: Quota) -> Result<Self, RedisError> {
         // A total has no local buckets, since each replica would sell the whole stock.
         let is_total = quota.period().is_none() && !quota.is_unlimited();
         let is_local = store.outage == Outage::Local && !is_total;
@@ -38,9 +38,9 @@ impl Sources {
         Self { leases: Leases::new(self.buckets.quota), ..self }
     }
 
-    #[cfg(feature = "_http")]
-    pub(crate) fn is_unlimited(&self) -> bool {
-        self.buckets.quota.is_unlimited()
+    /// The same limit under another quota, in exact mode.
+    pub(crate) fn under(&self, quota: Quota) -> Result<Self, RedisError> {
+        Self::at(&self.store, self.buckets.stem.clone(), quota)
     }
 
     /// The policy that holds for this limit.
@@ -97,17 +97,20 @@ impl Sources {
         Ok(answer.replies[0])
     }
 
-    pub(super) async fn status(&self, key: &[u8]) -> Result<Status, RedisError> {
-        let status = self.run(Operation::Look, key, 0).await.map(|reply| reply.status);
-        self.or_in_outage(status, self.full().status(), || self.local(key, |key| key.status()))
+    /// A status that can say when the bucket will have `wanted` tokens.
+    pub(crate) async fn status(&self, key: &[u8], wanted: u64) -> Result<Status, RedisError> {
+        let status = self.run(Operation::Look, key, wanted).await.map(|reply| reply.status);
+        self.or_in_outage(status, self.full().status(), || {
+            self.local(key, |key| key.look_for(wanted).status())
+        })
     }
 
-    pub(super) async fn reset(&self, key: &[u8]) -> Result<(), RedisError> {
+    pub(crate) async fn reset(&self, key: &[u8]) -> Result<(), RedisError> {
         self.local(key, |key| key.reset());
         self.run(Operation::Reset, key, 0).await.map(drop)
     }
 
-    pub(super) async fn pause_for(&self, key: &[u8], duration: Duration) -> Result<(), RedisError> {
+    pub(crate) async fn pause_for(&self, key: &[u8], duration: Duration) -> Result<(), RedisError> {
         if duration.is_zero() {
             return Ok(());
         }
@@ -128,7 +131,7 @@ impl Sources {
         let debt = if overdraw { self.buckets.scale.capacity } else { 0 };
         self.or_in_outage(taken, self.full().take_up_to(n, debt).1, || {
             self.buckets.local.as_ref()?.note_use();
-            self.local(key, |key| crate::bucket::Update::take_up_to(&key, n, overdraw))
+            self.local(key, |key| key.take_up_to(n, overdraw))
         })
     }
 
@@ -144,6 +147,14 @@ impl Sources {
             (RedisError::Unavailable(_), Outage::Local) => local().ok_or(error),
             _ => Err(error),
         })
+    }
+
+    /// Charges for work that is done, and does not wait for that. The local bucket is charged too, in case
+    /// Redis is away. If it is not, its answer sets that bucket right.
+    #[cfg(feature = "_http")]
+    pub(crate) fn charge_and_go(&self, key: &[u8], n: u64) {
+        self.local(key, |key| key.charge(n));
+        drop(self.store.call(Operation::Charge, vec![self.part(key, n)]));
     }
 
     /// Gives back what has not refilled of a take, and does not wait for that.

@@ -179,9 +179,13 @@ impl RedisStore {
         let queue = self.connection.queue();
         let answer = queue.and_then(|queue| queue.call(operation, parts, self.timeout));
         let unproven = (!self.history.has_worked.load(Relaxed)).then(|| self.history.clone());
+        #[cfg(feature = "tracing")]
+        let on_recovery = self.connection.on_recovery();
         async move {
             let stopped = |_| Failure::Outage("the connection's thread has stopped".into());
             let answer = answer?.await.map_err(stopped)??;
+            #[cfg(feature = "tracing")]
+            on_recovery.into_iter().for_each(|report| report());
             if let Some(history) = unproven
                 && answer.replies.iter().any(|reply| reply.taken > 0)
             {

@@ -8,6 +8,8 @@ mod model;
 mod per_thread;
 #[cfg(not(atomic_limiter_loom))]
 mod real;
+#[cfg(feature = "_http")]
+mod stripes;
 
 #[cfg(all(feature = "keyed", not(atomic_limiter_loom)))]
 pub(crate) use epoch::*;
@@ -17,6 +19,8 @@ pub(crate) use model::*;
 pub(crate) use per_thread::PerThread;
 #[cfg(not(atomic_limiter_loom))]
 pub(crate) use real::*;
+#[cfg(feature = "_http")]
+pub(crate) use stripes::{STRIPES, own_stripe};
 
 /// Takes a lock whether or not an earlier holder panicked. Only users' `Hash`, `Eq`, clock and waker
 /// code can panic under our locks, and that should not turn every later call into a panic too.

@@ -71,30 +71,62 @@ pub(super) fn units_until(level: &Level, time: u64) -> u64 {
 
 /// When a joint waiter must start to hold `n` tokens behind `ahead` others, to be sure of them at the time
 /// `release`. Whatever is taken before then is back in time. It gives `None` if that is now.
-pub(super) fn time_to_hold(level: &Level, ahead: u128, n: u64, release: u64) -> Option<u64> {
+pub(super) fn time_to_hold(
+    bucket: &impl Update,
+    level: &Level,
+    (ahead, n): (u128, u64),
+    release: u64,
+) -> Option<u64> {
     let due = time_when(level, lacking(level, ahead, n));
     if release <= due {
         return None;
     }
     let wanted =
         units_of(level, ahead).saturating_add(u128::from(n) * u128::from(level.scale.token));
-    let before_release = |time: u64| release.saturating_sub(time.saturating_add(LEEWAY));
     let time = match level.scale.refill {
+        Refill::Steady { .. } => release.saturating_sub(time_when(level, wanted) - level.elapsed),
         Refill::Window { .. } | Refill::Calendar { .. } => {
             // It reserves just before the window of its release opens, or now if this one is spent.
             let spare = (u128::from(units_until(level, release)) + 1).saturating_sub(wanted.max(1));
             Some(time_when(level, spare)).filter(|opens| due < *opens)?.saturating_sub(LEEWAY)
         }
         Refill::Sliding { length, .. } => {
-            let periods =
-                wanted.div_ceil(level.scale.capacity.into()).try_into().unwrap_or(u64::MAX);
-            before_release(periods.saturating_mul(MARKS * length))
+            let wanted = wanted.try_into().unwrap_or(u64::MAX);
+            let periods = wanted.div_ceil(level.scale.capacity).saturating_mul(MARKS * length);
+            match release.saturating_sub(periods.saturating_add(LEEWAY)) {
+                time if time > level.elapsed => time,
+                // Tokens that come back a slice after a distant release are worth waiting for too.
+                _ if release - level.elapsed > 2 * length => {
+                    last_return(bucket, wanted, release.saturating_add(length))?
+                }
+                _ => last_return(bucket, wanted, release)?,
+            }
         }
-        Refill::Steady { .. } => before_release(time_when(level, wanted) - level.elapsed),
         // Nothing can be held, so it only has to be in line by then.
-        Refill::Never | Refill::Paused { .. } => before_release(0),
+        Refill::Never | Refill::Paused { .. } => release.saturating_sub(LEEWAY),
     };
     (time > level.elapsed).then_some(time)
+}
+
+/// The time just before the last `wanted` tokens that a sliding window gets back by `time`, if it gets so many.
+/// A waiter can count on those. To hold others until then would use two tokens for each that it takes.
+fn last_return(bucket: &impl Update, wanted: u64, time: u64) -> Option<u64> {
+    let time_for = |tokens| {
+        let level = bucket.look_for(tokens);
+        time_when(&level, lacking(&level, 0, tokens))
+    };
+    let status = bucket.look().status();
+    // This searches for the most tokens that it will have by then.
+    let (mut most, mut too_many) =
+        (status.remaining().checked_add(wanted)?, status.limit().saturating_add(1));
+    if most >= too_many || time_for(most) > time {
+        return None;
+    }
+    while too_many - most > 1 {
+        let middle = most.midpoint(too_many);
+        *if time_for(middle) <= time { &mut most } else { &mut too_many } = middle;
+    }
+    Some(time_for(most - wanted + 1).saturating_sub(LEEWAY))
 }
 
 /// [`time_when`], for any number of units. A sliding window or a pause has to be looked at again for that.

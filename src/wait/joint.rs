@@ -14,7 +14,7 @@
 
 use super::estimate::{TICK, lacking, time_to_hold, time_when, with_leeway};
 use super::line::{Line, Request};
-use super::queue::Ticket;
+use super::queue::{ENDLESS_SLACK, Ticket};
 use super::turn::Turn;
 use crate::bucket::{Denied, Level, Purpose, Receipt, Update};
 use std::task::Waker;
@@ -86,9 +86,9 @@ impl Line {
             self.queue.gain(paid.give_back(bucket));
         }
         let (level, ahead) = self.view(bucket, me);
-        if let Some(alarm) = time_to_hold(&level, ahead, request.n, release) {
+        if let Some(alarm) = time_to_hold(bucket, &level, (ahead, request.n), release) {
             self.step_aside(bucket, me);
-            self.queue.sleep(me, alarm, u64::MAX.into(), waker);
+            self.queue.sleep(me, alarm, ENDLESS_SLACK, waker);
             return alarm;
         }
         self.queue.mark_present(me);
@@ -138,10 +138,15 @@ impl Line {
         Some((level, level.receipt(n)))
     }
 
+    /// This wakes only the waiter whose turn it then is. Most who step aside come back before those behind
+    /// could pass, and waking those would set off more steps in and out.
     fn step_aside(&mut self, bucket: &impl Update, me: Ticket) {
         let wanted = self.queue.stand_aside(me);
         if wanted > 0 {
-            self.free(bucket, me, wanted);
+            let freed =
+                self.turns.end(me).map_or(wanted, |reservation| reservation.give_back(bucket));
+            self.turns.forgone = self.turns.forgone.saturating_add(freed);
+            self.turns.give(&mut self.queue, bucket, None);
         }
     }
 }

@@ -10,10 +10,10 @@ use super::estimate::{
     LEEWAY, TICK, lacking, largest_take, steady_rate, taken_from, time_when, time_when_in,
     tokens_gained, units_of, with_leeway,
 };
-use super::queue::{Queue, Ticket};
+use super::queue::{ENDLESS_SLACK, Queue, Ticket};
 use super::reservation::Reservation;
 use super::turn::{Turn, Turns};
-use crate::bucket::{Denied, History, Level, Purpose, Receipt, Terms, Update};
+use crate::bucket::{Denied, History, Level, Purpose, Receipt, Refill, Terms, Update};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::task::Waker;
 
@@ -35,6 +35,8 @@ pub(crate) struct Line {
     pub(super) turns: Turns,
     /// When the latest pause ends. What overflowed before then is not for late waiters to use.
     pause_end: u64,
+    /// A total keeps no order, and a paused bucket does not show that it is one.
+    is_paused_total: bool,
     /// When a waiter last passed late, and by how much. Whoever joins just after counts as having
     /// come that much sooner, so that one caller who waits in a loop keeps the rate too.
     late_pass: Option<(u64, u64)>,
@@ -204,7 +206,9 @@ impl Line {
     fn note_pause(&mut self, bucket: &impl Update, level: &Level) {
         self.queue.now = level.elapsed;
         self.pause_end = level.pause_end().unwrap_or(self.pause_end.min(level.elapsed));
-        if level.pause_end().is_some() {
+        let is_paused = level.pause_end().is_some();
+        self.is_paused_total = is_paused && bucket.look_past_pause().scale.refill == Refill::Never;
+        if is_paused {
             self.turns.withdraw_all(&mut self.queue, bucket);
         }
     }
@@ -323,7 +327,7 @@ impl Line {
         };
         let renewal = turn.and_then(|turn| Some(turn.reservation?.renewal_time(&latest)));
         let alarm = alarm.max(release).min(renewal.unwrap_or(u64::MAX));
-        self.queue.sleep(me, alarm, slack, waker);
+        self.queue.sleep(me, alarm, if release > 0 { ENDLESS_SLACK } else { slack }, waker);
         alarm
     }
 
@@ -349,6 +353,9 @@ impl Line {
 
     /// The tokens wanted ahead of `me` that are not in the word already.
     pub(super) fn unreserved_ahead_of(&self, me: Ticket) -> u128 {
+        if self.is_paused_total {
+            return 0;
+        }
         let turn = self.turns.current();
         let reserved = turn.filter(|turn| turn.ticket < me && turn.reservation.is_some());
         let reserved = reserved.map_or(0, |turn| self.queue.place(turn.ticket).wanted());

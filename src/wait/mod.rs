@@ -12,6 +12,8 @@ mod line;
 mod permits;
 mod queue;
 mod reservation;
+#[cfg(all(feature = "redis", feature = "_http"))]
+mod rooms;
 mod sums;
 mod thread;
 #[cfg(feature = "_async")]
@@ -22,6 +24,8 @@ mod waiter;
 
 pub(crate) use line::Line;
 pub(crate) use permits::{AboveLimit, Permits};
+#[cfg(all(feature = "redis", feature = "_http"))]
+pub(crate) use rooms::{Place, Rooms};
 pub(crate) use thread::{block, block_on};
 pub(crate) use waitable::{LineCount, Waitable};
 #[cfg(atomic_limiter_loom)]

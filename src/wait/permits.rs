@@ -5,7 +5,7 @@
 //! never above zero, so no take can get ahead of the queue. And it is below zero while any token is out,
 //! so whoever returns one knows to lock the queue and serve it.
 
-use super::queue::{Queue, Ticket};
+use super::queue::{ENDLESS_SLACK, Queue, Ticket};
 use crate::bucket::cas;
 use crate::sync::{AtomicU64, Mutex, locked};
 use crossbeam_utils::CachePadded;
@@ -147,7 +147,7 @@ impl PermitWaiter<'_> {
             }
             let is_served = state.queue.place(me).is_served();
             if !is_served && n <= state.limit {
-                state.queue.sleep(me, u64::MAX, u64::MAX.into(), waker);
+                state.queue.sleep(me, u64::MAX, ENDLESS_SLACK, waker);
                 return (Poll::Pending, old_waker);
             }
             self.ticket = None;

@@ -12,6 +12,9 @@ use std::task::Waker;
 /// Names a place in the queue. Earlier places have lower tickets.
 pub(super) type Ticket = u64;
 
+/// The slack of a waiter that no gain can help.
+pub(super) const ENDLESS_SLACK: u128 = 1 << 100;
+
 #[derive(Default)]
 pub(super) struct Queue {
     /// The time of the latest visit, which each visitor sets.

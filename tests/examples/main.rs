@@ -146,7 +146,7 @@ async fn the_gateway_limits_refunds_reloads_and_reports() {
     let shipped = start(example("gateway").args(ANY_PORT));
     assert_eq!(
         header(&get(shipped.address, "/", &[]).await, "ratelimit-policy"),
-        r#""client";q=20;w=2, "global";q=50000;w=1"#
+        r#""client";q=20;w=2"#
     );
 
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("gateway.toml");
@@ -168,6 +168,17 @@ async fn the_gateway_limits_refunds_reloads_and_reports() {
         assert!(metrics.contains(&format!("atomic_limiter_{line}\n")), "{metrics}");
     }
     assert!(!metrics.contains("demo") && !metrics.contains("127.0.0.1"));
+
+    let global = slow.replace("50_000/s", "30 total").replace("3 total", "99 total");
+    let failing = Path::new(env!("CARGO_TARGET_TMPDIR")).join("gateway-failing.toml");
+    std::fs::write(&failing, global).unwrap();
+    let failing = start(example("gateway").args(ANY_PORT).arg("--config").arg(&failing));
+    for request in 0..40 {
+        assert_eq!(
+            get(failing.address, "/fail", &[]).await.status(),
+            if request < 30 { 502 } else { 429 }
+        );
+    }
 
     std::fs::write(&path, slow.replace("3 total", "7 total")).unwrap();
     client::eventually(async || {

@@ -253,3 +253,31 @@ async fn keys_and_limiters_mix_in_a_spawned_task() {
     });
     assert_eq!(task.await.unwrap(), (ms(4_000), 2));
 }
+
+/// Each user queues all its calls before the next one does, and the shared limit has just room for them all.
+#[cfg(feature = "keyed")]
+#[test]
+fn users_who_wait_for_their_own_limits_leave_no_shared_token_unused() {
+    for (own, shared, stagger, last) in [
+        ("10/s sliding window", "100/s sliding window", 0, 4_200),
+        ("10/s sliding window", "100/s sliding window", 73, 4_900),
+        ("10/s fixed window", "100/s fixed window", 0, 4_000),
+        ("100/s burst 1", "1000/s burst 1", 0, 499),
+    ] {
+        let ([shared], clock) = limiters([shared]);
+        let users = atomic_limiter::KeyedLimiter::<u32>::with_clock(quota(own), clock.clone());
+        let (users, shared, mut simulation) = (&users, &shared, Simulation::new(&clock));
+        for user in 0..10 {
+            for _ in 0..50 {
+                simulation.spawn(async move {
+                    acquire_all(&[(&users.key(&user), 1), (shared, 1)]).await.is_ok()
+                });
+            }
+            simulation.run_for(ms(stagger), ms(1));
+        }
+        simulation.run_for(ms(10_000), ms(1));
+        let end = simulation.finish_times().into_iter().max().unwrap();
+        assert!(end <= ms(last), "{own}, {stagger} ms apart: {end:?}");
+        assert!(simulation.polls < 100 * 500, "{own}: {} polls", simulation.polls);
+    }
+}

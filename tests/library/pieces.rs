@@ -71,3 +71,16 @@ fn a_thread_pays_a_key_in_pieces() {
     keys.key("upload").acquire_in_pieces_blocking(5_100).unwrap();
     assert!(start.elapsed() >= ms(49));
 }
+
+#[test]
+fn two_takes_wait_out_the_pause_of_a_total_that_has_room_for_one() {
+    let (limiter, clock) = manual("20 total");
+    limiter.pause_for(ms(100));
+    let mut simulation = Simulation::new(&clock);
+    (0..2).for_each(|_| simulation.spawn(async { limiter.acquire_in_pieces(15).await.is_ok() }));
+    simulation.run_for(ms(100), ms(1));
+    let mut ends = simulation.ends.clone();
+    ends.sort();
+    assert_eq!(ends, [Some((ms(100), false)), Some((ms(100), true))]);
+    assert_eq!(limiter.status().remaining(), 5);
+}

@@ -31,10 +31,7 @@ async fn servers_on_every_framework_share_one_limit_from_a_file() {
         (serve(framework, [limits.clone(), transparent()], Gate::default()), limits)
     });
     for (address, _) in &fleet {
-        assert!(
-            header(&get(*address, "/fail", &[]).await, "ratelimit")
-                .starts_with("\"address\";r=9, \"all\"")
-        );
+        assert!(header(&get(*address, "/fail", &[]).await, "ratelimit") == "\"address\";r=9");
         eventually(async || server.run::<Vec<String>>(&["KEYS", "app:address:*}"]).is_empty())
             .await;
     }

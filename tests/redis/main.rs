@@ -1,5 +1,6 @@
 //! `RedisLimiter` against real servers. With none installed, these show as ignored.
 
+mod api;
 mod changes;
 mod charges;
 #[path = "../support/client.rs"]
@@ -14,6 +15,8 @@ mod first_release;
 mod forks;
 #[path = "../support/frameworks.rs"]
 mod frameworks;
+#[path = "../support/jobs.rs"]
+mod jobs;
 mod layers;
 mod leased;
 mod lua;
@@ -132,6 +135,7 @@ fn main() {
         first_release::trials(),
         lua::trials(),
         layers::trials(),
+        api::trials(),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
 }

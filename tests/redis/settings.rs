@@ -127,7 +127,7 @@ async fn a_wrong_password_in_a_file_passes_nobody_and_says_why() {
                 "{response:?}"
             );
             assert!(!response.body().contains("secret"));
-            let response = get(address, "/", &[("content-type", b"application/grpc")]).await;
+            let response = get(address, "POST /", &[("content-type", b"application/grpc")]).await;
             assert!(header(&response, "grpc-message").contains("WRONGPASS"));
         }
     }

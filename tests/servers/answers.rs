@@ -5,6 +5,7 @@ use crate::frameworks::{FRAMEWORKS, serve};
 use crate::{per_address, quota, servers};
 use atomic_limiter::Clock;
 use atomic_limiter::http::{Config, Headers, Limit, Limits};
+use std::time::Duration;
 
 #[tokio::test]
 async fn retry_after_is_rounded_up_and_no_further() {
@@ -40,7 +41,7 @@ async fn each_limit_is_an_item_of_the_ietf_headers() {
         ("slow", "1/10s burst 3 fixed window"),
     ];
     let config = limits.iter().fold(per_address("10/s burst 20"), |config, (name, text)| {
-        config.limit(Limit::global(*name, quota(text)))
+        config.limit(Limit::per_address(*name, quota(text)))
     });
     for server in servers(config) {
         let response = server.get("/").await;
@@ -123,7 +124,7 @@ async fn the_refusals_body_can_be_replaced() {
 async fn a_failed_request_is_refunded_to_every_limit() {
     for server in servers(
         per_address("2/min")
-            .limit(Limit::global("all", quota("3 total")))
+            .limit(Limit::per_address("all", quota("3 total")))
             .refund_when(|status| status >= 500),
     ) {
         for _ in 0..5 {
@@ -191,5 +192,125 @@ async fn shadow_mode_counts_and_refuses_nothing() {
     for server in servers(per_address("5/min").shadow(true)) {
         assert_eq!(header(&server.get("/").await, "ratelimit"), "");
         assert_eq!((server.admits(&[]).await, server.limits.refused()), (20, 16));
+    }
+}
+
+#[tokio::test]
+async fn the_ietf_reset_is_the_time_to_the_next_token() {
+    for (text, expected) in [("1000/day", "r=0;t=87"), ("1000/day fixed window", "r=0;t=86400")] {
+        let limit = Limit::per_address("day", quota(text)).cost(|_| 1_000);
+        for server in servers(Config::new().limit(limit)) {
+            assert_eq!(header(&server.get("/").await, "ratelimit"), format!("\"day\";{expected}"));
+        }
+    }
+    for server in servers(per_address("2/100s sliding window")) {
+        server.get("/").await;
+        server.advance(60_000);
+        assert_eq!(header(&server.get("/").await, "ratelimit"), "\"address\";r=0;t=45");
+    }
+}
+
+#[tokio::test]
+async fn of_two_spent_limits_or_layers_the_longer_wait_is_shown() {
+    let limit = |text: &str| Limit::per_address(text, quota(text));
+    let config = || Config::new().headers(Headers::XRateLimit).clock(Clock::manual());
+    for (framework, [a, b]) in
+        FRAMEWORKS.into_iter().flat_map(|it| [(it, ["1/s", "1/h"]), (it, ["1/h", "1/s"])])
+    {
+        let together = [
+            Limits::new(config().limit(limit(a)).limit(limit(b))).unwrap(),
+            crate::frameworks::transparent(),
+        ];
+        for layers in
+            [together, [a, b].map(|text| Limits::new(config().limit(limit(text))).unwrap())]
+        {
+            let response = get(serve(framework, layers, Default::default()), "/", &[]).await;
+            assert_eq!(header(&response, "x-ratelimit-reset"), "3600");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_global_limit_beside_others_is_shown_only_when_it_refuses() {
+    for server in servers(per_address("9/min").limit(Limit::global("all", quota("1/min")))) {
+        assert_eq!(header(&server.get("/").await, "ratelimit"), "\"address\";r=8;t=7");
+        assert_eq!(header(&server.get("/").await, "ratelimit"), "\"all\";r=0;t=60");
+    }
+}
+
+#[tokio::test]
+async fn only_a_post_is_a_grpc_call_and_each_flavour_gets_its_own_type() {
+    for server in servers(per_address("1/366days").limit(Limit::global("all", quota("9/s")))) {
+        server.get("/").await;
+        for (target, sent, status, answered) in [
+            ("GET /", "application/grpc", 429, "text/plain; charset=utf-8"),
+            ("POST /", "application/grpcx", 429, "text/plain; charset=utf-8"),
+            ("POST /", "application/grpc+\u{e9}", 429, "text/plain; charset=utf-8"),
+            ("POST /", "Application/GRPC+proto", 200, "application/grpc+proto"),
+            (
+                "POST /",
+                "application/grpc-web+json; charset=utf-8",
+                200,
+                "application/grpc-web+json",
+            ),
+            ("POST /", "application/grpc-web-text", 200, "application/grpc-web-text"),
+        ] {
+            let response = get(server.address, target, &[("content-type", sent.as_bytes())]).await;
+            assert_eq!(
+                (response.status().as_u16(), &*header(&response, "content-type")),
+                (status, answered)
+            );
+            let grpc =
+                ["grpc-status", "grpc-retry-pushback-ms"].map(|name| header(&response, name));
+            assert_eq!(grpc, if status == 200 { ["8", "2147483647"] } else { ["", ""] });
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_limits_own_refund_rule_replaces_the_configs() {
+    let limit = |name| Limit::per_address(name, quota("9 total"));
+    let config = Config::new()
+        .limit(limit("shared"))
+        .limit(limit("own").refund_when(|status| status == 200));
+    for server in servers(config.refund_when(|status| status == 500)) {
+        assert_eq!(
+            header(&server.get("/fail").await, "ratelimit"),
+            r#""shared";r=9;t=0, "own";r=8"#
+        );
+        assert_eq!(header(&server.get("/").await, "ratelimit"), r#""shared";r=8, "own";r=8"#);
+    }
+}
+
+#[tokio::test]
+async fn a_delayed_request_whose_client_leaves_costs_nothing_and_frees_its_permit() {
+    let limit = Limit::per_address("address", quota("1/min"))
+        .max_delay(Duration::from_secs(90))
+        .max_concurrent(2);
+    for server in servers(Config::new().limit(limit)) {
+        server.get("/").await;
+        let until_full =
+            async || server.limits.status("address", "127.0.0.1").await.unwrap().reset_after();
+        for _ in 0..3 {
+            let mut socket = std::net::TcpStream::connect(server.address).unwrap();
+            std::io::Write::write_all(&mut socket, b"GET / HTTP/1.1\r\nhost: test\r\n\r\n")
+                .unwrap();
+            eventually(async || until_full().await == Some(Duration::from_secs(120))).await;
+            drop(socket);
+            eventually(async || until_full().await == Some(Duration::from_secs(60))).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_limit_blocks_a_client_whom_it_refuses_though_another_has_the_longer_wait() {
+    let blocking =
+        |name, text| Limit::per_address(name, quota(text)).block(Duration::from_secs(7_200));
+    for server in
+        servers(per_address("1/h").limit(blocking("spent", "1/s")).limit(blocking("roomy", "9/s")))
+    {
+        server.get("/").await;
+        assert_eq!(header(&server.get("/").await, "ratelimit"), "\"spent\";r=0;t=7200");
+        assert_eq!(server.limits.status("roomy", "127.0.0.1").await.unwrap().remaining(), 8);
     }
 }

@@ -158,3 +158,108 @@ fn an_error_keeps_its_cause_unless_that_could_quote_a_secret() {
     assert!(proxy.source().is_some());
     assert!(Config::from_toml("redis = 'secret").unwrap_err().source().is_none());
 }
+
+#[test]
+fn a_setting_that_would_do_nothing_is_named() {
+    let limit = "name = 'a'\nper = 'address'\nquota = '5/min'";
+    for (top, own, expected) in [
+        ("forwarded_header = 'x-real-ip'", "", "forwarded_header: it would do nothing"),
+        ("redis_outage = 'bogus'", "", "redis_outage: it would do nothing"),
+        ("redis_prefix = 'app'", "", "redis_prefix: it would do nothing"),
+        ("redis_timeout_ms = 5", "", "redis_timeout_ms: it would do nothing"),
+        ("redis_env = 'redis://:secret@host'", "", "redis"),
+        ("ipv6_prefix = 129", "", "ipv6_prefix: found 129"),
+        ("exempt_addresses = ['unix']", "", "exempt_addresses: \"unix\" is not an address"),
+        ("", "match = []", "limit \"a\": match: an empty list"),
+        ("", "block = '0s'", "limit \"a\": block: it must be above zero"),
+        ("", "block = '1M'", "a minute or a month"),
+        ("", "block = '60'", "limit \"a\": block: found \"60\""),
+        ("", "max_delay = '2 hours'", "at most an hour"),
+        ("", "max_concurrent = 0", "max_concurrent: zero"),
+        ("", "refund = ['ok']", "limit \"a\": refund: found \"ok\""),
+        ("", "key = 'tenant'", "key needs per = \"key\""),
+        (
+            "",
+            "cost_of = 'size'",
+            "cost_of: the program has registered no such function as \"size\"",
+        ),
+        (
+            "",
+            "plans.x = { quota = '1/s', keys = [735702] }",
+            "invalid type: integer, expected a string",
+        ),
+        (
+            "",
+            "plans.x = { quota = '1/s', keys = [735702.5] }",
+            "invalid type: floating point, expected",
+        ),
+    ] {
+        let error = Config::from_toml(&format!("{top}\n[[limit]]\n{limit}\n{own}"))
+            .and_then(Limits::new)
+            .unwrap_err();
+        let message = error.to_string();
+        assert!(
+            message.contains(expected)
+                && !message.contains("secret")
+                && !message.contains("735702"),
+            "{message}"
+        );
+    }
+    let plan = r#""pro": {"quota": "1/s", "keys": []}"#;
+    let json = format!(
+        r#"{{"limit": [{{"name": "a", "per": "api-key", "quota": "1/s", "plans": {{{plan}, {plan}}}}}]}}"#
+    );
+    assert!(
+        Config::from_json(&json)
+            .and_then(Limits::new)
+            .unwrap_err()
+            .to_string()
+            .contains("two plans are named")
+    );
+}
+
+#[tokio::test]
+async fn a_time_can_be_written_as_people_write_it() {
+    for text in ["90min", " 1H 30m ", "1.5 hours", "5400 Seconds"] {
+        let file =
+            format!("limit = [{{ name = 'a', per = 'address', quota = '1/s', block = '{text}' }}]");
+        let server = crate::server(0, Config::from_toml(&file).unwrap());
+        server.get("/").await;
+        assert_eq!(header(&server.get("/").await, "retry-after"), "5400", "{text}");
+    }
+}
+
+#[test]
+fn a_config_past_a_stated_size_is_refused() {
+    let long = " ".repeat(100_000_001);
+    for config in [Config::from_toml(&long), Config::from_json(&long)] {
+        assert!(config.unwrap_err().to_string().contains("at most 100 MB"));
+    }
+    #[cfg(unix)]
+    assert!(Config::from_file("/dev/zero").unwrap_err().to_string().contains("at most 100 MB"));
+    let many = per_address("1/s").exempt_paths((0..10_001).map(|page| format!("/{page}")));
+    assert!(
+        Limits::new(many)
+            .unwrap_err()
+            .to_string()
+            .contains("10001 patterns, and the most is 10000")
+    );
+}
+
+#[tokio::test]
+async fn closures_last_through_reloads_of_a_file_until_they_are_replaced() {
+    let file =
+        || Config::from_toml("limit = [{ name = 'a', per = 'address', quota = '0/s' }]").unwrap();
+    let first = file()
+        .exempt(|request| request.path() == "/old")
+        .refusal_body("text/plain", |_| "kept".into());
+    let server = crate::server(0, first);
+    let answers =
+        async || [server.get("/old").await, server.get("/new").await].map(|it| it.into_body());
+    server.limits.reload(file()).unwrap();
+    assert_eq!(answers().await, ["hello", "kept"]);
+    server.limits.reload(file().exempt(|request| request.path() == "/new")).unwrap();
+    assert_eq!(answers().await, ["kept", "hello"]);
+    server.limits.reload(per_address("0/s")).unwrap();
+    assert_eq!(answers().await, ["too many requests\n"; 2]);
+}

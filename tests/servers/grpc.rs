@@ -61,3 +61,43 @@ async fn a_server_fault_is_refunded() {
     assert_eq!(client.check(failing).await.unwrap_err().code(), Code::Internal);
     client.check(HealthCheckRequest::default()).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_call_is_refunded_by_its_status_in_the_headers_or_the_trailers() {
+    use http_body_util::BodyExt;
+    use tower::{Layer, ServiceExt};
+    // The status, whether it is in the trailers, whether the client reads that far, and the tokens left.
+    for (status, is_trailer, is_read, left) in [
+        ("0", false, true, 5),
+        ("0", true, true, 5),
+        ("0", true, false, 4),
+        ("16", false, true, 4),
+        ("16", true, true, 4),
+        ("13", true, true, 4),
+    ] {
+        let limits =
+            Limits::new(per_address("5 total").refund_when(|status| status < 400)).unwrap();
+        let app = tower::service_fn(async |_| {
+            let fields = hyper::HeaderMap::from_iter([(
+                "grpc-status".parse().unwrap(),
+                status.parse().unwrap(),
+            )]);
+            let trailers = std::future::ready(is_trailer.then(|| Ok(fields.clone())));
+            let mut response =
+                hyper::Response::new(String::from("message").with_trailers(trailers));
+            response.headers_mut().extend(fields.into_iter().filter(|_| !is_trailer));
+            response.headers_mut().insert("content-type", "application/grpc".parse().unwrap());
+            Ok::<_, ()>(response)
+        });
+        let service = limits.layer(app).with_peer(([192, 0, 2, 1], 1).into());
+        let response = service.oneshot(hyper::Request::new(())).await.unwrap();
+        if is_read {
+            response.into_body().collect().await.unwrap();
+        }
+        assert_eq!(
+            limits.status("address", "192.0.2.1").await.unwrap().remaining(),
+            left,
+            "{status}, {is_trailer}"
+        );
+    }
+}

@@ -32,7 +32,7 @@ async fn forwarding_headers_from_strangers_are_ignored() {
 
 #[tokio::test]
 async fn behind_a_proxy_a_client_is_known_by_value_however_it_is_spelled() {
-    let cases: [(&[&[u8]], u16); 19] = [
+    let cases: [(&[&[u8]], u16); 24] = [
         (&[b"192.0.2.1:1000"], 200),
         (&[b"192.0.2.1:2000"], 429),
         (&[b"::ffff:192.0.2.1"], 429),
@@ -44,7 +44,12 @@ async fn behind_a_proxy_a_client_is_known_by_value_however_it_is_spelled() {
         (&[b"[2001:db8::1]:2000"], 429),
         (&[b"2001:db8::192.0.2.1"], 429),
         (&[b"[2001:DB8::5]"], 429),
-        (&[b"2001:db8:0:1::5"], 200),
+        (&[b"2001:db8:0:ff::5"], 429),
+        (&[b"2001:db8:0:1:a:b:c:d:50001"], 429),
+        (&[b"\"[2001:db8::1%eth0]:80\""], 429),
+        (&[b"::ffff:192.0.2.1:50001"], 429),
+        (&[b"2001:db8:0:100:a:b:c:d:50001"], 200),
+        (&[b"2001:db8:0:1ff::5"], 429),
         // What a client writes in front of the proxy's entry counts for nothing.
         (&[b"198.51.100.1, 192.0.2.1"], 429),
         (&[b"\xff\xfe, 192.0.2.1 ,, 10.1.2.3"], 429),
@@ -157,4 +162,116 @@ async fn a_server_without_connection_info_is_told_the_fix() {
     assert_eq!(response.status(), 500);
     assert!(response.body().contains("into_make_service_with_connect_info"));
     assert_eq!(admitted(5, address, "/user", &[]).await, 1);
+}
+
+#[tokio::test]
+async fn the_ipv6_prefix_says_how_many_bits_make_a_client() {
+    let addresses =
+        ["2001:db8::1", "2001:db8::2", "2001:db8:0:1::", "2001:db8:0:100::", "2001:db8:1::"];
+    for (prefix, clients) in [(32, 1), (48, 2), (56, 3), (64, 4), (128, 5)] {
+        let server =
+            crate::server(0, per_address("1/min").trust_proxies(["127.0.0.1"]).ipv6_prefix(prefix));
+        let mut passed = 0;
+        for address in addresses {
+            passed += admitted(1, server.address, "/", &[(FORWARDED, address.as_bytes())]).await;
+        }
+        assert_eq!(passed, clients, "/{prefix}");
+    }
+}
+
+#[tokio::test]
+async fn cloudfronts_port_and_a_mapped_network_are_read_by_their_values() {
+    let config = per_address("1/min").trust_proxies(["::ffff:127.0.0.0/104"]).ipv6_prefix(128);
+    for server in servers(config.forwarded_header("CloudFront-Viewer-Address")) {
+        for (entry, passes) in
+            [("2001:db8::7:443", 1), ("2001:db8::7:50001", 0), ("192.0.2.1:443", 1)]
+        {
+            assert_eq!(
+                server.admits(&[("cloudfront-viewer-address", entry.as_bytes())]).await,
+                passes
+            );
+        }
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_proxy_on_a_unix_socket_gives_the_address_if_it_is_trusted() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let folder = std::env::temp_dir().join(format!("atomic-limiter-{}", std::process::id()));
+    std::fs::create_dir_all(&folder).unwrap();
+    for (proxy, expected) in
+        [("UNIX", ["200", "429", "200", "200", "429"]), ("10.0.0.0/8", ["500"; 5])]
+    {
+        for is_actix in [false, true] {
+            let path = folder.join(format!("{}-{is_actix}", &proxy[..2]));
+            let limits = Limits::new(per_address("1/min").trust_proxies([proxy])).unwrap();
+            if is_actix {
+                let app = move || {
+                    actix_web::App::new()
+                        .wrap(limits.clone())
+                        .route("/", actix_web::web::get().to(async || ""))
+                };
+                tokio::spawn(
+                    actix_web::HttpServer::new(app)
+                        .workers(1)
+                        .disable_signals()
+                        .bind_uds(&path)
+                        .unwrap()
+                        .run(),
+                );
+            } else {
+                let app = axum::Router::new().route("/", axum::routing::get("")).layer(limits);
+                tokio::spawn(
+                    axum::serve(tokio::net::UnixListener::bind(&path).unwrap(), app).into_future(),
+                );
+            }
+            for (client, expected) in
+                ["192.0.2.1", "192.0.2.1", "192.0.2.2", "", "junk"].into_iter().zip(expected)
+            {
+                let (mut socket, mut start) =
+                    (tokio::net::UnixStream::connect(&path).await.unwrap(), [0; 12]);
+                let request =
+                    format!("GET / HTTP/1.1\r\nhost: test\r\n{FORWARDED}: {client}\r\n\r\n");
+                socket
+                    .write_all(request.as_bytes())
+                    .await
+                    .and(socket.read_exact(&mut start).await)
+                    .unwrap();
+                assert_eq!(&start[9..], expected.as_bytes(), "{proxy}, {client}");
+            }
+        }
+    }
+    std::fs::remove_dir_all(folder).unwrap();
+}
+
+#[tokio::test]
+async fn a_test_can_mock_the_address() {
+    use axum::extract::connect_info::MockConnectInfo;
+    let app = axum::Router::new()
+        .route("/", axum::routing::get(""))
+        .layer(Limits::per_address(quota("1/h")));
+    let app = app.layer(MockConnectInfo(std::net::SocketAddr::from(([192, 0, 2, 1], 1))));
+    for status in [200, 429] {
+        let response =
+            tower::ServiceExt::oneshot(app.clone(), hyper::Request::new(String::new())).await;
+        assert_eq!(response.unwrap().status(), status);
+    }
+}
+
+#[tokio::test]
+async fn an_operator_finds_a_listed_key_or_an_anonymous_address() {
+    let limit = Limit::per_api_key("client", "authorization", quota("2/min")).plan(
+        "pro",
+        quota("7/min"),
+        ["a"],
+    );
+    let server = crate::server(0, Config::new().limit(limit));
+    assert_eq!([server.admits(&[]).await, server.admits(&[("authorization", b"a")]).await], [2, 7]);
+    server.limits.reset("client", "Bearer a").await.unwrap();
+    let status = async |client| {
+        server.limits.status("client", client).await.map(|it| (it.remaining(), it.limit()))
+    };
+    assert_eq!([status("a").await, status("::ffff:127.0.0.1").await], [Ok((7, 7)), Ok((0, 2))]);
+    assert!(status("made-up").await.unwrap_err().to_string().contains("no plan"));
 }

@@ -1,14 +1,19 @@
 //! The layers, over real sockets. Most tests run on axum, plain hyper and actix-web in turn.
 
 mod answers;
+mod api;
 #[path = "../support/client.rs"]
 mod client;
 mod config;
 #[path = "../support/frameworks.rs"]
 mod frameworks;
 mod grpc;
+#[path = "../support/jobs.rs"]
+mod jobs;
 mod keys;
+mod patterns;
 mod plans;
+mod reports;
 mod windows;
 
 use atomic_limiter::http::{Config, Limit, Limits};
@@ -40,21 +45,17 @@ impl Server {
 
 /// A fresh server on each framework, on a manual clock.
 fn servers(config: Config) -> impl Iterator<Item = Server> {
-    frameworks::FRAMEWORKS.into_iter().map(move |framework| {
-        println!("on {framework:?}");
-        let (clock, gate) = (Clock::manual(), frameworks::Gate::default());
-        let limits = Limits::new(config.clone().clock(clock.clone())).unwrap();
-        Server {
-            address: frameworks::serve(
-                framework,
-                [limits.clone(), frameworks::transparent()],
-                gate.clone(),
-            ),
-            limits,
-            clock,
-            gate,
-        }
-    })
+    (0..frameworks::FRAMEWORKS.len()).map(move |framework| server(framework, config.clone()))
+}
+
+fn server(framework: usize, config: Config) -> Server {
+    let framework = frameworks::FRAMEWORKS[framework];
+    println!("on {framework:?}");
+    let (clock, gate) = (Clock::manual(), frameworks::Gate::default());
+    let limits = Limits::new(config.clock(clock.clone())).unwrap();
+    let address =
+        frameworks::serve(framework, [limits.clone(), frameworks::transparent()], gate.clone());
+    Server { address, limits, clock, gate }
 }
 
 fn quota(text: &str) -> Quota {

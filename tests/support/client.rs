@@ -6,15 +6,26 @@ use hyper::{Request, Response};
 use std::net::SocketAddr;
 
 pub async fn open(server: SocketAddr, path: &str, headers: &[(&str, &[u8])]) -> Response<Incoming> {
+    send(server, path, headers, "").await
+}
+
+/// The target is a path, or a method and a path.
+pub async fn send(
+    server: SocketAddr,
+    target: &str,
+    headers: &[(&str, &[u8])],
+    body: &str,
+) -> Response<Incoming> {
+    let (method, path) = target.split_once(' ').unwrap_or(("GET", target));
     let socket =
         hyper_util::rt::TokioIo::new(tokio::net::TcpStream::connect(server).await.unwrap());
     let (mut sender, connection) = hyper::client::conn::http1::handshake(socket).await.unwrap();
     tokio::spawn(connection);
-    let request =
-        headers.iter().fold(Request::get(path).header("host", "test"), |request, (name, value)| {
-            request.header(*name, *value)
-        });
-    sender.send_request(request.body(String::new()).unwrap()).await.unwrap()
+    let request = headers.iter().fold(
+        Request::builder().method(method).uri(path).header("host", "test"),
+        |request, (name, value)| request.header(*name, *value),
+    );
+    sender.send_request(request.body(body.to_owned()).unwrap()).await.unwrap()
 }
 
 pub async fn get(server: SocketAddr, path: &str, headers: &[(&str, &[u8])]) -> Response<String> {

@@ -1,7 +1,7 @@
 //! The same small app on each framework: `/fail` answers 500 once the gate lets it, `/stream`
-//! never ends, and every other path answers 200.
+//! never ends, `/settle/N` settles its bill at N, and every other path answers 200.
 
-use atomic_limiter::http::Limits;
+use atomic_limiter::http::{Bill, Limits};
 use axum::body::{Body, Bytes};
 use futures_util::{Stream, StreamExt, stream};
 use std::convert::Infallible;
@@ -21,21 +21,35 @@ pub enum Framework {
 
 pub const FRAMEWORKS: [Framework; 3] = [Framework::Axum, Framework::Hyper, Framework::Actix];
 
-/// Writes now and then, since a server may only notice on a write that its client has gone.
+/// It goes quiet, so a server must notice without a write that its client has gone.
 fn endless() -> impl Stream<Item = Result<Bytes, Infallible>> {
-    stream::repeat(()).then(async |()| {
-        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
-        Ok(Bytes::from("chunk"))
-    })
+    stream::iter([Ok(Bytes::from("chunk"))]).chain(stream::pending())
 }
 
-async fn respond(path: String, gate: Gate) -> hyper::Response<Body> {
+/// Settles the cost in a path such as `/settle/7` once the response has begun and the gate lets it.
+fn settling(
+    path: &str,
+    bill: Bill,
+    gate: Gate,
+) -> impl Stream<Item = Result<Bytes, Infallible>> + use<> {
+    let cost = path.rsplit('/').next().unwrap().parse().unwrap();
+    stream::iter([Ok(Bytes::from("begun"))]).chain(stream::once(async move {
+        drop(gate.read().await);
+        bill.settle(cost);
+        Ok(Bytes::from(", settled"))
+    }))
+}
+
+async fn respond(path: String, bill: Bill, gate: Gate) -> hyper::Response<Body> {
     match &*path {
         "/fail" => {
             drop(gate.read().await);
             hyper::Response::builder().status(500).body(Body::empty()).unwrap()
         }
         "/stream" => hyper::Response::new(Body::from_stream(endless())),
+        path if path.starts_with("/settle/") => {
+            hyper::Response::new(Body::from_stream(settling(path, bill, gate)))
+        }
         _ => hyper::Response::new("hello".into()),
     }
 }
@@ -47,12 +61,12 @@ pub fn serve(framework: Framework, [outer, inner]: [Limits; 2], gate: Gate) -> S
     listener.set_nonblocking(true).unwrap();
     match framework {
         Framework::Axum => {
-            let handler = axum::routing::get(async move |uri: hyper::Uri| {
-                respond(uri.path().into(), gate).await
+            let handler = axum::routing::any(async move |uri: hyper::Uri, bill: Bill| {
+                respond(uri.path().into(), bill, gate).await
             });
             let app = axum::Router::new()
                 .route("/", handler.clone())
-                .route("/{other}", handler)
+                .route("/{*other}", handler)
                 .layer(inner)
                 .layer(outer);
             let listener = tokio::net::TcpListener::from_std(listener).unwrap();
@@ -67,6 +81,7 @@ pub fn serve(framework: Framework, [outer, inner]: [Limits; 2], gate: Gate) -> S
             let app = tower::service_fn(move |request: hyper::Request<hyper::body::Incoming>| {
                 futures_util::FutureExt::never_error(respond(
                     request.uri().path().into(),
+                    request.extensions().get().cloned().unwrap_or_default(),
                     gate.clone(),
                 ))
             });
@@ -87,7 +102,7 @@ pub fn serve(framework: Framework, [outer, inner]: [Limits; 2], gate: Gate) -> S
         }
         Framework::Actix => {
             use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
-            let handler = move |request: HttpRequest| {
+            let handler = move |request: HttpRequest, bill: Bill| {
                 let gate = gate.clone();
                 async move {
                     match request.path() {
@@ -96,6 +111,9 @@ pub fn serve(framework: Framework, [outer, inner]: [Limits; 2], gate: Gate) -> S
                             HttpResponse::InternalServerError().finish()
                         }
                         "/stream" => HttpResponse::Ok().streaming(endless()),
+                        path if path.starts_with("/settle/") => {
+                            HttpResponse::Ok().streaming(settling(path, bill, gate))
+                        }
                         _ => HttpResponse::Ok().body("hello"),
                     }
                 }
@@ -107,7 +125,13 @@ pub fn serve(framework: Framework, [outer, inner]: [Limits; 2], gate: Gate) -> S
                     .default_service(web::to(handler.clone()))
             };
             tokio::spawn(
-                HttpServer::new(app).workers(3).disable_signals().listen(listener).unwrap().run(),
+                HttpServer::new(app)
+                    .h1_allow_half_closed(false)
+                    .workers(3)
+                    .disable_signals()
+                    .listen(listener)
+                    .unwrap()
+                    .run(),
             );
         }
     }

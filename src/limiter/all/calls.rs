@@ -151,7 +151,7 @@ struct List<'a> {
 
 impl<'a> List<'a> {
     fn new(list: &[(&'a dyn Bucket, u64)], timeout: Option<Duration>) -> Self {
-        let (mut joint, take_of) = (Joint::with_timeout(timeout), distinct_buckets(list));
+        let (mut joint, take_of) = (Joint::default(), distinct_buckets(list));
         joint.takes.reserve_exact(list.len());
         for (place, &(bucket, n)) in list.iter().enumerate() {
             match take_of.get(place).and_then(|take| joint.takes.get_mut(*take)) {
@@ -159,6 +159,7 @@ impl<'a> List<'a> {
                 None => joint.takes.push(Take::new(bucket, n)),
             }
         }
+        joint.timeouts = timeout.map(|it| vec![it; joint.takes.len()]).unwrap_or_default();
         Self { joint, take_of }
     }
 

@@ -19,7 +19,8 @@ pub(crate) struct Joint<B: Sealed> {
     pub(crate) takes: Vec<Take<B>>,
     /// Whether a take may be as large as a piece, and not only the burst.
     pub(crate) may_exceed_burst: bool,
-    timeout: Option<Duration>,
+    /// How long each take may wait. With none, there is no deadline.
+    pub(crate) timeouts: Vec<Duration>,
     /// One for each take while it is waiting, and otherwise none.
     seats: Vec<Seat>,
     #[cfg(feature = "_async")]
@@ -28,22 +29,18 @@ pub(crate) struct Joint<B: Sealed> {
 
 impl<B: Sealed> Default for Joint<B> {
     fn default() -> Self {
-        Self::with_timeout(None)
-    }
-}
-
-impl<B: Sealed> Joint<B> {
-    pub(crate) fn with_timeout(timeout: Option<Duration>) -> Self {
         Self {
             takes: Vec::new(),
             may_exceed_burst: false,
-            timeout,
+            timeouts: Vec::new(),
             seats: Vec::new(),
             #[cfg(feature = "_async")]
             timer: Timer::default(),
         }
     }
+}
 
+impl<B: Sealed> Joint<B> {
     pub(crate) fn is_waiting(&self) -> bool {
         !self.seats.is_empty()
     }
@@ -117,8 +114,9 @@ impl<B: Sealed> Joint<B> {
     fn join(&mut self) {
         let is_joint = self.takes.len() > 1;
         let _one_at_a_time = is_joint.then(|| locked(joining().lock()));
-        for Take { bucket, n, taken } in &mut self.takes {
-            let mut seat = bucket.as_lined().seat(*n, self.may_exceed_burst, self.timeout);
+        for (index, Take { bucket, n, taken }) in self.takes.iter_mut().enumerate() {
+            let timeout = self.timeouts.get(index).copied();
+            let mut seat = bucket.as_lined().seat(*n, self.may_exceed_burst, timeout);
             bucket.as_lined().join(&mut seat, is_joint);
             self.seats.push(seat);
             *taken = None;

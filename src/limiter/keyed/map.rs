@@ -223,16 +223,20 @@ impl<K: Storable> Map<K> {
         woken.into_iter().for_each(Waker::wake);
     }
 
-    /// Moves the keys of plans to the classes that `target` gives. Such keys have no waiters.
+    /// Moves the keys of plans to the classes that `target` gives.
     #[cfg(any(feature = "_http", atomic_limiter_loom))]
     pub(crate) fn change_classes<'a>(&self, target: impl Fn(&Class) -> Option<&'a Arc<Class>>) {
         let target = |class: &Class| target(class).filter(|to| class.is_in(&to.group));
+        let mut woken = Vec::new();
         for shard in 0..SHARDS {
+            let mut lines = locked(self.locks[shard].lines.lock());
             self.write(shard, |writer| {
-                writer
-                    .change_classes(target, |_, (level, _), from, to| self.change(level, from, to));
+                writer.change_classes(target, |key, contents, from, to| {
+                    self.change_with_line(lines.get_mut(key), contents, from, to, &mut woken)
+                });
             });
         }
+        woken.into_iter().for_each(Waker::wake);
     }
 
     /// The keys that one shard holds, each with its status.

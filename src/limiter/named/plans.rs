@@ -1,5 +1,6 @@
 //! The buckets of one limit, whose clients are on different plans.
 
+use super::classes::Classes;
 use super::digest::Digest;
 use crate::bucket::Terms;
 use crate::clock::{Clock, Stopwatch};
@@ -8,6 +9,9 @@ use crate::quota::Quota;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+
+/// What a snapshot has in place of a plan's name, for a key whose quota was given.
+const GIVEN: &str = "(quota_of)";
 
 /// All the plans share one map, so a client has one bucket whichever plan it is on. Each call says
 /// which that is, and a bucket that was on another changes its quota there and then.
@@ -21,6 +25,8 @@ pub struct Plans {
     max_keys: usize,
     /// The class of each named plan.
     classes: Vec<Arc<Class>>,
+    /// The classes of the quotas that callers give in place of a plan.
+    given: Arc<Classes>,
     /// Whether a plan has another quota than it had before the reload.
     has_changed_plan: bool,
     /// One more than that of the plans which these replace.
@@ -59,14 +65,36 @@ impl Plans {
             });
         }
         let edition = old.map_or(0, |old| old.edition + 1);
-        Self { map, quota, max_keys, classes, has_changed_plan, edition }
+        let given = old.map_or_else(|| Classes::new(GIVEN).into(), |old| old.given.clone());
+        Self { map, quota, max_keys, classes, given, has_changed_plan, edition }
     }
 
     /// The bucket of a key that is on the plan with this number.
     #[inline]
     pub fn key<'a>(&'a self, plan: usize, key: &'a Digest) -> Key<'a, Digest> {
-        let class = plan.checked_sub(1).map(|named| &self.classes[named]);
-        Key::new(&self.map, key).on_plan(Plan { class, edition: self.edition })
+        self.key_in(plan.checked_sub(1).map(|named| &self.classes[named]), key)
+    }
+
+    /// The bucket of a key that is in this class, or with none on plan zero.
+    #[inline]
+    pub(crate) fn key_in<'a>(
+        &'a self,
+        class: Option<&'a Arc<Class>>,
+        key: &'a Digest,
+    ) -> Key<'a, Digest> {
+        self.key_as_it_is(key).on_plan(Plan { class, edition: self.edition })
+    }
+
+    /// The bucket of a key, which stays on whichever plan it is on.
+    #[inline]
+    pub(crate) fn key_as_it_is<'a>(&'a self, key: &'a Digest) -> Key<'a, Digest> {
+        Key::new(&self.map, key)
+    }
+
+    /// Runs `visit` on the class of a quota that the caller gives.
+    #[inline(never)]
+    pub(crate) fn with_class<T>(&self, quota: Quota, visit: impl FnOnce(&Arc<Class>) -> T) -> T {
+        self.given.visit(quota, || self.map.count_change(), visit)
     }
 
     /// Puts the new quotas on the buckets. `moved` lists the keys that are known to have changed
@@ -93,7 +121,7 @@ impl Plans {
     /// The keys held, and the new keys that have come past the cap.
     pub(crate) fn counts(&self) -> (u64, u64) {
         let on_plans: u64 = self.classes.iter().map(|class| class.group.held.load(Relaxed)).sum();
-        (self.map.len() + on_plans, self.map.overflowed())
+        (self.map.len() + on_plans + self.given.group.held.load(Relaxed), self.map.overflowed())
     }
 
     #[cfg(all(feature = "serde", feature = "_http"))]

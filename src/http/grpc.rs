@@ -1,0 +1,36 @@
+//! What is particular to gRPC: how to know a call, and its statuses.
+
+/// The media type of a content type that is some flavour of gRPC, such as `application/grpc-web+proto`.
+pub(super) fn media_type(content_type: &[u8]) -> Option<&str> {
+    let media_type = str::from_utf8(content_type).ok()?.split(';').next()?.trim();
+    let (kind, format) = media_type.split_once('+').unwrap_or((media_type, ""));
+    let kinds = ["application/grpc", "application/grpc-web", "application/grpc-web-text"];
+    let is_plain = format.len() <= 64
+        && format.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    (is_plain && kinds.iter().any(|known| kind.eq_ignore_ascii_case(known))).then_some(media_type)
+}
+
+/// The HTTP status that a `grpc-status` counts as, for refunds. Only a fault that no client can cause at
+/// will counts as 500.
+pub(super) fn http_status(grpc_status: &[u8]) -> u16 {
+    match grpc_status.trim_ascii() {
+        b"0" => 200,
+        b"1" => 499,
+        b"2" | b"4" | b"13" | b"14" | b"15" => 500,
+        b"5" | b"12" => 404,
+        b"6" | b"10" => 409,
+        b"7" => 403,
+        b"8" => 429,
+        b"16" => 401,
+        _ => 400,
+    }
+}
+
+/// The `grpc-status` of one of our refusals.
+pub(super) fn status_of_refusal(http_status: u16) -> u64 {
+    match http_status {
+        429 => 8,
+        503 => 14,
+        _ => 13,
+    }
+}

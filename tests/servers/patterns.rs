@@ -1,0 +1,156 @@
+//! Which requests a pattern matches.
+
+use crate::client::{admitted, get, header};
+use crate::{quota, servers};
+use atomic_limiter::http::{Config, Limit, Limits};
+use futures_util::FutureExt;
+use std::net::SocketAddr;
+use tower::{Layer, Service};
+
+/// A limit for each pattern, named by its place.
+fn limits(patterns: &[impl AsRef<str>]) -> Result<Limits, String> {
+    let limit = |(place, text): (usize, &str)| {
+        Limit::global(place.to_string(), quota("9999999/s")).matching([text])
+    };
+    let limits = patterns.iter().map(AsRef::as_ref).enumerate().map(limit);
+    Limits::new(limits.fold(Config::new(), Config::limit)).map_err(|error| error.to_string())
+}
+
+/// The places of the patterns that match.
+fn matched(limits: &Limits, target: &str) -> Vec<usize> {
+    let (method, path) = target.split_once(' ').unwrap();
+    let app = tower::service_fn(async |_| Ok::<_, ()>(hyper::Response::new(String::new())));
+    let request = hyper::Request::builder().method(method).uri(path).body(()).unwrap();
+    let response = limits.layer(app).call(request).now_or_never().unwrap().unwrap();
+    header(&response, "ratelimit").split('"').filter_map(|part| part.parse().ok()).collect()
+}
+
+#[test]
+fn every_pattern_that_matches_applies() {
+    let patterns = [
+        "/api/*",
+        " post  /api/login ",
+        "GET /api/{version}/items/{id}",
+        "/api/v1/items/{*rest}",
+        "/{section}/login",
+        "DELETE *",
+        "/café",
+        "/files/img-{id}",
+        "/api*",
+        "/",
+    ];
+    let limits = limits(&patterns).unwrap();
+    for (target, expected) in [
+        ("POST /api/login", &[0, 1, 4, 8][..]),
+        ("POST /%61pi/l%6Fgin?x=1", &[0, 1, 4, 8]),
+        ("GET /api/login", &[0, 4, 8]),
+        ("HEAD /api/v1/items/7", &[0, 2, 3, 8]),
+        ("GET /api/v2/items/a%2Fb", &[0, 2, 8]),
+        ("GET /api/v1/items/7/8", &[0, 3, 8]),
+        ("GET /api/", &[0, 8]),
+        ("GET /api", &[8]),
+        ("GET /api%2Flogin", &[8]),
+        ("DELETE /", &[5, 9]),
+        ("GET /caf%C3%A9", &[6]),
+        ("GET /files/img-9", &[7]),
+        ("GET /%ff%", &[]),
+        ("OPTIONS *", &[]),
+    ] {
+        assert_eq!(matched(&limits, target), expected, "{target}");
+    }
+}
+
+#[test]
+fn random_patterns_match_what_a_plain_comparison_says() {
+    for seed in 0..200 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut words = |from: &[&'static str]| {
+            (0..rng.usize(1..=4)).map(|_| *rng.choice(from).unwrap()).collect::<Vec<_>>()
+        };
+        let patterns: Vec<_> = (0..30)
+            .map(|place| (words(&["a", "b", "ab", "{x}", "a{y}"]), place % 4 == 0))
+            .collect();
+        let texts: Vec<_> = patterns
+            .iter()
+            .map(|(parts, rest)| format!("/{}{}", parts.join("/"), if *rest { "/*" } else { "" }))
+            .collect();
+        let limits = limits(&texts).unwrap();
+        for _ in 0..50 {
+            let path = words(&["a", "b", "ab", "abc", "c"]);
+            let fits = |(part, word): (&&str, &&str)| match part.split_once('{') {
+                Some((start, _)) => word.starts_with(start),
+                None => part == word,
+            };
+            let matches = |(parts, rest): &(Vec<&str>, bool)| {
+                // As in axum, a parameter can be empty unless it ends the path.
+                let is_empty = !rest && parts.last() == Some(&"a{y}") && path.last() == Some(&"a");
+                !is_empty
+                    && parts.iter().zip(&path).all(fits)
+                    && if *rest { path.len() > parts.len() } else { path.len() == parts.len() }
+            };
+            let expected: Vec<_> = (0..30).filter(|place| matches(&patterns[*place])).collect();
+            assert_eq!(
+                matched(&limits, &format!("GET /{}", path.join("/"))),
+                expected,
+                "{path:?} in {texts:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_pattern_that_could_never_match_says_why() {
+    for (pattern, expected) in [
+        ("login", "starts with \"/\""),
+        ("POST", "starts with \"/\""),
+        ("", "must be a path"),
+        ("GET,POST /a", "one method and a path"),
+        ("ANY /a", "leave the method out"),
+        ("/users/:id", "needs {name}"),
+        ("/a/*/b", "can only come last"),
+        ("/a/**", "can only come last"),
+        ("/a?b=1", "only the path"),
+        ("/a/{b", "not the end of its segment"),
+        ("/a/{b}.json", "not the end of its segment"),
+        ("/a/{*b}/c", "is not a route"),
+        ("/a/{b}*", "is not a route"),
+        (&"/{a}".repeat(30), "20 parameters"),
+    ] {
+        let message = limits(&[pattern]).unwrap_err();
+        assert!(
+            message.starts_with("limit \"0\": match: ") && message.contains(expected),
+            "{message}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_nested_router_shows_the_whole_path_to_patterns_and_closures() {
+    let by_pattern = Limit::global("pattern", quota("2/h")).matching(["/api/login"]);
+    let by_closure = Limit::global("closure", quota("3/h"))
+        .cost(|request| (request.path() == "/api/other").into());
+    let limits = Limits::new(Config::new().limit(by_pattern).limit(by_closure)).unwrap();
+    let inner = axum::Router::new().route("/{any}", axum::routing::get("")).layer(limits);
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address: SocketAddr = listener.local_addr().unwrap();
+    tokio::spawn(axum::serve(listener, axum::Router::new().nest("/api", inner)).into_future());
+    assert_eq!(
+        [
+            admitted(9, address, "/api/login", &[]).await,
+            admitted(9, address, "/api/other", &[]).await
+        ],
+        [2, 3]
+    );
+}
+
+/// actix-web decodes a path before it routes it, and axum does not.
+#[tokio::test]
+async fn an_encoded_path_is_exempt_only_where_the_router_decodes_it() {
+    let config = crate::per_address("0/s").exempt_paths(["/health"]);
+    let mut statuses = Vec::new();
+    for server in servers(config) {
+        assert_eq!(server.get("/health?verbose").await.status(), 200);
+        statuses.push(get(server.address, "/%68ealth", &[]).await.status().as_u16());
+    }
+    assert_eq!(statuses, [429, 429, 200]);
+}
