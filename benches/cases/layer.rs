@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use tower::{Layer, Service, service_fn};
+use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_governor::{GovernorLayer, governor::GovernorConfigBuilder};
 
 /// An ordinary burst, so that the headers hold ordinary numbers. It refills between any two calls.
@@ -72,7 +72,12 @@ fn with_rules(name: &'static str, rules: usize) -> Case {
     let rule =
         |rule: usize| limit(rule.to_string()).matching([format!("GET /api/things{rule}/{{id}}")]);
     let config = (0..rules).map(rule).fold(Config::new(), Config::limit);
-    through(name, Limits::new(config.headers(Headers::None)).unwrap().layer(bare()))
+    let service = Limits::new(config.headers(Headers::None)).unwrap().layer(bare());
+    let to_a_route = |mut request: Request<Body>| {
+        *request.uri_mut() = Uri::from_static("/api/things7/42");
+        request
+    };
+    through(name, service.map_request(to_a_route))
 }
 
 /// The service is cloned for each call, as axum does. Each thread is a client of its own.
@@ -82,7 +87,6 @@ where
 {
     case(name, Expect::Admits, move |_| {
         let mut request = Request::new(Body::empty());
-        *request.uri_mut() = const { Uri::from_static("/api/things7/42") };
         request.extensions_mut().insert(ConnectInfo(SocketAddr::from((
             [192, 0, 2, CLIENT.with(|client| *client)],
             1000,

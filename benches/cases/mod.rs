@@ -55,6 +55,8 @@ pub fn sections() -> Vec<(&'static str, Vec<Group>)> {
         ("waits", waits::groups()),
         #[cfg(feature = "tower")]
         ("layer", layer::groups()),
+        #[cfg(feature = "tower")]
+        ("rules", layer::rules()),
     ]
 }
 

@@ -9,6 +9,8 @@ use std::net::SocketAddr;
 use std::process::Command;
 use tower_governor::{GovernorLayer, governor::GovernorConfigBuilder};
 
+const ROUNDS: usize = 35;
+
 fn apps() -> Vec<(&'static str, Router)> {
     let (quota, app) =
         (Quota::per_second(PLENTY), Router::new().route("/", axum::routing::get("hello\n")));
@@ -43,7 +45,9 @@ fn apps() -> Vec<(&'static str, Router)> {
     ]
 }
 
-fn requests_a_second(server: SocketAddr) -> f64 {
+/// The nanoseconds of this process's CPU time that a request costs. `wrk`'s own time is not counted.
+fn cpu_time(server: SocketAddr) -> f64 {
+    let start = cpu_time::ProcessTime::now();
     let flags = ["-t1", "-c64", "-d1s", "-H", "x-api-key: key-of-a-paying-client"];
     let output = Command::new("wrk")
         .args(flags)
@@ -53,40 +57,44 @@ fn requests_a_second(server: SocketAddr) -> f64 {
         .stdout;
     let output = String::from_utf8(output).unwrap();
     assert!(!output.contains("Non-2xx") && !output.contains("Socket errors"), "{output}");
-    output
-        .lines()
-        .find_map(|line| line.strip_prefix("Requests/sec:"))
-        .unwrap()
-        .trim()
-        .parse()
-        .unwrap()
+    let requests = output.lines().find_map(|line| line.trim().split_once(" requests in"));
+    start.elapsed().as_nanos() as f64 / requests.unwrap().0.parse::<f64>().unwrap()
+}
+
+/// Each app's samples, on a server with so many threads.
+fn samples(threads: usize) -> Vec<Vec<f64>> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .enable_all()
+        .build()
+        .unwrap();
+    let serve = |(_, app): (_, Router)| {
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (address, app) = (listener.local_addr().unwrap(), app.with_state(()));
+        runtime.spawn(
+            axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>())
+                .into_future(),
+        );
+        address
+    };
+    let servers: Vec<_> = apps().into_iter().map(serve).collect();
+    interleave(ROUNDS, servers.len(), |index| cpu_time(servers[index]))
 }
 
 pub fn table() -> String {
-    // One thread serves and one loads.
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    let serve = |(name, app): (_, Router)| {
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let address = listener.local_addr().unwrap();
-        runtime.spawn(
-            axum::serve(
-                listener,
-                app.with_state(()).into_make_service_with_connect_info::<SocketAddr>(),
-            )
-            .into_future(),
-        );
-        (name, address)
-    };
-    let servers: Vec<(&str, SocketAddr)> = apps().into_iter().map(serve).collect();
-    let samples = interleave(15, servers.len(), |index| requests_a_second(servers[index].1));
-    let mut table = Table::new(&["", "Requests a second", "Of the bare server"]);
-    for ((name, _), own) in servers.iter().zip(&samples) {
-        table.row(&[
-            name.to_string(),
-            spread(own, 0),
-            format!("{:.1}%", 100.0 * ratio(own, &samples[0])),
-        ]);
+    let runs = [1, 2].map(samples);
+    let mut table = Table::new(&[
+        "CPU time a request, ns",
+        "One thread",
+        "Of the bare server's speed",
+        "Two threads",
+        "Of the bare server's speed",
+    ]);
+    for (index, (name, _)) in apps().into_iter().enumerate() {
+        let cells = runs.iter().flat_map(|run| {
+            [spread(&run[index], 0), format!("{:.1}%", 100.0 * ratio(&run[0], &run[index]))]
+        });
+        table.row(&[name.to_string()].into_iter().chain(cells).collect::<Vec<_>>());
     }
     table.0
 }

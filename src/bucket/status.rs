@@ -65,10 +65,18 @@ impl Status {
             .deny(wanted)
     }
 
-    /// The time until there is one more token, which is zero if the bucket is full.
+    /// The whole seconds until there is one more token, or else until the bucket is full. They are rounded up.
     #[cfg(feature = "_http")]
-    pub(crate) fn next_token(&self) -> Option<Duration> {
-        self.deny(self.limit().min(self.remaining() + 1)).retry_after()
+    #[inline(always)]
+    pub(crate) fn seconds_until(&self, next_token: bool) -> Option<u64> {
+        let is_soon = |whole: u64| self.missing <= whole.saturating_mul(crate::quota::SECOND);
+        // This spares most responses a long division.
+        if matches!(self.refill, Refill::Steady { whole, .. } if is_soon(whole)) {
+            return Some(self.missing.min(1));
+        }
+        let wanted = self.limit().min(self.remaining().saturating_add(1));
+        let time = if next_token { self.deny(wanted).retry_after() } else { self.reset_after() }?;
+        Some(time.as_secs() + u64::from(time.subsec_nanos() > 0))
     }
 
     fn parts(&self) -> (u64, u64, Option<Duration>) {

@@ -2,11 +2,12 @@
 
 use super::bill::Bill;
 use super::body::Holding;
-use super::headers::Field;
+use super::headers::{Field, Value};
 use super::limits::Limits;
 use super::reply::Reply;
 use super::request::Head;
-use super::ticket::Decision;
+use super::ticket::{Decision, Ticket};
+use crate::policy::Address;
 use actix_web::body::{BodySize, MessageBody};
 use actix_web::dev::{Payload, Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
 use actix_web::http::StatusCode;
@@ -15,7 +16,6 @@ use actix_web::{Error, FromRequest, HttpMessage, HttpRequest, HttpResponse};
 use bytes::Bytes;
 use std::convert::Infallible;
 use std::future::{Ready, ready};
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -55,9 +55,12 @@ where
     forward_ready!(inner);
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        let peer = request.peer_addr().as_ref().map(SocketAddr::ip);
-        let (inner, mut decision) =
-            (Rc::clone(&self.inner), self.limits.decide(Head::Actix(request.request()), peer));
+        let peer = request.peer_addr().as_ref().map(Address::of_socket);
+        let (inner, edition, head) =
+            (Rc::clone(&self.inner), self.limits.edition(), Head::Actix(request.request()));
+        let passed =
+            edition.try_pass(head, peer).map(|fields| Decision::Passed(Ticket::Closed(fields)));
+        let mut decision = passed.unwrap_or_else(|| edition.decide(head, peer));
         Box::pin(async move {
             let ticket = loop {
                 match decision {
@@ -106,13 +109,14 @@ fn refuse(reply: Reply) -> HttpResponse {
     response
 }
 
-fn put(headers: &mut HeaderMap, field: Field, value: Bytes) {
+fn put(headers: &mut HeaderMap, field: Field, value: Value) {
     let name = HeaderName::from_static(field.name());
-    match HeaderValue::from_maybe_shared(value).expect("our values are printable ASCII") {
-        value if value.is_empty() => drop(headers.remove(name)),
-        value if field.is_list() => headers.append(name, value),
-        value => drop(headers.insert(name, value)),
-    }
+    let value = match value {
+        Value::Static(text) => HeaderValue::from_static(text),
+        Value::Text(text) => HeaderValue::from_maybe_shared(text).expect("it is printable ASCII"),
+        Value::Absent => return drop(headers.remove(name)),
+    };
+    if field.is_list() { headers.append(name, value) } else { drop(headers.insert(name, value)) }
 }
 
 impl<B: MessageBody> MessageBody for Holding<B> {

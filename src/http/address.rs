@@ -1,6 +1,6 @@
 //! Which client a request is from.
 
-use crate::policy::{Proxies, canonical};
+use crate::policy::{Address, Proxies};
 use std::net::{IpAddr, Ipv4Addr};
 
 /// The client behind `peer`. `last_to_first` gives the lines of the forwarding header.
@@ -9,16 +9,16 @@ use std::net::{IpAddr, Ipv4Addr};
 /// as the one who wrote them is trusted. Anything unreadable counts against the proxy that sent it, and a
 /// proxy on a Unix socket has the address 0.0.0.0 for that.
 pub(super) fn client<'a>(
-    peer: Option<IpAddr>,
+    peer: Option<Address>,
     proxies: &Proxies,
     last_to_first: impl Iterator<Item = &'a [u8]>,
-) -> Option<IpAddr> {
+) -> Option<Address> {
     let entries = last_to_first.flat_map(|line| line.rsplit(|byte| *byte == b','));
     let mut entries = entries.map(<[u8]>::trim_ascii).filter(|entry| !entry.is_empty());
     let has_port = proxies.header == "cloudfront-viewer-address";
     let mut client = match peer {
-        Some(peer) => canonical(peer),
-        None if proxies.unix => Ipv4Addr::UNSPECIFIED.into(),
+        Some(peer) => peer,
+        None if proxies.unix => Address::new(Ipv4Addr::UNSPECIFIED.into()),
         None => return None,
     };
     let mut is_trusted = peer.is_none() || proxies.networks.contains(client);
@@ -26,7 +26,7 @@ pub(super) fn client<'a>(
         let Some(forwarded) = entries.next().and_then(|entry| parse(entry, has_port)) else {
             break;
         };
-        client = canonical(forwarded);
+        client = Address::new(forwarded);
         is_trusted = proxies.networks.contains(client);
     }
     Some(client)

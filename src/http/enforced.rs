@@ -1,13 +1,16 @@
 //! A policy, with what HTTP adds to it. A reload replaces the whole.
 
 use super::config::Config;
-use super::headers::{self, Fields, Item};
+use super::headers::{self, Fields, Item, seconds};
 use super::hooks::{Asked, Hooks, LimitHooks};
 use super::reply::Reply;
 use super::request::Request;
-use crate::policy::{self, BucketName, Cause, Claim, ConfigError, Headers, Per, Policy, Refusal};
+use crate::bucket::Status;
+use crate::policy::{self, Cause, Claim, ConfigError, Headers, Per, Policy, Refusal};
+use crate::quota::Quota;
 use crate::sync::{STRIPES, own_stripe};
 use crossbeam_utils::CachePadded;
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -18,7 +21,12 @@ pub(super) struct Enforced {
     limit_hooks: Vec<LimitHooks>,
     limits: Vec<Extras>,
     style: Headers,
+    /// Whether [`try_pass`](Self::try_pass) can work.
+    is_only_per_address: bool,
 }
+
+/// A limit and a plan by their numbers, and any quota that the program gave in place of the plan's.
+type Under<'a> = (usize, usize, Option<&'a Quota>);
 
 struct Extras {
     /// The item of `RateLimit-Policy` for each plan.
@@ -76,14 +84,19 @@ impl Enforced {
             Extras {
                 policy_items: limit
                     .quotas()
-                    .map(|quota| headers::policy(&limit.name, quota))
+                    .map(|quota| headers::policy(&limit.name, quota).into())
                     .collect(),
                 is_shown: are_all_global || limit.per != Per::Global,
                 stays_open: limit.is_settled || own.refund.is_some() || has_rule,
             }
         };
+        let limits: Vec<_> = description.limits.iter().zip(&limit_hooks).map(extras).collect();
+        let has_no_closure = || hooks.exempt.is_empty() && limit_hooks[0].cost.is_none();
         Ok(Self {
-            limits: description.limits.iter().zip(&limit_hooks).map(extras).collect(),
+            is_only_per_address: policy.is_only_per_address()
+                && has_no_closure()
+                && !limits[0].stays_open,
+            limits,
             style: if description.shadow { Headers::None } else { description.headers },
             policy,
             hooks,
@@ -126,26 +139,33 @@ impl Enforced {
     /// The headers of a request that passed.
     #[inline(always)]
     pub(super) fn fields(&self, claim: &Claim) -> Fields {
-        if self.style == Headers::None {
-            return Fields::None;
-        }
-        // There is nothing to say of a limit that has just been switched off.
-        let shown = claim
-            .statuses()
-            .filter(|(bucket, it)| self.limits[bucket.limit].is_shown && it.limit() != u64::MAX);
-        self.style.fields(shown.map(|(bucket, status)| {
-            let reset = if self.style == Headers::Ietf {
-                status.next_token()
-            } else {
-                status.reset_after()
-            };
-            Item {
-                limit: status.limit(),
-                remaining: status.remaining(),
-                reset,
-                ..self.item(bucket)
+        let mut fields = Fields::None;
+        for (bucket, status) in claim.statuses().filter(|_| self.style != Headers::None) {
+            // There is nothing to say of a limit that has just been switched off.
+            if self.limits[bucket.limit].is_shown && status.limit() != u64::MAX {
+                fields = self.with_status(
+                    fields,
+                    (bucket.limit, bucket.plan, bucket.quota.as_ref()),
+                    status,
+                );
             }
-        }))
+        }
+        fields
+    }
+
+    /// The short way for the commonest config, which is one limit for each address. It gives the headers of
+    /// a request that passes at once, and `None` for any other.
+    #[inline(always)]
+    pub(super) fn try_pass(&self, request: &Request<'_>) -> Option<Fields> {
+        let address = if self.is_only_per_address { request.client() } else { None };
+        self.policy.try_admit(
+            address?,
+            #[inline(always)]
+            |status| match self.style {
+                Headers::None => Fields::None,
+                _ => self.with_status(Fields::None, (0, 0, None), status),
+            },
+        )
     }
 
     /// Shows a refusal to the program, and gives the reply to it. A shadow has none.
@@ -163,21 +183,33 @@ impl Enforced {
         let mut reply =
             (!refusal.is_shadow()).then(|| Reply::new(&refusal, request.head, &self.hooks))?;
         if let Cause::Rate(bucket, denied) = &refusal.cause {
+            let (name, policy) =
+                self.name_and_policy((bucket.limit, bucket.plan, bucket.quota.as_ref()));
             let (limit, remaining, reset) =
-                (denied.limit(), denied.remaining(), denied.retry_after());
-            let fields = self
-                .style
-                .fields([Item { limit, remaining, reset, ..self.item(bucket) }].into_iter());
+                (denied.limit(), denied.remaining(), denied.retry_after().map(seconds));
+            let fields =
+                self.style.add(Fields::None, Item { name, policy, limit, remaining, reset });
             fields.write(|field, value| reply.fields.push((field, value)));
         }
         Some(Box::new(reply))
     }
 
-    /// The parts of a bucket's item that do not change.
     #[inline(always)]
-    fn item<'a>(&'a self, bucket: &BucketName) -> Item<'a> {
-        let name = &self.policy.description.limits[bucket.limit].name;
-        let policy = &self.limits[bucket.limit].policy_items[bucket.plan];
-        Item { name, policy, given: bucket.quota, limit: 0, remaining: 0, reset: None }
+    fn with_status(&self, fields: Fields, under: Under<'_>, status: &Status) -> Fields {
+        let ((name, policy), reset) =
+            (self.name_and_policy(under), status.seconds_until(self.style == Headers::Ietf));
+        self.style.add(
+            fields,
+            Item { name, policy, limit: status.limit(), remaining: status.remaining(), reset },
+        )
+    }
+
+    #[inline(always)]
+    fn name_and_policy(&self, (limit, plan, given): Under<'_>) -> (&str, Cow<'_, [u8]>) {
+        let name = &self.policy.description.limits[limit].name;
+        match given.filter(|_| self.style == Headers::Ietf) {
+            Some(quota) => (name, headers::policy(name, *quota).into()),
+            None => (name, Cow::Borrowed(&self.limits[limit].policy_items[plan])),
+        }
     }
 }

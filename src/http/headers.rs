@@ -3,7 +3,7 @@
 use crate::policy::Headers;
 use crate::quota::{Quota, SECOND};
 use bytes::Bytes;
-use smallvec::SmallVec;
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -47,42 +47,62 @@ impl Field {
     }
 }
 
+/// Printable ASCII.
+pub(super) enum Value {
+    Static(&'static str),
+    Text(Bytes),
+    /// It removes the field, which an inner layer may have set.
+    Absent,
+}
+
 /// One limit, as a response describes it.
 pub(super) struct Item<'a> {
     pub(super) name: &'a str,
-    /// Its item of `RateLimit-Policy`, unless the program has `given` it another quota.
-    pub(super) policy: &'a [u8],
-    pub(super) given: Option<Quota>,
+    /// Its item of `RateLimit-Policy`.
+    pub(super) policy: Cow<'a, [u8]>,
     pub(super) limit: u64,
     pub(super) remaining: u64,
-    pub(super) reset: Option<Duration>,
+    /// In seconds.
+    pub(super) reset: Option<u64>,
 }
 
 /// The headers of one response. Every value is printable ASCII.
+#[derive(Default)]
 pub(super) enum Fields {
+    #[default]
     None,
-    Lists { policies: Bytes, states: Bytes },
-    Tightest { limit: u64, remaining: u64, reset: Option<u64> },
+    Lists {
+        policies: Box<[u8]>,
+        states: Box<[u8]>,
+    },
+    Tightest {
+        limit: u64,
+        remaining: u64,
+        reset: Option<u64>,
+    },
 }
 
-type Text = SmallVec<[u8; 128]>;
-
 impl Headers {
+    /// Adds one limit to the headers of a response.
     #[inline(always)]
-    pub(super) fn fields<'a>(self, items: impl Iterator<Item = Item<'a>>) -> Fields {
-        match self {
-            Self::Ietf => lists(items),
-            Self::XRateLimit => {
-                let numbers =
-                    items.map(|item| (item.limit, item.remaining, item.reset.map(seconds)));
-                let tightest = numbers.min_by_key(|(_, remaining, reset)| room(*remaining, *reset));
-                tightest.map_or(Fields::None, |(limit, remaining, reset)| Fields::Tightest {
-                    limit,
-                    remaining,
-                    reset,
-                })
+    pub(super) fn add(self, fields: Fields, item: Item<'_>) -> Fields {
+        let Item { limit, remaining, reset, .. } = item;
+        match (self, fields) {
+            (Self::None, _) => Fields::None,
+            (Self::Ietf, Fields::Lists { policies, states }) => {
+                let join = |list: &[u8], item: &[u8]| [list, b", ", item].concat().into();
+                Fields::Lists {
+                    policies: join(&policies, &item.policy),
+                    states: join(&states, &state(&item)),
+                }
             }
-            Self::None => Fields::None,
+            (Self::Ietf, _) => Fields::Lists { states: state(&item), policies: item.policy.into() },
+            (Self::XRateLimit, fields)
+                if fields.room().is_some_and(|it| it <= room(remaining, reset)) =>
+            {
+                fields
+            }
+            (Self::XRateLimit, _) => Fields::Tightest { limit, remaining, reset },
         }
     }
 }
@@ -94,27 +114,32 @@ impl Fields {
         self,
         read: impl Fn(Field) -> Option<&'a [u8]>,
     ) -> Self {
-        let Self::Tightest { remaining, reset, .. } = self else { return self };
+        let Some(own) = self.room() else { return self };
         let number = |field| str::from_utf8(read(field)?).ok()?.parse().ok();
         let inner = number(Field::Remaining).map(|remaining| room(remaining, number(Field::Reset)));
-        if inner.is_some_and(|inner| inner <= room(remaining, reset)) { Self::None } else { self }
+        if inner.is_some_and(|inner| inner <= own) { Self::None } else { self }
     }
 
     #[inline(always)]
-    pub(super) fn write(self, mut put: impl FnMut(Field, Bytes)) {
+    pub(super) fn write(self, mut put: impl FnMut(Field, Value)) {
         match self {
             Self::None => {}
             Self::Lists { policies, states } => {
-                put(Field::Policy, policies);
-                put(Field::RateLimit, states);
+                put(Field::Policy, Value::Text(policies.into()));
+                put(Field::RateLimit, Value::Text(states.into()));
             }
             Self::Tightest { limit, remaining, reset } => {
                 put(Field::Limit, number(limit));
                 put(Field::Remaining, number(remaining));
-                // An empty value removes the field, which an inner layer may have set.
-                put(Field::Reset, reset.map(number).unwrap_or_default());
+                put(Field::Reset, reset.map_or(Value::Absent, number));
             }
         }
+    }
+
+    #[inline(always)]
+    fn room(&self) -> Option<(u64, Reverse<u64>)> {
+        let Self::Tightest { remaining, reset, .. } = self else { return None };
+        Some(room(*remaining, *reset))
     }
 }
 
@@ -124,46 +149,32 @@ fn room(remaining: u64, reset: Option<u64>) -> (u64, Reverse<u64>) {
     (remaining, Reverse(reset.unwrap_or(u64::MAX)))
 }
 
-fn lists<'a>(items: impl Iterator<Item = Item<'a>>) -> Fields {
-    let (mut policies, mut states) = (Text::new(), Text::new());
-    for item in items {
-        if !states.is_empty() {
-            policies.extend_from_slice(b", ");
-            states.extend_from_slice(b", ");
-        }
-        let given = item.given.map(|quota| policy(item.name, quota));
-        policies.extend_from_slice(given.as_deref().unwrap_or(item.policy));
-        write_state(&mut states, &item);
+/// A limit's item of `RateLimit`.
+fn state(item: &Item<'_>) -> Box<[u8]> {
+    // A name has at most 64 bytes, and a number 20.
+    let (mut text, mut length, mut digits) = ([0; 128], 0, itoa::Buffer::new());
+    let mut push = |part: &str| {
+        part.bytes().zip(&mut text[length..]).for_each(|(byte, place)| *place = byte);
+        length += part.len();
+    };
+    ["\"", item.name, "\";r=", digits.format(item.remaining.min(MAX_INTEGER))]
+        .into_iter()
+        .for_each(&mut push);
+    if let Some(seconds) = item.reset {
+        [";t=", digits.format(seconds)].into_iter().for_each(&mut push);
     }
-    if states.is_empty() {
-        return Fields::None;
-    }
-    Fields::Lists {
-        policies: Bytes::copy_from_slice(&policies),
-        states: Bytes::copy_from_slice(&states),
-    }
-}
-
-fn write_state(out: &mut Text, item: &Item<'_>) {
-    let mut digits = itoa::Buffer::new();
-    for part in ["\"", item.name, "\";r=", digits.format(item.remaining.min(MAX_INTEGER))] {
-        out.extend_from_slice(part.as_bytes());
-    }
-    if let Some(reset) = item.reset {
-        out.extend_from_slice(b";t=");
-        out.extend_from_slice(digits.format(seconds(reset)).as_bytes());
-    }
+    text[..length].into()
 }
 
 /// A limit's item of `RateLimit-Policy`.
-pub(super) fn policy(name: &str, quota: Quota) -> Box<[u8]> {
+pub(super) fn policy(name: &str, quota: Quota) -> Vec<u8> {
     let Some(refill_time) = quota.refill_time() else {
-        return format!("\"{name}\";q={}", quota.burst.min(MAX_INTEGER)).as_bytes().into();
+        return format!("\"{name}\";q={}", quota.burst.min(MAX_INTEGER)).into();
     };
     let seconds = refill_time.div_ceil(SECOND);
     let tokens = u128::from(seconds * SECOND) * u128::from(quota.tokens_per_period())
         / u128::from(quota.period_nanos());
-    format!("\"{name}\";q={};w={seconds}", tokens.min(MAX_INTEGER.into())).as_bytes().into()
+    format!("\"{name}\";q={};w={seconds}", tokens.min(MAX_INTEGER.into())).into()
 }
 
 /// Rounded up, so that a client who waits this long is not early.
@@ -172,11 +183,12 @@ pub(super) fn seconds(duration: Duration) -> u64 {
 }
 
 /// Most numbers in these headers are small, and those need no allocation.
-pub(super) fn number(value: u64) -> Bytes {
+#[inline(always)]
+pub(super) fn number(value: u64) -> Value {
     static SMALL: LazyLock<Vec<String>> =
         LazyLock::new(|| (0..=1_000).map(|n| n.to_string()).collect());
     match usize::try_from(value).ok().and_then(|index| SMALL.get(index)) {
-        Some(text) => Bytes::from_static(text.as_bytes()),
-        None => Bytes::copy_from_slice(itoa::Buffer::new().format(value).as_bytes()),
+        Some(text) => Value::Static(text),
+        None => Value::Text(Bytes::copy_from_slice(itoa::Buffer::new().format(value).as_bytes())),
     }
 }

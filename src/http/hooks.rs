@@ -2,11 +2,10 @@
 //! and their answers reach it as attributes of the request.
 
 use super::request::Request;
-use crate::policy::{self, Attributes, ConfigError, Functions, Refusal};
+use crate::policy::{self, Address, Attributes, ConfigError, Functions, Refusal};
 use crate::quota::Quota;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 type Hook<T> = Arc<dyn Fn(&Request<'_>) -> T + Send + Sync>;
@@ -130,8 +129,8 @@ impl Attributes for Asked<'_> {
     }
 
     #[inline(always)]
-    fn address(&self) -> Option<IpAddr> {
-        self.request.address()
+    fn address(&self) -> Option<Address> {
+        self.request.client()
     }
 
     #[inline]

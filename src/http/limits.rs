@@ -3,15 +3,13 @@
 use super::config::Config;
 use super::enforced::{Edition, Enforced};
 use super::limit::Limit;
-use super::request::Head;
-use super::ticket::Decision;
 use crate::bucket::Status;
 use crate::policy::{ConfigError, ControlError};
 use crate::quota::Quota;
 use crate::sync::{Mutex, locked};
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, Guard};
+use crossbeam_utils::CachePadded;
 use std::fmt;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 /// A tower layer and an actix-web middleware. Clones share their buckets, so make it once, outside
@@ -20,7 +18,8 @@ use std::sync::Arc;
 pub struct Limits(Arc<Shared>);
 
 struct Shared {
-    edition: ArcSwap<Edition>,
+    /// Padded, since a framework writes the count of this `Arc` for each request.
+    edition: CachePadded<ArcSwap<Edition>>,
     reloading: Mutex<()>,
 }
 
@@ -39,7 +38,7 @@ impl Limits {
     /// If it has no limit, or a setting in it is wrong or would do nothing.
     pub fn new(config: Config) -> Result<Self, ConfigError> {
         let edition = ArcSwap::from_pointee(Edition::new(config, None)?);
-        Ok(Self(Arc::new(Shared { edition, reloading: Mutex::new(()) })))
+        Ok(Self(Arc::new(Shared { edition: edition.into(), reloading: Mutex::new(()) })))
     }
 
     /// Enforces `config` from now on, in every clone. Under a limit of the same name each client
@@ -171,9 +170,10 @@ impl Limits {
         self.enforced().policy.ping().await
     }
 
+    /// The limits in force. Keep the guard only for the length of a call.
     #[inline(always)]
-    pub(super) fn decide(&self, head: Head<'_>, peer: Option<IpAddr>) -> Decision {
-        self.0.edition.load().decide(head, peer)
+    pub(super) fn edition(&self) -> Guard<Arc<Edition>> {
+        self.0.edition.load()
     }
 
     fn enforced(&self) -> Arc<Enforced> {

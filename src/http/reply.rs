@@ -1,7 +1,7 @@
 //! The response to a request that does not pass.
 
 use super::grpc;
-use super::headers::{Field, number, seconds};
+use super::headers::{Field, Value, number, seconds};
 use super::hooks::Hooks;
 use super::request::Head;
 use crate::policy::Refusal;
@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 pub(super) struct Reply {
     pub(super) status: u16,
-    pub(super) fields: Vec<(Field, Bytes)>,
+    pub(super) fields: Vec<(Field, Value)>,
     pub(super) body: Bytes,
 }
 
@@ -24,10 +24,10 @@ impl Reply {
             let pushback =
                 wait.map(|wait| wait.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128) as u64);
             fields.extend([
-                (Field::ContentType, media_type.to_ascii_lowercase().into()),
+                (Field::ContentType, Value::Text(media_type.to_ascii_lowercase().into())),
                 (Field::GrpcStatus, number(grpc::status_of_refusal(status))),
-                (Field::GrpcMessage, refusal.message().to_owned().into()),
-                (Field::GrpcPushback, pushback.map_or("-1".into(), number)),
+                (Field::GrpcMessage, Value::Text(refusal.message().to_owned().into())),
+                (Field::GrpcPushback, pushback.map_or(Value::Static("-1"), number)),
             ]);
             return Self { status: 200, fields, body: Bytes::new() };
         }
@@ -35,7 +35,7 @@ impl Reply {
             Some((content_type, body)) => (*content_type, body(refusal)),
             None => ("text/plain; charset=utf-8", format!("{}\n", refusal.message())),
         };
-        fields.push((Field::ContentType, content_type.into()));
+        fields.push((Field::ContentType, Value::Static(content_type)));
         fields.extend(wait.map(|wait| (Field::RetryAfter, number(seconds(wait).max(1)))));
         Self { status, fields, body: body.into() }
     }

@@ -1,14 +1,14 @@
 //! One view of a request, whichever framework it came from.
 
 use super::address;
-use crate::policy::{Proxies, canonical};
+use crate::policy::{Address, Proxies};
 use std::fmt;
 use std::net::IpAddr;
 
 /// What your closures can see of a request.
 pub struct Request<'a> {
     pub(super) head: Head<'a>,
-    pub(super) peer: Option<IpAddr>,
+    pub(super) peer: Option<Address>,
     pub(super) proxies: &'a Proxies,
 }
 
@@ -81,16 +81,20 @@ impl<'a> Request<'a> {
 
     /// The client's address: the socket's peer, or what trusted proxies say is behind it.
     #[must_use]
-    #[inline(always)]
     pub fn address(&self) -> Option<IpAddr> {
-        if self.proxies.networks.is_empty() && !self.proxies.unix {
-            return self.peer.map(canonical);
-        }
-        self.forwarded_address()
+        self.client().map(Address::ip)
     }
 
-    fn forwarded_address(&self) -> Option<IpAddr> {
-        let Self { peer, proxies, head } = *self;
+    #[inline(always)]
+    pub(super) fn client(&self) -> Option<Address> {
+        if self.proxies.networks.is_empty() && !self.proxies.unix {
+            return self.peer;
+        }
+        Self { ..*self }.forwarded_address()
+    }
+
+    fn forwarded_address(self) -> Option<Address> {
+        let Self { peer, proxies, head } = self;
         match head {
             #[cfg(feature = "tower")]
             Head::Tower(_, _, headers, _) => address::client(

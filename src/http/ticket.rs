@@ -6,9 +6,8 @@ use super::grpc;
 use super::headers::{Field, Fields};
 use super::reply::Reply;
 use super::request::{Head, Request};
-use crate::policy::{Claim, Verdict};
+use crate::policy::{Address, Claim, Verdict};
 use crate::sync::locked;
-use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 
@@ -36,8 +35,18 @@ pub(super) enum Decision {
 pub(super) struct Decided(Box<(Held, Verdict)>);
 
 impl Edition {
+    /// The short way through [`decide`](Self::decide). It gives `None` if that is needed.
     #[inline(always)]
-    pub(super) fn decide(&self, head: Head<'_>, peer: Option<IpAddr>) -> Decision {
+    pub(super) fn try_pass(&self, head: Head<'_>, peer: Option<Address>) -> Option<Fields> {
+        self.enforced.try_pass(&Request {
+            head,
+            peer,
+            proxies: &self.enforced.policy.lookups.proxies,
+        })
+    }
+
+    #[inline(never)]
+    pub(super) fn decide(&self, head: Head<'_>, peer: Option<Address>) -> Decision {
         let (enforced, mut claim) = (&*self.enforced, Claim::default());
         let request = Request { head, peer, proxies: &enforced.policy.lookups.proxies };
         match enforced.policy.decide(&enforced.ask(&request), &mut claim) {
@@ -60,7 +69,7 @@ fn later(mut held: Held) -> Decision {
 
 impl Decided {
     /// It is never [`Decision::Later`].
-    pub(super) fn decision(self, head: Head<'_>, peer: Option<IpAddr>) -> Decision {
+    pub(super) fn decision(self, head: Head<'_>, peer: Option<Address>) -> Decision {
         let (held, verdict) = *self.0;
         if verdict.is_ok() && (held.claim.has_permits() || held.enforced.may_change(&held.claim)) {
             return Open::passed(held);
@@ -78,6 +87,12 @@ impl Enforced {
             Some(reply) => Decision::Refused(reply),
             None => Decision::Passed(Ticket::Closed(self.fields(claim))),
         }
+    }
+}
+
+impl Default for Ticket {
+    fn default() -> Self {
+        Self::Closed(Fields::None)
     }
 }
 

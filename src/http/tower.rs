@@ -2,11 +2,12 @@
 
 use super::bill::Bill;
 use super::body::Holding;
-use super::headers::{Field, Fields};
+use super::headers::{Field, Fields, Value};
 use super::limits::Limits;
 use super::reply::Reply;
 use super::request::Head;
 use super::ticket::{Decided, Decision, Open, Ticket};
+use crate::policy::Address;
 use axum::BoxError;
 use axum::body::Body as AnyBody;
 use axum::extract::connect_info::MockConnectInfo;
@@ -15,7 +16,7 @@ use bytes::Bytes;
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use std::convert::Infallible;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use tower_layer::Layer;
@@ -35,7 +36,7 @@ impl<S> Layer<S> for Limits {
 pub struct Limited<S> {
     inner: S,
     limits: Limits,
-    peer: Option<IpAddr>,
+    peer: Option<Address>,
 }
 
 impl<S> Limited<S> {
@@ -43,7 +44,7 @@ impl<S> Limited<S> {
     /// address in each request.
     #[must_use]
     pub fn with_peer(self, peer: SocketAddr) -> Self {
-        Self { peer: Some(peer.ip()), ..self }
+        Self { peer: Some(Address::of_socket(&peer)), ..self }
     }
 }
 
@@ -63,7 +64,17 @@ where
     #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let peer = self.peer.or_else(|| peer(request.extensions()));
-        let decision = self.limits.decide(head(&request), peer);
+        let edition = self.limits.edition();
+        if let Some(fields) = edition.try_pass(head(&request), peer) {
+            drop(edition);
+            // Written apart, the case with no headers has no ticket to copy.
+            return match fields {
+                Fields::None => ResponseFuture::passed(self.inner.call(request), Ticket::default()),
+                fields => ResponseFuture::passed(self.inner.call(request), Ticket::Closed(fields)),
+            };
+        }
+        let decision = edition.decide(head(&request), peer);
+        drop(edition);
         ResponseFuture { state: State::after(decision, &mut self.inner, request, peer) }
     }
 }
@@ -83,20 +94,29 @@ fn head<B>(request: &Request<B>) -> Head<'_> {
     Head::Tower(request.method(), request.uri(), request.headers(), request.extensions())
 }
 
-#[inline]
-fn peer(extensions: &Extensions) -> Option<IpAddr> {
-    let socket = extensions.get().map(|ConnectInfo(socket)| *socket);
+#[inline(always)]
+fn peer(extensions: &Extensions) -> Option<Address> {
+    match extensions.get() {
+        Some(ConnectInfo(socket)) => Some(Address::of_socket(socket)),
+        None => other_peer(extensions),
+    }
+}
+
+fn other_peer(extensions: &Extensions) -> Option<Address> {
     #[cfg(feature = "tonic")]
-    let socket = socket
-        .or_else(|| extensions.get::<tonic::transport::server::TcpConnectInfo>()?.remote_addr());
-    let socket = socket.or_else(|| extensions.get::<SocketAddr>().copied());
-    socket
-        .or_else(|| extensions.get().map(|MockConnectInfo(socket)| *socket))
-        .map(|socket| socket.ip())
+    if let Some(socket) =
+        extensions.get().and_then(tonic::transport::server::TcpConnectInfo::remote_addr)
+    {
+        return Some(Address::of_socket(&socket));
+    }
+    extensions
+        .get()
+        .or_else(|| extensions.get().map(|MockConnectInfo(socket)| socket))
+        .map(Address::of_socket)
 }
 
 /// A call that waits for its decision, and its peer.
-type Parked<S, In> = (S, Request<In>, Option<IpAddr>);
+type Parked<S, In> = (S, Request<In>, Option<Address>);
 
 type Deciding = Pin<Box<dyn Future<Output = Decided> + Send>>;
 
@@ -116,27 +136,34 @@ pin_project_lite::pin_project! {
 pin_project_lite::pin_project! {
     #[project = Projected]
     enum State<F, Call> {
-        Passed { #[pin] response: F, ticket: Option<Ticket> },
+        Passed { #[pin] response: F, ticket: Ticket },
         Refused { reply: Option<Box<Reply>> },
         // Only with a round trip or a wait.
         Deciding { decided: Deciding, parked: Option<Box<Call>> },
     }
 }
 
-impl<S: Service<Request<In>> + Clone, In> State<S::Future, Parked<S, In>> {
+impl<S: Service<Request<In>>, In> ResponseFuture<S, In> {
     #[inline(always)]
+    fn passed(response: S::Future, ticket: Ticket) -> Self {
+        Self { state: State::Passed { response, ticket } }
+    }
+}
+
+impl<S: Service<Request<In>> + Clone, In> State<S::Future, Parked<S, In>> {
+    #[inline(never)]
     fn after(
         decision: Decision,
         service: &mut S,
         mut request: Request<In>,
-        peer: Option<IpAddr>,
+        peer: Option<Address>,
     ) -> Self {
         match decision {
             Decision::Passed(ticket) => {
                 if let Some(bill) = ticket.bill(|| request.extensions_mut().remove()) {
                     request.extensions_mut().insert(bill);
                 }
-                Self::Passed { response: service.call(request), ticket: Some(ticket) }
+                Self::Passed { response: service.call(request), ticket }
             }
             Decision::Refused(reply) => Self::Refused { reply: Some(reply) },
             Decision::Later(decided) => {
@@ -162,11 +189,15 @@ where
         loop {
             match state.as_mut().project() {
                 Projected::Passed { response, ticket } => {
-                    let outcome = ready!(response.poll(context));
-                    return Poll::Ready(finish(
-                        outcome,
-                        ticket.take().expect("polled after it ended"),
-                    ));
+                    // A body that is axum's already is not boxed again.
+                    if let Ticket::Closed(Fields::None) = ticket {
+                        return response
+                            .poll(context)
+                            .map_ok(|response| response.map(AnyBody::new));
+                    }
+                    return response
+                        .poll(context)
+                        .map(|outcome| finish(outcome, std::mem::take(ticket)));
                 }
                 Projected::Refused { reply } => {
                     return Poll::Ready(Ok(refuse(*reply.take().expect("polled after it ended"))));
@@ -192,20 +223,16 @@ fn finish<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static, E>(
     outcome: Result<Response<B>, E>,
     ticket: Ticket,
 ) -> Result<Response<AnyBody>, E> {
-    // A body that is axum's already is not boxed again.
-    match (outcome, ticket) {
-        (Ok(response), Ticket::Closed(Fields::None)) => Ok(response.map(AnyBody::new)),
-        (Ok(mut response), ticket) => {
-            let open = annotate(response.status(), response.headers_mut(), ticket);
-            Ok(response.map(|body| match open {
-                Some(open) => AnyBody::new(Holding::new(body, open)),
-                None => AnyBody::new(body),
-            }))
-        }
-        (Err(error), ticket) => {
+    let mut response = match outcome {
+        Ok(response) => response,
+        Err(error) => {
             ticket.finish(500, |_| None);
-            Err(error)
+            return Err(error);
         }
+    };
+    match annotate(response.status(), response.headers_mut(), ticket) {
+        Some(open) => Ok(response.map(|body| AnyBody::new(Holding::new(body, open)))),
+        None => Ok(response.map(AnyBody::new)),
     }
 }
 
@@ -243,12 +270,12 @@ fn name(field: Field) -> HeaderName {
 
 /// A response that is already at the limit of what a `HeaderMap` holds goes without.
 #[inline(always)]
-fn put(headers: &mut HeaderMap, field: Field, value: Bytes) {
-    if value.is_empty() {
-        headers.remove(name(field));
-        return;
-    }
-    let value = HeaderValue::from_maybe_shared(value).expect("our values are printable ASCII");
+fn put(headers: &mut HeaderMap, field: Field, value: Value) {
+    let value = match value {
+        Value::Static(text) => HeaderValue::from_static(text),
+        Value::Text(text) => HeaderValue::from_maybe_shared(text).expect("it is printable ASCII"),
+        Value::Absent => return drop(headers.remove(name(field))),
+    };
     if field.is_list() {
         let _ = headers.try_append(name(field), value);
     } else {

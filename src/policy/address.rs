@@ -3,30 +3,58 @@
 use super::error::ConfigError;
 use crate::limiter::named::{Digest, digest};
 use ipnet::IpNet;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
+/// An address as the bits of an IPv6 one, with IPv4 mapped into them. It is far quicker to pass than an `IpAddr`.
+///
 /// IPv4-mapped and NAT64 addresses are IPv4 clients. As IPv6 they would all share one prefix.
-#[inline]
-pub(crate) fn canonical(address: IpAddr) -> IpAddr {
-    match address {
-        IpAddr::V6(v6) if v6.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
-            Ipv4Addr::from_bits(v6.to_bits() as u32).into()
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Address(u128);
+
+/// What comes before the last 32 bits of such addresses.
+const MAPPED: u128 = 0xffff;
+const NAT64: u128 = 0x64_ff9b << 64;
+
+impl Address {
+    #[inline(always)]
+    pub(crate) fn new(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(v4) => Self::from_ipv4(v4.to_bits()),
+            IpAddr::V6(v6) if v6.to_bits() >> 32 == NAT64 => Self::from_ipv4(v6.to_bits() as u32),
+            IpAddr::V6(v6) => Self(v6.to_bits()),
         }
-        _ => address.to_canonical(),
+    }
+
+    #[inline(always)]
+    pub(crate) fn of_socket(socket: &SocketAddr) -> Self {
+        match socket {
+            SocketAddr::V4(v4) => Self::from_ipv4(v4.ip().to_bits()),
+            SocketAddr::V6(v6) => Self::new(IpAddr::V6(*v6.ip())),
+        }
+    }
+
+    pub(crate) fn ip(self) -> IpAddr {
+        Ipv6Addr::from_bits(self.0).to_canonical()
+    }
+
+    /// The key of an IPv4 address, or of the first `ipv6_prefix` bits of an IPv6 one.
+    #[inline(always)]
+    pub(super) fn key(self, ipv6_prefix: u8) -> Digest {
+        if self.0 >> 32 == MAPPED {
+            return (4 << 64) + Digest::from(self.0 as u32);
+        }
+        let network = self.0 & (u128::MAX << (128 - ipv6_prefix));
+        if ipv6_prefix <= 64 { (6 << 64) + (network >> 64) } else { long_key(network) }
+    }
+
+    #[inline(always)]
+    fn from_ipv4(bits: u32) -> Self {
+        Self(MAPPED << 32 | u128::from(bits))
     }
 }
 
-/// The key of an IPv4 address, or of the first `ipv6_prefix` bits of an IPv6 one.
-#[inline]
-pub(super) fn key(address: IpAddr, ipv6_prefix: u8) -> Digest {
-    let network = match address {
-        IpAddr::V4(v4) => return (4 << 64) + Digest::from(v4.to_bits()),
-        IpAddr::V6(v6) => v6.to_bits() & (u128::MAX << (128 - ipv6_prefix)),
-    };
-    if ipv6_prefix <= 64 {
-        return (6 << 64) + (network >> 64);
-    }
-    // No text has the byte 0xff, so no key that a client sends can pose as this.
+/// No text has the byte 0xff, so no key that a client sends can pose as this.
+fn long_key(network: u128) -> Digest {
     digest(&[&[0xff], &network.to_be_bytes()[..]].concat())
 }
 
@@ -46,7 +74,8 @@ impl Networks {
         self.0.is_empty()
     }
 
-    pub(crate) fn contains(&self, address: IpAddr) -> bool {
+    pub(crate) fn contains(&self, address: Address) -> bool {
+        let address = address.ip();
         let after = self.0.partition_point(|network| network.network() <= address);
         self.0[..after].last().is_some_and(|network| network.contains(&address))
     }
@@ -59,7 +88,7 @@ fn network(text: &str) -> Result<IpNet, ConfigError> {
         ConfigError::caused_by(message, error)
     })?;
     // Clients in such a network are known by their IPv4 addresses, so it must be too.
-    let as_ipv4 = network.prefix_len().checked_sub(96).zip(Some(canonical(network.addr())));
+    let as_ipv4 = network.prefix_len().checked_sub(96).zip(Some(Address::new(network.addr()).ip()));
     let as_ipv4 = as_ipv4.filter(|(_, address)| address.is_ipv4());
     Ok(as_ipv4.map_or(network, |(prefix, address)| IpNet::new_assert(address, prefix)))
 }

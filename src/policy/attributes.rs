@@ -1,8 +1,8 @@
 //! What a policy may ask about a request.
 
+use super::address::Address;
 use crate::quota::Quota;
 use std::borrow::Cow;
-use std::net::IpAddr;
 
 /// A request, as a policy sees it. Each answer is worked out only if a limit needs it.
 ///
@@ -17,7 +17,7 @@ pub(crate) trait Attributes {
     fn header(&self, name: &str) -> Option<&str>;
 
     /// The client's address, with any trusted proxies already seen through.
-    fn address(&self) -> Option<IpAddr>;
+    fn address(&self) -> Option<Address>;
 
     fn is_exempt(&self) -> bool;
 

@@ -1,6 +1,6 @@
 //! What one request is to take, and what becomes of that afterwards.
 
-use super::address;
+use super::address::Address;
 use super::attributes::Attributes;
 use super::engine::Policy;
 use super::limit::{BucketName, Per};
@@ -13,7 +13,6 @@ use crate::limiter::named::{Digest, digest};
 use crate::quota::Quota;
 use smallvec::SmallVec;
 use std::borrow::Cow;
-use std::net::IpAddr;
 
 /// A request's takes and permits. Give it to [`Policy::release`] before it is dropped.
 #[derive(Default)]
@@ -135,11 +134,12 @@ impl Policy {
         }
         let claimed = self.claimed_key(bucket.limit, request);
         let claimed = claimed.filter(|text| digest(text.as_bytes()) == bucket.key);
-        claimed.map(Cow::into_owned).or_else(|| Some(request.address()?.to_string()))
+        claimed.map(Cow::into_owned).or_else(|| Some(request.address()?.ip().to_string()))
     }
 
-    pub(super) fn address_key(&self, address: IpAddr) -> Digest {
-        address::key(address, self.description.ipv6_prefix.unwrap_or(56))
+    #[inline(always)]
+    pub(super) fn address_key(&self, address: Address) -> Digest {
+        address.key(self.description.ipv6_prefix.unwrap_or(56))
     }
 
     fn set_cost(&self, Take { bucket, n, taken }: &mut Take<BucketName>, cost: u64) {

@@ -1,6 +1,6 @@
 //! What an operator can do to one client's bucket.
 
-use super::address::canonical;
+use super::address::Address;
 use super::claim::without_bearer;
 use super::engine::Policy;
 use super::limit::{BucketName, Per};
@@ -63,7 +63,7 @@ impl Policy {
             limit.ok_or_else(|| ControlError(format!("there is no limit named {name:?}")))?;
         let bucket = |plan, key| BucketName { limit, plan, quota: None, key };
         let address =
-            client.trim().parse().ok().map(|it| bucket(0, self.address_key(canonical(it))));
+            client.trim().parse().ok().map(|it| bucket(0, self.address_key(Address::new(it))));
         let described = &self.description.limits[limit];
         let key = match described.per {
             Per::Global => return Ok(vec![bucket(0, 0)]),

@@ -1,11 +1,13 @@
 //! The decision on one request: it takes from every limit that applies to it, or from none.
 
+use super::address::Address;
 use super::attributes::Attributes;
 use super::claim::Claim;
 use super::engine::Policy;
-use super::limit::BucketName;
+use super::limit::{BucketName, Per};
 use super::refusal::{Cause, Refusal};
 use super::store::Failure;
+use crate::bucket::Status;
 use crate::limiter::Refused;
 use crate::limiter::all::Take;
 use crate::quota::nanos;
@@ -29,6 +31,31 @@ impl Policy {
             Err(refused) if self.may_block(&claim.takes, refused).next().is_some() => None,
             Err(refused) => Some(self.deny(claim, refused)),
         }
+    }
+
+    /// Whether every request takes from one limit, by its address, and nothing else applies to it.
+    pub(crate) fn is_only_per_address(&self) -> bool {
+        let [limit] = &self.description.limits[..] else { return false };
+        let has_permits = self.permits.is_some() || limit.max_concurrent.is_some();
+        let is_for_all =
+            self.lookups.patterns.is_none() && self.lookups.exempt_addresses.is_empty();
+        limit.per == Per::Address
+            && is_for_all
+            && !has_permits
+            && !limit.has_quota_of
+            && !limit.quota.is_unlimited()
+    }
+
+    /// The short way through [`decide`](Self::decide) for such a policy, and a request that costs one token.
+    /// It gives `None` unless the request passes at once.
+    #[inline(always)]
+    pub(crate) fn try_admit<T>(
+        &self,
+        address: Address,
+        answer: impl FnOnce(&Status) -> T,
+    ) -> Option<T> {
+        let status = &self.store.try_take_one(self.address_key(address));
+        status.as_ref().inspect(|_| self.reports.admitted(0, &*self.store)).map(answer)
     }
 
     pub(crate) async fn decide_later(&self, claim: &mut Claim) -> Verdict {

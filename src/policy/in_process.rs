@@ -96,6 +96,15 @@ impl Store for LocalStore {
         wait.is_none().then_some(Err(refused))
     }
 
+    fn try_take_one(&self, key: Digest) -> Option<Status> {
+        let Buckets::Keyed(plans) = &self.limits.first()?.buckets else { return None };
+        if self.has_delays || self.times_next_token {
+            None
+        } else {
+            plans.key(0, &key).try_acquire(1).ok()
+        }
+    }
+
     fn take<'a>(&'a self, takes: &'a mut [Take<BucketName>]) -> Later<'a, Result<(), Failure>> {
         Box::pin(async move {
             if let Some(answer) = self.try_take(takes) {

@@ -30,7 +30,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use address::canonical;
+pub(crate) use address::Address;
 pub(crate) use attributes::Attributes;
 pub(crate) use check::Proxies;
 pub(crate) use claim::Claim;
@@ -40,6 +40,6 @@ pub(crate) use description::Description;
 pub use description::Headers;
 pub(crate) use engine::Policy;
 pub use error::ConfigError;
-pub(crate) use limit::{BucketName, Functions, Limit, Per, Plan, plain_word};
+pub(crate) use limit::{Functions, Limit, Per, Plan, plain_word};
 pub(crate) use refusal::Cause;
 pub use refusal::Refusal;

@@ -28,6 +28,12 @@ pub(crate) trait Store: Any + Send + Sync {
     /// [`take`](Self::take), if the answer is there at once.
     fn try_take(&self, takes: &mut [Take<BucketName>]) -> Option<Result<(), Refused>>;
 
+    /// The short way through [`try_take`](Self::try_take), for one token under the first limit's own quota.
+    /// It gives `None` unless that passes at once.
+    fn try_take_one(&self, _key: Digest) -> Option<Status> {
+        None
+    }
+
     /// Takes from every bucket or from none, waiting for as long as each limit's `max_delay` allows. The
     /// takes get their receipts. Dropping the future gives back whatever it has taken.
     fn take<'a>(&'a self, takes: &'a mut [Take<BucketName>]) -> Later<'a, Result<(), Failure>>;

@@ -1,9 +1,8 @@
 //! A policy by itself, with requests that are only attributes.
 
-use super::{Attributes, Claim, Description, Limit, Per, Plan, Policy, Refusal};
+use super::{Address, Attributes, Claim, Description, Limit, Per, Plan, Policy, Refusal};
 use crate::clock::Clock;
 use std::borrow::Cow;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 struct Call {
@@ -28,7 +27,7 @@ impl Attributes for Call {
         None
     }
 
-    fn address(&self) -> Option<IpAddr> {
+    fn address(&self) -> Option<Address> {
         None
     }
 
