@@ -24,7 +24,7 @@
 //!
 //! Waiting in a task needs the `tokio` feature, or `futures` for any other executor.
 //! The `serde` feature adds config files and saved state, `redis-tls` adds `rediss://` URLs, and
-//! `metrics` reports on the layers.
+//! `metrics` and `tracing` report on the layers.
 //! Without the default feature `std`, the crate is [`AtomicBucket`] and its quotas and answers.
 //!
 //! # Consistency
@@ -118,6 +118,7 @@ pub use {
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/servers.md")]
+#[doc = include_str!("../docs/config.md")]
 #[doc = include_str!("../docs/redis.md")]
 #[doc = include_str!("../docs/snapshots.md")]
 #[doc = include_str!("../docs/how-it-works.md")]

@@ -212,7 +212,7 @@ impl Config {
         Description::from_file(path.as_ref()).map(Self::without_hooks)
     }
 
-    /// Reads TOML. `docs/servers.md` lists the fields.
+    /// Reads TOML. `docs/config.md` lists the fields.
     ///
     /// ```
     /// let config = atomic_limiter::http::Config::from_toml(r#"

@@ -263,3 +263,15 @@ async fn closures_last_through_reloads_of_a_file_until_they_are_replaced() {
     server.limits.reload(per_address("0/s")).unwrap();
     assert_eq!(answers().await, ["too many requests\n"; 2]);
 }
+
+#[test]
+fn each_recipe_in_the_manual_loads() {
+    let recipes: Vec<_> = include_str!("../../docs/servers.md").split("```toml").skip(1).collect();
+    assert_eq!(recipes.len(), 6);
+    for recipe in recipes {
+        let text = recipe.split("```").next().unwrap().replace("redis_env", "# redis_env");
+        let config = Config::from_toml(&text).unwrap();
+        Limits::new(config.key_function("tenant", |_| None).quota_function("plan", |_| None))
+            .unwrap();
+    }
+}
