@@ -123,3 +123,5 @@ pub use {
 #[doc = include_str!("../docs/snapshots.md")]
 #[doc = include_str!("../docs/how-it-works.md")]
 mod manual {}
+#[cfg(atomic_limiter_loom)]
+pub use wait::Rooms;

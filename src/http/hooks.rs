@@ -124,6 +124,10 @@ impl Attributes for Asked<'_> {
         self.request.path()
     }
 
+    fn rewritten_path(&self) -> Option<String> {
+        self.request.head.rewritten_path()
+    }
+
     fn header(&self, name: &str) -> Option<&str> {
         self.request.header(name)
     }

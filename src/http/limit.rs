@@ -47,7 +47,7 @@ impl Limit {
         header: impl Into<String>,
         anonymous: Quota,
     ) -> Self {
-        Self::new(name.into(), anonymous, Per::ApiKey(header.into()))
+        Self::new(name.into(), anonymous, Per::ApiKey(header.into().trim().into()))
     }
 
     /// A bucket for each key that `key` returns, of any length. With `None` the request counts
@@ -179,7 +179,8 @@ impl Limit {
         self
     }
 
-    /// Lets a handler say what its request really cost, through its [`Bill`](super::Bill).
+    /// Lets a handler say what its request really cost, through its [`Bill`](super::Bill). The request then takes
+    /// at least one token as it arrives.
     pub fn settled(mut self) -> Self {
         self.described.is_settled = true;
         self

@@ -123,8 +123,9 @@ impl Limits {
     /// Dropping the future costs nothing.
     ///
     /// # Errors
-    /// If there is no such limit, the client cannot be one of its clients, or the store gives no answer. If
-    /// the client's quota comes from a closure, use [`status_under`](Self::status_under).
+    /// If there is no such limit, the client cannot be one of its clients, or nothing answers for the store. In
+    /// a Redis outage the outage policy answers, as it would for a request. If the client's quota comes from a
+    /// closure, use [`status_under`](Self::status_under).
     pub async fn status(&self, limit: &str, client: &str) -> Result<Status, ControlError> {
         self.enforced().policy.status(limit, client, None).await
     }
@@ -153,7 +154,8 @@ impl Limits {
     /// If the future is dropped, the reset may or may not have been made.
     ///
     /// # Errors
-    /// If there is no such limit, the client cannot be one of its clients, or the store gives no answer.
+    /// If there is no such limit, the client cannot be one of its clients, or the store gives no answer. In a
+    /// Redis outage only this replica's local bucket is reset, so call it again afterwards.
     pub async fn reset(&self, limit: &str, client: &str) -> Result<(), ControlError> {
         self.enforced().policy.reset(limit, client).await
     }

@@ -2,6 +2,8 @@
 
 use super::address;
 use crate::policy::{Address, Proxies};
+#[cfg(feature = "tower")]
+use axum::extract::{NestedPath, OriginalUri};
 use std::fmt;
 use std::net::IpAddr;
 
@@ -30,6 +32,26 @@ impl<'a> Head<'a> {
         }
     }
 
+    /// axum keeps the path as it first came, and shows a nested router only the end of it.
+    pub(super) fn rewritten_path(self) -> Option<String> {
+        match self {
+            #[cfg(feature = "tower")]
+            Self::Tower(_, uri, _, extensions) => {
+                let (first, end) = (extensions.get::<OriginalUri>()?.path(), uri.path());
+                if first == end {
+                    return None;
+                }
+                let nest = extensions.get().map_or("", NestedPath::as_str).trim_end_matches('/');
+                let slash = first.match_indices('/').nth(nest.matches('/').count());
+                let (prefix, first_end) = first.split_at(slash.map_or(first.len(), |it| it.0));
+                let end = if end == "/" && !prefix.is_empty() { "" } else { end };
+                (end != first_end).then(|| [prefix, end].concat())
+            }
+            #[cfg(feature = "actix")]
+            Self::Actix(_) => None,
+        }
+    }
+
     pub(super) fn header(self, name: &str) -> Option<&'a str> {
         let value = match self {
             #[cfg(feature = "tower")]
@@ -55,7 +77,7 @@ impl<'a> Request<'a> {
         match self.head {
             #[cfg(feature = "tower")]
             Head::Tower(_, uri, _, extensions) => {
-                extensions.get().map_or(uri, |axum::extract::OriginalUri(whole)| whole).path()
+                extensions.get().map_or(uri, |OriginalUri(whole)| whole).path()
             }
             #[cfg(feature = "actix")]
             Head::Actix(request) => request.match_info().as_str(),

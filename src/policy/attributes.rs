@@ -14,6 +14,9 @@ pub(crate) trait Attributes {
     /// The whole path, as the router reads it.
     fn path(&self) -> &str;
 
+    /// The whole path as it now is, if middleware has changed it since the router first read it.
+    fn rewritten_path(&self) -> Option<String>;
+
     fn header(&self, name: &str) -> Option<&str>;
 
     /// The client's address, with any trusted proxies already seen through.

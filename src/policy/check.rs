@@ -73,14 +73,30 @@ pub(super) fn check(description: &Description) -> Result<Lookups, ConfigError> {
                 .map_err(|error| in_limit(error.at("match")))?;
         }
     }
+    let patterns = patterns.build();
+    patterns.iter().try_for_each(|patterns| check_exemptions(description, patterns))?;
     Ok(Lookups {
         proxies: proxies(description)?,
         exempt_addresses: Networks::parse(exempt_addresses.iter())
             .map_err(|error| error.at("exempt_addresses"))?,
-        patterns: patterns.build(),
+        patterns,
         everywhere: (0..limits.len()).filter(|limit| limits[*limit].patterns.is_none()).collect(),
         plans,
     })
+}
+
+fn check_exemptions(description: &Description, patterns: &Patterns) -> Result<(), ConfigError> {
+    if patterns.exempts_all_of("*") {
+        return Err(ConfigError::new("it exempts every request; set shadow to stop refusing")
+            .at("exempt_paths"));
+    }
+    for limit in description.limits.iter().filter(|_| !description.exempt_paths.is_empty()) {
+        if let Some(text) = limit.patterns.iter().flatten().find(|it| patterns.exempts_all_of(it)) {
+            let cause = format!("match: {text:?} would do nothing, since exempt_paths covers it");
+            return Err(ConfigError::new(cause).in_limit(&limit.name));
+        }
+    }
+    Ok(())
 }
 
 fn check_sizes(description: &Description) -> Result<(), ConfigError> {
@@ -144,6 +160,9 @@ fn check_settings(limit: &Limit) -> Result<(), ConfigError> {
         Per::ApiKey(_) if limit.plans.is_empty() && !limit.has_quota_of => {
             "it needs a plan, to tell real API keys from made-up ones"
         }
+        Per::ApiKey(_) if limit.plans.iter().any(|plan| plan.lists_a_scheme) => {
+            "a plan lists a key that starts with \"Bearer \", which is not part of a key"
+        }
         Per::Global | Per::Address if !limit.plans.is_empty() => {
             "only a limit per key can have plans"
         }
@@ -186,11 +205,11 @@ fn index_plans(limit: &Limit) -> Result<PlanIndex, ConfigError> {
     Ok(index)
 }
 
-fn header_name(name: &str) -> Result<HeaderName, ConfigError> {
-    name.parse().map_err(|error| {
-        ConfigError::caused_by(
-            format!("{name:?} is not a header name, such as \"x-api-key\""),
-            error,
-        )
+/// An error shows only the first word, since a whole header line may hold a key.
+fn header_name(text: &str) -> Result<HeaderName, ConfigError> {
+    text.trim().parse().map_err(|error| {
+        let start = text.trim().split_inclusive([':', '=', ' ']).next().unwrap_or_default();
+        let cause = format!("the text that starts {start:?} is not a header's name alone");
+        ConfigError::caused_by(cause, error)
     })
 }

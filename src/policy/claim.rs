@@ -3,7 +3,7 @@
 use super::address::Address;
 use super::attributes::Attributes;
 use super::engine::Policy;
-use super::limit::{BucketName, Per};
+use super::limit::{BucketName, Per, without_bearer};
 use super::patterns::Matched;
 use super::refusal::{Cause, Refusal};
 use crate::bucket::{Receipt, Status};
@@ -57,7 +57,7 @@ impl Policy {
         let limits = if lookups.patterns.is_none() {
             &lookups.everywhere[..]
         } else {
-            let Some(limits) = self.matching(request.method(), request.path()) else {
+            let Some(limits) = self.matching(request) else {
                 return Ok(());
             };
             matched = limits;
@@ -65,7 +65,8 @@ impl Policy {
         };
         let mut address = None;
         for &limit in limits {
-            let cost = request.cost(limit);
+            // An estimate of zero must not let a request go unsettled.
+            let cost = request.cost(limit).max(self.description.limits[limit].is_settled.into());
             if cost == 0 {
                 continue;
             }
@@ -84,7 +85,13 @@ impl Policy {
             }
         }
         // The program's closures have all run, so none can panic while this permit has no owner.
-        if let Some(permits) = &self.permits {
+        self.take_permit(claim)
+    }
+
+    /// Gets a request its permit of the whole process, if it needs one.
+    #[inline]
+    pub(super) fn take_permit(&self, claim: &mut Claim) -> Result<(), Box<Refusal>> {
+        if let Some(permits) = self.permits.as_ref().filter(|_| !claim.has_permit) {
             permits.try_acquire(1).map(std::mem::forget).map_err(|_| Refusal::new(Cause::Busy))?;
             claim.has_permit = true;
         }
@@ -95,6 +102,11 @@ impl Policy {
     #[inline]
     pub(crate) fn release(&self, claim: &mut Claim) {
         claim.client_permits.clear();
+        self.give_back_permit(claim);
+    }
+
+    #[inline]
+    pub(super) fn give_back_permit(&self, claim: &mut Claim) {
         if let Some(permits) =
             self.permits.as_ref().filter(|_| std::mem::take(&mut claim.has_permit))
         {
@@ -144,20 +156,24 @@ impl Policy {
 
     fn set_cost(&self, Take { bucket, n, taken }: &mut Take<BucketName>, cost: u64) {
         let Some((status, receipt)) = taken else { return };
-        // The receipt keeps count of the tokens that it can still give back.
-        let tokens = n.saturating_sub(cost).min(receipt.tokens);
-        receipt.tokens -= tokens;
-        let after = match cost.saturating_sub(std::mem::replace(n, cost)) {
-            0 if tokens == 0 => None,
-            0 => self.store.undo(bucket, Receipt { tokens, ..*receipt }),
-            more => self.store.charge(bucket, more),
+        // The receipt keeps count of the tokens that it can still give back. A charge may be cut short by the
+        // cap on debt, so after one nothing is given back.
+        let after = if cost > *n {
+            receipt.tokens = 0;
+            self.store.charge(bucket, *receipt, cost - std::mem::replace(n, cost))
+        } else {
+            let tokens = (*n - cost).min(receipt.tokens);
+            (*n, receipt.tokens) = (*n - tokens, receipt.tokens - tokens);
+            (tokens > 0).then(|| self.store.undo(bucket, Receipt { tokens, ..*receipt })).flatten()
         };
         *status = after.unwrap_or(*status);
     }
 
     /// The limits that apply to a request, in order. It gives `None` if the request is exempt.
-    fn matching(&self, method: &str, path: &str) -> Option<Matched> {
-        let mut limits = self.lookups.patterns.as_ref()?.find(method, path)?;
+    fn matching(&self, request: &impl Attributes) -> Option<Matched> {
+        let patterns = self.lookups.patterns.as_ref()?;
+        let mut limits =
+            patterns.find(request.method(), request.path(), request.rewritten_path().as_deref())?;
         limits.extend_from_slice(&self.lookups.everywhere);
         limits.sort_unstable();
         limits.dedup();
@@ -216,12 +232,5 @@ impl Policy {
             Per::ApiKey(header) => request.header(header).map(without_bearer).map(Cow::from),
             Per::Key => request.key(limit).map(Cow::from),
         }
-    }
-}
-
-pub(super) fn without_bearer(value: &str) -> &str {
-    match value.split_once(' ') {
-        Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer") => key.trim(),
-        _ => value.trim(),
     }
 }

@@ -1,9 +1,8 @@
 //! What an operator can do to one client's bucket.
 
 use super::address::Address;
-use super::claim::without_bearer;
 use super::engine::Policy;
-use super::limit::{BucketName, Per};
+use super::limit::{BucketName, Per, without_bearer};
 use crate::bucket::Status;
 use crate::limiter::named::digest;
 use crate::quota::Quota;

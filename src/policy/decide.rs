@@ -59,8 +59,22 @@ impl Policy {
     }
 
     pub(crate) async fn decide_later(&self, claim: &mut Claim) -> Verdict {
+        // If it kept this while it was delayed, one client could hold every permit of the process.
+        let may_wait = |take: &Take<BucketName>| {
+            self.description.delay_of(&self.description.limits[take.bucket.limit]).is_some()
+        };
+        if claim.takes.iter().any(may_wait) {
+            self.give_back_permit(claim);
+        }
         match self.store.take(&mut claim.takes).await {
-            Ok(()) => self.admit(claim),
+            Ok(()) => match self.take_permit(claim) {
+                Ok(()) => self.admit(claim),
+                Err(refusal) => {
+                    self.refund(claim, |_| true);
+                    self.refuse(claim, refusal)
+                }
+            },
+            Err(Failure::TimedOut(refused)) => self.deny(claim, refused),
             Err(Failure::Denied(refused)) => {
                 let refused = self.block(&claim.takes, refused).await;
                 self.deny(claim, refused)
@@ -71,7 +85,8 @@ impl Policy {
         }
     }
 
-    /// The takes whose limits block a client, but for one that is known to be blocked already.
+    /// The takes whose limits block a client, but for one that is known to be blocked already. A shadow
+    /// blocks nobody, since the block would outlast it.
     fn may_block<'a>(
         &'a self,
         takes: &'a [Take<BucketName>],
@@ -80,6 +95,7 @@ impl Policy {
         let is_blocked = refused.denied.status.rest_of_pause().is_some();
         (0..takes.len()).filter(move |index| {
             self.description.limits[takes[*index].bucket.limit].block.is_some()
+                && !self.description.shadow
                 && !(is_blocked && *index == refused.index)
         })
     }

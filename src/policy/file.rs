@@ -40,7 +40,7 @@ struct File {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table with name, per and quota")]
 struct FileLimit {
     name: String,
     per: String,
@@ -68,7 +68,7 @@ struct FileLimit {
 struct FilePlans(Vec<Plan>);
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table with quota and keys")]
 struct FilePlan {
     quota: Quota,
     keys: Vec<String>,
@@ -118,7 +118,12 @@ impl Description {
         let file = toml::from_str::<File>(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-            ConfigError::new(format!("line {line}: {}", without_secrets(error.message())))
+            let cause = without_secrets(error.message());
+            let field = field_before(text, offset).filter(|_| {
+                cause.starts_with("invalid type") || cause.starts_with("invalid value")
+            });
+            let field = field.map(|name| format!("{name}: ")).unwrap_or_default();
+            ConfigError::new(format!("line {line}: {field}{cause}"))
         })?;
         file.into_description()
     }
@@ -142,6 +147,12 @@ fn read(path: &Path) -> Result<String, ConfigError> {
 
 fn check_length(bytes: usize) -> Result<(), ConfigError> {
     if bytes > MAX_BYTES { Err(ConfigError::new("a config can be at most 100 MB")) } else { Ok(()) }
+}
+
+/// The name that starts the line of this byte, if a value follows it.
+fn field_before(text: &str, offset: usize) -> Option<&str> {
+    let name = text.get(..offset)?.rsplit('\n').next()?.split_once('=')?.0.trim();
+    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte)).then_some(name)
 }
 
 /// Serde quotes a value of the wrong type, which may be a URL or an API key.
@@ -233,7 +244,9 @@ impl FileLimit {
 
     fn into_limit_named(self, name: String) -> Result<Limit, ConfigError> {
         let per = match (word("per", &self.per)?, self.header, &self.key) {
-            (FilePer::ApiKey, header, None) => Per::ApiKey(header.unwrap_or("x-api-key".into())),
+            (FilePer::ApiKey, header, None) => {
+                Per::ApiKey(header.as_deref().map_or("x-api-key", str::trim).into())
+            }
             (FilePer::Key, None, Some(_)) => Per::Key,
             (FilePer::Address, None, None) => Per::Address,
             (FilePer::Global, None, None) => Per::Global,

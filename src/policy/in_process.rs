@@ -128,10 +128,13 @@ impl Store for LocalStore {
         Some(self.visit_as_it_is(bucket, |it| it.as_member().undo_take(receipt, u64::MAX)))
     }
 
-    fn charge(&self, bucket: &BucketName, n: u64) -> Option<Status> {
+    fn charge(&self, bucket: &BucketName, _: Receipt, n: u64) -> Option<Status> {
         Some(self.visit(bucket, |found| match found {
             Found::One(limiter) => (limiter.charge(n), limiter.status()).1,
-            Found::Key(key) => (key.charge(n), key.status()).1,
+            Found::Key(key) => {
+                let key = key.unless_held();
+                (key.charge(n), key.status()).1
+            }
         }))
     }
 

@@ -11,11 +11,15 @@ use crate::bucket::{Receipt, Status};
 use crate::limiter::Refused;
 use crate::limiter::all::Take;
 use crate::limiter::named::Digest;
+use crate::quota::Quota;
 use crate::redis::{RedisError, RedisStore, Sources, Target, take_all};
 use crate::wait::{Place, Rooms, Timer};
+use arc_swap::ArcSwap;
 use std::any::Any;
+use std::collections::HashMap;
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 struct SharedStore {
@@ -29,8 +33,24 @@ struct SharedLimit {
     /// They all have the limit's name in Redis, so a client has one bucket on any plan.
     plans: Vec<Sources>,
     max_delay: Option<Duration>,
-    /// The requests that are being delayed. They stay through a reload.
-    delayed: Arc<Rooms<Digest>>,
+    /// The name of each plan. That of plan zero is `None`.
+    plan_names: Vec<Option<String>>,
+    lasting: Arc<Lasting>,
+}
+
+/// What a limit keeps through a reload.
+#[derive(Default)]
+struct Lasting {
+    /// The requests that are being delayed.
+    delayed: Rooms<Digest>,
+    /// The quota in force for each plan, which a request from before the reload must follow.
+    quotas: ArcSwap<HashMap<Option<String>, Quota, ahash::RandomState>>,
+}
+
+/// A request's place among those that wait for the bucket of one of its takes.
+struct Seat<'a> {
+    take: usize,
+    place: Place<'a, Digest>,
 }
 
 impl Backend for RedisStore {
@@ -49,12 +69,13 @@ impl Backend for RedisStore {
                 ConfigError::caused_by(error.to_string(), error).in_limit(&limit.name)
             })?;
             let old = old.and_then(|old| old.limits.iter().find(|old| old.name == limit.name));
-            let delayed = old.map(|old| old.delayed.clone()).unwrap_or_default();
+            let names = limit.named_plans().map(|(name, _)| Some(name.into()));
             Ok(SharedLimit {
                 name: limit.name.clone(),
                 plans,
                 max_delay: description.delay_of(limit),
-                delayed,
+                plan_names: [None].into_iter().chain(names).collect(),
+                lasting: old.map(|old| old.lasting.clone()).unwrap_or_default(),
             })
         });
         let (limits, max_keys) = (limits.collect::<Result<_, _>>()?, description.max_keys);
@@ -70,6 +91,16 @@ fn plans(redis: &RedisStore, limit: &Limit) -> Result<Vec<Sources>, RedisError> 
     plans.collect()
 }
 
+/// Sleeps for so long, or until it is nudged.
+async fn sleep(place: &Place<'_, Digest>, duration: Duration) {
+    let mut timer = Timer::after(duration);
+    poll_fn(|context| match place.poll_nudge(context.waker()) {
+        Poll::Pending => timer.poll(context),
+        nudged => nudged,
+    })
+    .await;
+}
+
 impl Store for SharedStore {
     fn try_take(&self, _: &mut [Take<BucketName>]) -> Option<Result<(), Refused>> {
         None
@@ -77,28 +108,38 @@ impl Store for SharedStore {
 
     fn take<'a>(&'a self, takes: &'a mut [Take<BucketName>]) -> Later<'a, Result<(), Failure>> {
         Box::pin(async move {
-            let (start, mut places) = (Instant::now(), Vec::new());
+            let (mut start, mut seat, mut has_waited) = (None, None::<Seat<'_>>, false);
             loop {
-                let refused = match self.refusal_behind_others(takes, &places).await {
+                let behind_others = self.refusal_behind_others(takes, seat.as_ref()).await;
+                let refused = match behind_others {
                     Some(refused) => refused,
                     None => match self.take_now(takes).await {
                         Err(Failure::Denied(refused)) => refused,
                         answer => return answer,
                     },
                 };
-                let max_delay = self.limits[takes[refused.index].bucket.limit].max_delay;
-                let left = max_delay.and_then(|most| most.checked_sub(start.elapsed()));
-                let wait = refused.retry_after().filter(|wait| Some(*wait) <= left);
-                let wait = wait.ok_or(Failure::Denied(refused))?;
-                if places.is_empty() {
-                    places = takes.iter().map(|take| self.join(take)).collect();
-                    // Others may have joined while it was asking, and then its wait is longer.
-                    if places.iter().flatten().any(|place| place.wanted_ahead() > 0) {
-                        continue;
-                    }
+                let (take, Take { bucket, n, .. }) = (refused.index, &takes[refused.index]);
+                let max_delay = self.limits[bucket.limit].max_delay;
+                // The delay counts from the first answer, as the wait in that answer does.
+                let now = Instant::now();
+                let waited = now - *start.get_or_insert(now);
+                let left = max_delay.and_then(|most| most.checked_sub(waited));
+                let is_seated = seat.as_ref().is_some_and(|seat| seat.take == take);
+                let wait = match refused.retry_after().filter(|wait| Some(*wait) <= left) {
+                    // Those ahead may have their tokens already, or may leave, so it keeps its seat.
+                    None if has_waited && is_seated && behind_others.is_some() => left,
+                    wait => wait,
+                };
+                let failure = if has_waited { Failure::TimedOut } else { Failure::Denied };
+                let wait = wait.ok_or(failure(refused))?;
+                seat.take_if(|_| !is_seated);
+                let join = || Seat { take, place: self.delayed(bucket).join(bucket.key, *n) };
+                let Seat { place, .. } = seat.get_or_insert_with(join);
+                // Others may have joined while it was asking, and then its wait is longer.
+                if is_seated || place.wanted_ahead() == 0 {
+                    sleep(place, wait).await;
+                    has_waited = true;
                 }
-                let mut timer = Timer::after(wait);
-                poll_fn(|context| timer.poll(context)).await;
             }
         })
     }
@@ -110,9 +151,11 @@ impl Store for SharedStore {
         None
     }
 
-    fn charge(&self, bucket: &BucketName, n: u64) -> Option<Status> {
+    fn charge(&self, bucket: &BucketName, receipt: Receipt, n: u64) -> Option<Status> {
         let given = self.given(bucket).ok()?;
-        self.sources(bucket, &given).charge_and_go(&bucket.key.to_be_bytes(), n);
+        let is_reloaded = given.is_some() && bucket.quota.is_none();
+        let take = (!is_reloaded).then_some(receipt);
+        self.sources(bucket, &given).charge_and_go(&bucket.key.to_be_bytes(), take, n);
         None
     }
 
@@ -134,13 +177,16 @@ impl Store for SharedStore {
             let Ok(given) = self.given(bucket) else { return };
             let _ =
                 self.sources(bucket, &given).pause_for(&bucket.key.to_be_bytes(), duration).await;
+            self.delayed(bucket).nudge(&bucket.key);
         })
     }
 
     fn reset<'a>(&'a self, bucket: &'a BucketName) -> Later<'a, Result<(), String>> {
         Box::pin(async move {
             let sources = &self.limits[bucket.limit].plans[bucket.plan];
-            sources.reset(&bucket.key.to_be_bytes()).await.map_err(|it| it.to_string())
+            let outcome = sources.reset(&bucket.key.to_be_bytes()).await;
+            self.delayed(bucket).nudge(&bucket.key);
+            outcome.map_err(|it| it.to_string())
         })
     }
 
@@ -152,6 +198,11 @@ impl Store for SharedStore {
     fn take_over(&self, _moved: &[Vec<(Digest, usize)>]) {
         let plans = self.limits.iter().map(|limit| limit.plans.len()).sum();
         self.redis.set_max_local_keys(self.max_keys.saturating_mul(plans));
+        for SharedLimit { plans, plan_names, lasting, .. } in &self.limits {
+            let quotas = plan_names.iter().cloned().zip(plans.iter().map(Sources::quota));
+            lasting.quotas.store(Arc::new(quotas.collect()));
+            lasting.delayed.nudge_all();
+        }
     }
 }
 
@@ -177,19 +228,19 @@ impl SharedStore {
         Ok(())
     }
 
-    /// The longest wait for tokens on top of those that earlier requests are waiting for. `places` is empty
-    /// until this request has joined them.
+    /// The longest wait for tokens on top of those that earlier requests are waiting for.
     async fn refusal_behind_others(
         &self,
         takes: &[Take<BucketName>],
-        places: &[Option<Place<'_, Digest>>],
+        seat: Option<&Seat<'_>>,
     ) -> Option<Refused> {
         let mut longest = None::<Refused>;
         for (index, Take { bucket, n, .. }) in takes.iter().enumerate() {
-            let limit = &self.limits[bucket.limit];
-            let ahead = match places.get(index) {
-                Some(Some(place)) => place.wanted_ahead(),
-                _ if limit.max_delay.is_some() => limit.delayed.wanted(&bucket.key),
+            let ahead = match seat {
+                Some(seat) if seat.take == index => seat.place.wanted_ahead(),
+                _ if self.limits[bucket.limit].max_delay.is_some() => {
+                    self.delayed(bucket).wanted(&bucket.key)
+                }
                 _ => 0,
             };
             if ahead == 0 {
@@ -206,14 +257,17 @@ impl SharedStore {
         longest
     }
 
-    fn join(&self, take: &Take<BucketName>) -> Option<Place<'_, Digest>> {
-        let limit = &self.limits[take.bucket.limit];
-        limit.max_delay.map(|_| limit.delayed.join(take.bucket.key, take.n))
+    fn delayed(&self, bucket: &BucketName) -> &Rooms<Digest> {
+        &self.limits[bucket.limit].lasting.delayed
     }
 
-    /// The bucket's limit under the quota that the program gave, if it gave one.
+    /// The bucket's limit under a quota that is not its plan's here: one that the program gave, or that a
+    /// reload has set since.
     fn given(&self, bucket: &BucketName) -> Result<Option<Sources>, RedisError> {
-        bucket.quota.map(|quota| self.limits[bucket.limit].plans[0].under(quota)).transpose()
+        let SharedLimit { plans, plan_names, lasting, .. } = &self.limits[bucket.limit];
+        let latest = || lasting.quotas.load().get(&plan_names[bucket.plan]).copied();
+        let changed = || latest().filter(|latest| *latest != plans[bucket.plan].quota());
+        bucket.quota.or_else(changed).map(|quota| plans[0].under(quota)).transpose()
     }
 
     fn sources<'a>(&'a self, bucket: &BucketName, given: &'a Option<Sources>) -> &'a Sources {

@@ -53,6 +53,8 @@ pub(crate) struct Plan {
     pub(super) name: String,
     pub(super) quota: Quota,
     pub(super) keys: Vec<Digest>,
+    /// Whether a key starts with `Bearer `, which is left out of an API key.
+    pub(super) lists_a_scheme: bool,
 }
 
 /// Names one bucket: a limit and a plan by their numbers, and the client.
@@ -116,11 +118,21 @@ impl fmt::Debug for Limit {
 
 impl Plan {
     pub(crate) fn new<'a>(name: String, quota: Quota, keys: impl Iterator<Item = &'a str>) -> Self {
-        Self { name, quota, keys: keys.map(|key| digest(key.trim().as_bytes())).collect() }
+        let mut lists_a_scheme = false;
+        let keys = keys.map(str::trim).inspect(|key| lists_a_scheme |= without_bearer(key) != *key);
+        let keys = keys.map(|key| digest(key.as_bytes())).collect();
+        Self { name, quota, keys, lists_a_scheme }
     }
 }
 
 /// A name as it is compared: in any letter case, and with `-`, `_` or a space between its parts.
 pub(crate) fn plain_word(text: &str) -> String {
     text.trim().to_lowercase().replace(['_', ' '], "-")
+}
+
+pub(super) fn without_bearer(value: &str) -> &str {
+    match value.split_at_checked("bearer ".len()) {
+        Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer ") => key.trim(),
+        _ => value.trim(),
+    }
 }

@@ -17,6 +17,8 @@ const MAX_PARAMETERS: usize = 20;
 /// Limits by their numbers.
 pub(super) type Matched = SmallVec<[usize; 8]>;
 
+type Router = matchit::Router<Vec<Rule>>;
+
 /// What a pattern is for.
 #[derive(Clone, Copy)]
 pub(super) enum Target {
@@ -32,7 +34,7 @@ struct Rule {
 
 pub(super) struct Patterns {
     on_every_path: Vec<Rule>,
-    routers: Vec<matchit::Router<Vec<Rule>>>,
+    routers: Vec<Router>,
 }
 
 /// Patterns that have been read, by their routes.
@@ -57,7 +59,7 @@ impl PatternList {
     /// Gives `None` if there is no pattern.
     pub(super) fn build(self) -> Option<Patterns> {
         let (routes, rules): (Vec<_>, Vec<_>) = self.by_route.into_iter().unzip();
-        let mut routers: Vec<(matchit::Router<_>, Vec<Vec<Segment>>)> = Vec::new();
+        let mut routers: Vec<(Router, Vec<Vec<Segment>>)> = Vec::new();
         for (route, rules) in routes.iter().zip(rules) {
             let segments: Vec<_> = route.split('/').map(Segment::new).collect();
             let is_apart = |others: &[Vec<_>]| !others.iter().any(|it| may_overlap(it, &segments));
@@ -77,24 +79,61 @@ impl PatternList {
 
 impl Patterns {
     /// The limits that match, in no order and perhaps twice. It gives `None` if the request is exempt.
-    pub(super) fn find(&self, method: &str, path: &str) -> Option<Matched> {
-        let (decoded, mut matched) = (decoded(path), Matched::new());
-        let routed = self.routers.iter().filter_map(|router| router.at(&decoded).ok());
-        let routed = routed.flat_map(|found| found.value).map(|rule| (rule, true));
-        for (rule, is_by_path) in self.on_every_path.iter().map(|rule| (rule, false)).chain(routed)
-        {
-            let covers = |own: &String| {
-                own.eq_ignore_ascii_case(method)
-                    || (own == "GET" && method.eq_ignore_ascii_case("HEAD"))
-            };
-            match rule.target {
-                _ if !rule.method.as_ref().is_none_or(covers) => {}
-                Target::Limit(limit) => matched.push(limit),
-                Target::Exemption if is_by_path && is_disguised(path, &decoded) => {}
-                Target::Exemption => return None,
+    ///
+    /// A router may read a path in other ways too: as middleware has `rewritten` it, or without the second
+    /// slash after the prefix of a nested service. Then the limits of every reading apply, and the request is
+    /// exempt only if they all are.
+    pub(super) fn find(
+        &self,
+        method: &str,
+        path: &str,
+        rewritten: Option<&str>,
+    ) -> Option<Matched> {
+        let has_extra_slash = path.as_bytes().windows(2).skip(1).any(|pair| pair == b"//");
+        let merged = has_extra_slash.then(|| path.replace("//", "/"));
+        let (mut matched, mut is_exempt) = (Matched::new(), true);
+        for path in [Some(path), rewritten, merged.as_deref()].into_iter().flatten() {
+            is_exempt &= self.read(method, path, &mut matched);
+        }
+        (!is_exempt).then_some(matched)
+    }
+
+    /// Whether every request that a valid pattern matches is exempt.
+    pub(super) fn exempts_all_of(&self, pattern: &str) -> bool {
+        let Ok((method, routes)) = parse(pattern) else { return false };
+        // No pattern has this method, a brace in its path or so many parameters.
+        let (method, rest) = (method.as_deref().unwrap_or("?"), "{/".repeat(MAX_PARAMETERS + 1));
+        let is_exempt = |path: &str| self.read(method, path, &mut Matched::new());
+        is_exempt("*")
+            || (!routes.is_empty()
+                && routes.iter().all(|it| is_exempt(&it.replace("{*rest}", &rest))))
+    }
+
+    /// Adds the limits that match one reading of a path, and says whether that is exempt.
+    fn read(&self, method: &str, path: &str, matched: &mut Matched) -> bool {
+        let (decoded, mut is_exempt) = (decoded(path), false);
+        let routed =
+            self.routers.iter().filter_map(|it| Some((it.at(&decoded).ok()?.value, Some(it))));
+        for (rules, router) in [(&self.on_every_path, None)].into_iter().chain(routed) {
+            for rule in rules.iter().filter(|rule| rule.covers(method)) {
+                match rule.target {
+                    Target::Limit(limit) => matched.push(limit),
+                    Target::Exemption => {
+                        is_exempt |= !router.is_some_and(|it| is_disguised(it, path, &decoded));
+                    }
+                }
             }
         }
-        Some(matched)
+        is_exempt
+    }
+}
+
+impl Rule {
+    fn covers(&self, method: &str) -> bool {
+        self.method.as_ref().is_none_or(|own| {
+            own.eq_ignore_ascii_case(method)
+                || (own == "GET" && method.eq_ignore_ascii_case("HEAD"))
+        })
     }
 }
 
@@ -121,7 +160,7 @@ fn parse(text: &str) -> Result<(Option<String>, Vec<String>), String> {
         return Err("must have a path that starts with \"/\", or \"*\" for every path".into());
     } else if stem.contains(['?', '#']) {
         return Err("has a query or a fragment, and only the path is matched".into());
-    } else if stem.contains("/:") || stem.replace("{*", "").contains('*') {
+    } else if stem.contains("/:") || stem.contains('<') || stem.replace("{*", "").contains('*') {
         return Err("needs {name} for a part of the path; a \"*\" can only come last".into());
     } else if ["%7b", "%7d"].iter().any(|brace| stem.to_ascii_lowercase().contains(brace))
         || stem.contains("{{")
@@ -199,10 +238,11 @@ fn decoded(path: &str) -> Cow<'_, str> {
 
 /// Whether a path may look exempt and lead somewhere else. axum does not route `/%68ealth` to `/health`, and
 /// a server further on may read `/static/../login` as `/login`.
-fn is_disguised(path: &str, decoded: &str) -> bool {
-    let needs_no_escape = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+fn is_disguised(router: &Router, path: &str, decoded: &str) -> bool {
+    let needs_no_escape = |byte: u8| byte.is_ascii_graphic() && !b"%/?#<>`".contains(&byte);
     let mut escapes = path.split('%').skip(1).filter_map(|rest| rest.get(..2));
-    escapes.any(|hex| u8::from_str_radix(hex, 16).is_ok_and(needs_no_escape))
+    (escapes.any(|hex| u8::from_str_radix(hex, 16).is_ok_and(needs_no_escape))
+        && router.at(path).is_err())
         || (decoded.contains("..")
             && decoded.replace("%2F", "/").split(['/', '\\', ';']).any(|part| part == ".."))
 }

@@ -18,6 +18,9 @@ pub(crate) type Later<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 pub(crate) enum Failure {
     /// It names the bucket with the longest wait.
     Denied(Refused),
+    /// The request was accepted to wait, and its tokens did not come in time.
+    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
+    TimedOut(Refused),
     /// The store gave no answer. It may have a cause that the client can be told.
     #[cfg_attr(not(feature = "redis"), allow(dead_code))]
     Store(Option<String>),
@@ -41,8 +44,9 @@ pub(crate) trait Store: Any + Send + Sync {
     /// Gives back what has not refilled of a take. It gives the status if that is there at once.
     fn undo(&self, bucket: &BucketName, receipt: Receipt) -> Option<Status>;
 
-    /// Charges for work that is done. It gives the status if that is there at once.
-    fn charge(&self, bucket: &BucketName, n: u64) -> Option<Status>;
+    /// Charges `n` tokens on top of a take, and leaves the bucket on any quota that it has moved to since. It
+    /// gives the status if that is there at once.
+    fn charge(&self, bucket: &BucketName, receipt: Receipt, n: u64) -> Option<Status>;
 
     /// A status that can say when the bucket will have `wanted` tokens.
     fn look<'a>(&'a self, bucket: &'a BucketName, wanted: u64)

@@ -6,7 +6,7 @@
 --
 --   look    changes nothing, and passes if N tokens are there
 --   take    takes N tokens up to TIMES times, and then up to MORE single tokens
---   charge  takes up to MORE tokens, going into debt by one burst at most
+--   charge  takes up to MORE tokens, going into debt by one burst at most, on top of any take at TAKEN_AT
 --   give    gives back what has not refilled of N tokens that were taken at TAKEN_AT
 --   pause   refuses every take and look for the next N microseconds at least
 --   reset   makes the bucket as new
@@ -129,6 +129,8 @@ local function parse(text)
     n = n + 0.0, times = times + 0.0, more = more + 0.0, taken_at = taken_at + 0.0,
     count = count + 0.0, period = period + 0.0, burst = burst + 0.0,
     period_text = period, burst_text = burst,
+    -- Such a step has the quota of its take, which the key may since have left.
+    follows_take = taken_at ~= '0' and taken_at + 0.0 < 2 ^ 53,
     usual_value = format('1 %%d %%d %s %d %s', period, now, burst),
   }
   if step.window then
@@ -281,7 +283,7 @@ local function advance(step, left, fraction, period, stamp, top, slices)
   end
   gained, fraction = refill(step, stamp, fraction)
   left = left + gained
-  if burst > top then
+  if burst > top and not step.follows_take then
     -- An upgrade adds the difference, but a total gains stock only by a refund.
     left, top = step.count > 0 and left + burst - top or left, burst
   elseif step.window and window_of(step, stamp) < window_of(step, now) then
@@ -376,6 +378,10 @@ run = function(i, passed)
   left, fraction, top, slices = advance(step, left, fraction, period, stamp, top, slices)
 
   local usable, taken = left < burst and left or burst, 0
+  if step.follows_take and left > burst and left > burst + refill(step, step.taken_at, 0) then
+    -- Only an upgrade since the take can have put so many there.
+    usable = left
+  end
   pause_end = pause_end and pause_end > now and pause_end
   if (step.n > usable or pause_end) and (operation == 'take' or operation == 'look') then
     passed = false

@@ -24,7 +24,10 @@ pub(super) enum Operation {
     Look,
     Take,
     TakeUpTo,
-    Charge,
+    /// If it adds to a take, it has that take's microsecond on the server's clock, and otherwise zero.
+    Charge {
+        taken_at: u64,
+    },
     Refund,
     /// Gives back what has not refilled of a take, which was at this microsecond on the server's
     /// clock. Nobody waits for it.

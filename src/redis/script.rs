@@ -192,7 +192,7 @@ impl Step {
             Operation::Look => ("look", tokens, 0, 0),
             Operation::Take => ("take", tokens, self.lease_room, 0),
             Operation::TakeUpTo => ("take", 0, tokens, 0),
-            Operation::Charge => ("charge", 0, tokens, 0),
+            Operation::Charge { taken_at } => ("charge", 0, tokens, taken_at),
             // Nothing has refilled since a time that is still to come.
             Operation::Refund => ("give", tokens, 0, u64::MAX),
             Operation::Undo { taken_at } => ("give", tokens, 0, taken_at),

@@ -5,6 +5,8 @@ use super::call::{Operation, Part, Reply};
 use super::error::RedisError;
 use super::lease::{Lease, Leases};
 use super::store::{Outage, RedisStore};
+#[cfg(feature = "_http")]
+use crate::bucket::{Issuer, Receipt};
 use crate::bucket::{Level, Status, Update};
 use crate::limiter::Key;
 use crate::limiter::named::{Digest, check_name, digest};
@@ -41,6 +43,11 @@ impl Sources {
     /// The same limit under another quota, in exact mode.
     pub(crate) fn under(&self, quota: Quota) -> Result<Self, RedisError> {
         Self::at(&self.store, self.buckets.stem.clone(), quota)
+    }
+
+    #[cfg(feature = "_http")]
+    pub(crate) fn quota(&self) -> Quota {
+        self.buckets.quota
     }
 
     /// The policy that holds for this limit.
@@ -87,7 +94,7 @@ impl Sources {
     ) -> Result<Reply, RedisError> {
         // With no limit, only a pause can change an answer, and these ignore that.
         if self.buckets.quota.is_unlimited()
-            && matches!(operation, Operation::Charge | Operation::Refund)
+            && matches!(operation, Operation::Charge { .. } | Operation::Refund)
         {
             return Ok(Reply { status: self.full().status(), taken: n });
         }
@@ -126,7 +133,8 @@ impl Sources {
         n: u64,
         overdraw: bool,
     ) -> Result<u64, RedisError> {
-        let operation = if overdraw { Operation::Charge } else { Operation::TakeUpTo };
+        let operation =
+            if overdraw { Operation::Charge { taken_at: 0 } } else { Operation::TakeUpTo };
         let taken = self.run(operation, key, n).await.map(|reply| reply.taken);
         let debt = if overdraw { self.buckets.scale.capacity } else { 0 };
         self.or_in_outage(taken, self.full().take_up_to(n, debt).1, || {
@@ -151,25 +159,27 @@ impl Sources {
 
     /// Charges for work that is done, and does not wait for that. The local bucket is charged too, in case
     /// Redis is away. If it is not, its answer sets that bucket right.
+    ///
+    /// If this quota is that of an earlier `take`, the key may since have moved to another, and stays there.
     #[cfg(feature = "_http")]
-    pub(crate) fn charge_and_go(&self, key: &[u8], n: u64) {
+    pub(crate) fn charge_and_go(&self, key: &[u8], take: Option<Receipt>, n: u64) {
         self.local(key, |key| key.charge(n));
-        drop(self.store.call(Operation::Charge, vec![self.part(key, n)]));
+        // A take in an outage has no time on the server's clock, so it counts as long ago.
+        let taken_at = take.map_or(0, |it| if it.issuer == Issuer::Server { it.start } else { 1 });
+        drop(self.store.call(Operation::Charge { taken_at }, vec![self.part(key, n)]));
     }
 
     /// Gives back what has not refilled of a take, and does not wait for that.
     #[cfg(feature = "_http")]
-    pub(crate) fn undo(&self, key: &[u8], receipt: crate::bucket::Receipt) {
+    pub(crate) fn undo(&self, key: &[u8], receipt: Receipt) {
         use crate::limiter::all::Member;
         match receipt.issuer {
-            crate::bucket::Issuer::Server => {
+            Issuer::Server => {
                 if let Ok(queue) = self.store.connection.queue() {
                     queue.undo(self.part(key, receipt.tokens), receipt.start, self.store.timeout);
                 }
             }
-            crate::bucket::Issuer::Word { .. } => {
-                _ = self.local(key, |key| key.undo_take(receipt, u64::MAX))
-            }
+            Issuer::Word { .. } => _ = self.local(key, |key| key.undo_take(receipt, u64::MAX)),
         }
     }
 }

@@ -12,7 +12,7 @@ mod line;
 mod permits;
 mod queue;
 mod reservation;
-#[cfg(all(feature = "redis", feature = "_http"))]
+#[cfg(any(all(feature = "redis", feature = "_http"), atomic_limiter_loom))]
 mod rooms;
 mod sums;
 mod thread;
@@ -24,8 +24,8 @@ mod waiter;
 
 pub(crate) use line::Line;
 pub(crate) use permits::{AboveLimit, Permits};
-#[cfg(all(feature = "redis", feature = "_http"))]
-pub(crate) use rooms::{Place, Rooms};
+#[cfg(any(all(feature = "redis", feature = "_http"), atomic_limiter_loom))]
+pub use rooms::{Place, Rooms};
 pub(crate) use thread::{block, block_on};
 pub(crate) use waitable::{LineCount, Waitable};
 #[cfg(atomic_limiter_loom)]

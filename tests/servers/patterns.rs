@@ -1,6 +1,6 @@
 //! Which requests a pattern matches.
 
-use crate::client::{admitted, get, header};
+use crate::client::{admitted, header};
 use crate::{quota, servers};
 use atomic_limiter::http::{Config, Limit, Limits};
 use futures_util::FutureExt;
@@ -107,6 +107,7 @@ fn a_pattern_that_could_never_match_says_why() {
         ("GET,POST /a", "one method and a path"),
         ("ANY /a", "leave the method out"),
         ("/users/:id", "needs {name}"),
+        ("/users/<id>", "needs {name}"),
         ("/a/*/b", "can only come last"),
         ("/a/**", "can only come last"),
         ("/a?b=1", "only the path"),
@@ -143,14 +144,63 @@ async fn a_nested_router_shows_the_whole_path_to_patterns_and_closures() {
     );
 }
 
+#[tokio::test]
+async fn no_spelling_that_reaches_a_nested_service_gets_past_its_rule() {
+    let rule = Limit::global("login", quota("0 total")).matching(["/api/login", "/t/{id}/login"]);
+    let limits = Limits::new(Config::new().limit(rule).exempt_paths(["/api/login/"])).unwrap();
+    let login = axum::Router::new().route("/login", axum::routing::get(""));
+    let trim = tower::util::MapRequestLayer::new(|mut request: axum::extract::Request| {
+        *request.uri_mut() = request.uri().path().trim_end_matches('/').parse().unwrap();
+        request
+    });
+    let trimming = trim.layer(login.clone().layer(limits.clone()));
+    let inside = axum::Router::new()
+        .nest_service("/api", trimming.clone())
+        .nest_service("/t/{id}", trimming);
+    let outside = axum::Router::new().nest_service("/api", login).layer(limits);
+    for (mut app, paths) in [
+        (inside, &["/api/login", "/api//login", "/api/login/", "/t/7/login//"][..]),
+        (outside, &["/api/login", "/api//login"]),
+    ] {
+        for path in paths {
+            let request = hyper::Request::get(*path).body(String::new()).unwrap();
+            assert_eq!(app.call(request).await.unwrap().status(), 429, "{path}");
+        }
+    }
+}
+
+#[test]
+fn a_pattern_is_an_error_only_if_all_that_it_matches_is_exempt() {
+    for (exempt, pattern, is_error) in [
+        ("/api/*", "POST /api/login", true),
+        ("/api/*", "/api/v1/*", true),
+        ("GET *", "HEAD /a", true),
+        ("/a/{b}", "/a/{c}", true),
+        ("*", "/a", true),
+        ("/a/{b}", "/a/*", false),
+        ("/a/{b}", "/a/{*rest}", false),
+        ("/a/b", "/a/{c}", false),
+        ("GET /a", "/a", false),
+        ("OPTIONS *", "*", false),
+    ] {
+        let limit = Limit::global("all", quota("1/s")).matching([pattern]);
+        let error = Limits::new(Config::new().limit(limit).exempt_paths([exempt])).err();
+        let names_it = error.map(|error| error.to_string().contains("exempt_paths"));
+        assert_eq!(names_it, is_error.then_some(true), "{exempt} and {pattern}");
+    }
+}
+
 /// actix-web decodes a path before it routes it, and axum does not.
 #[tokio::test]
 async fn an_encoded_path_is_exempt_only_where_the_router_decodes_it() {
-    let config = crate::per_address("0/s").exempt_paths(["/health"]);
+    let config = crate::per_address("0/s").exempt_paths(["/health", "/@me", "/static/*"]);
     let mut statuses = Vec::new();
     for server in servers(config) {
         assert_eq!(server.get("/health?verbose").await.status(), 200);
-        statuses.push(get(server.address, "/%68ealth", &[]).await.status().as_u16());
+        assert_eq!(server.get("/static/logo%402x.png").await.status(), 200);
+        let (letter, sign) = (server.get("/%68ealth").await, server.get("/%40me").await);
+        assert_eq!(letter.status(), sign.status());
+        statuses.push(letter.status().as_u16());
     }
     assert_eq!(statuses, [429, 429, 200]);
 }

@@ -48,10 +48,11 @@ async fn the_log_has_refusals_reloads_and_outages_and_no_secret() {
     let log = Log::default();
     let writer = log.clone();
     // Other tests run on other threads, and this keeps tracing from deciding there that nobody listens.
-    let _another =
-        tracing::Dispatch::new(tracing_subscriber::fmt().with_writer(std::io::sink).finish());
+    let _another = tracing::Dispatch::new(
+        tracing_subscriber::fmt().with_ansi(false).with_writer(std::io::sink).finish(),
+    );
     let _listening = tracing::subscriber::set_default(
-        tracing_subscriber::fmt().with_writer(move || writer.clone()).finish(),
+        tracing_subscriber::fmt().with_ansi(false).with_writer(move || writer.clone()).finish(),
     );
 
     let limit = per_user(quota("1/day")).plan("pro", quota("9/day"), []);

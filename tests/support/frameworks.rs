@@ -26,16 +26,16 @@ fn endless() -> impl Stream<Item = Result<Bytes, Infallible>> {
     stream::iter([Ok(Bytes::from("chunk"))]).chain(stream::pending())
 }
 
-/// Settles the cost in a path such as `/settle/7` once the response has begun and the gate lets it.
+/// Settles each cost in a path such as `/settle/7,9` once the response has begun and the gate lets it.
 fn settling(
     path: &str,
     bill: Bill,
     gate: Gate,
 ) -> impl Stream<Item = Result<Bytes, Infallible>> + use<> {
-    let cost = path.rsplit('/').next().unwrap().parse().unwrap();
+    let costs = path.rsplit('/').next().unwrap().to_owned();
     stream::iter([Ok(Bytes::from("begun"))]).chain(stream::once(async move {
         drop(gate.read().await);
-        bill.settle(cost);
+        costs.split(',').for_each(|cost| bill.settle(cost.parse().unwrap()));
         Ok(Bytes::from(", settled"))
     }))
 }

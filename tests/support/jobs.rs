@@ -2,11 +2,12 @@
 
 use crate::client::{admitted, eventually, get, header, open};
 use crate::frameworks::Gate;
-use atomic_limiter::http::{Config, Limits};
+use atomic_limiter::http::{Config, Limit, Limits};
 use http_body_util::BodyExt;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use tokio::task::JoinSet;
 
 const FILE: &str = r#"
 trusted_proxies = ["127.0.0.1"]
@@ -123,7 +124,7 @@ pub async fn a_request_waits_if_its_turn_is_near_and_is_otherwise_refused_at_onc
     _: Seen,
 ) {
     assert_eq!(admitted(5, api.address, "/search/books", &CLIENT).await, 5);
-    let mut requests = tokio::task::JoinSet::new();
+    let mut requests = JoinSet::new();
     for _ in 0..4 {
         requests.spawn(get(api.address, "HEAD /search/films", &CLIENT));
     }
@@ -179,6 +180,129 @@ pub async fn a_stream_settles_its_true_cost_but_never_into_a_later_window(api: A
     assert_eq!(get(api.address, "/settle/1", &TENANT[..1]).await.status(), 429);
 }
 
+pub async fn settling_leaves_a_tenant_on_the_plan_that_it_has_moved_to(api: Api, _: Seen) {
+    let left = async |plan: &str| {
+        api.limits.status_under("budget", "acme", plan.parse().unwrap()).await.unwrap().remaining()
+    };
+    for (old, new, expected) in [
+        ("1000 per calendar day", "1000000 per calendar day", 999_750),
+        ("1000/day", "1000000/day", 999_750),
+        ("1000000/day", "1000/day", 850),
+    ] {
+        api.limits.reset("budget", "acme").await.unwrap();
+        let on = |plan: &'static str| [TENANT[0], ("plan", plan.as_bytes())];
+        let closed = api.gate.write().await;
+        let slow = open(api.address, "/settle/150", &on(old)).await;
+        let other = open(api.address, "/stream", &on(new)).await;
+        drop((closed, other));
+        slow.into_body().collect().await.unwrap();
+        assert_eq!(left(new).await, expected, "{old} to {new}");
+    }
+}
+
+pub async fn settling_follows_a_reload_and_never_charges_twice(api: Api, _: Seen) {
+    let file = |quota| format!("[[limit]]\nname='own'\nper='global'\nsettle=true\nquota='{quota}'");
+    for (old, new, path, expected) in [
+        ("1000/day", "1000000/day", "/settle/50", 999_950),
+        ("100000/day", "1000/day", "/settle/501", 500),
+        ("1000/day", "1000/day", "/settle/800,100,800", 200),
+    ] {
+        api.load(&file(old));
+        api.limits.reset("own", "").await.unwrap();
+        let closed = api.gate.write().await;
+        let slow = open(api.address, path, &[]).await;
+        api.load(&file(new));
+        drop(closed);
+        slow.into_body().collect().await.unwrap();
+        assert_eq!(api.left("own", "").await, expected, "{old} to {new}");
+    }
+}
+
+pub async fn an_estimate_of_zero_is_still_settled(api: Api, _: Seen) {
+    let limit = Limit::global("own", "1000/day".parse().unwrap()).cost(|_| 0).settled();
+    api.limits.reload((api.add_store)(Config::new().limit(limit))).unwrap();
+    get(api.address, "/settle/700", &[]).await;
+    assert_eq!(api.left("own", "").await, 300);
+}
+
+/// Each address can wait for a minute, and the clock stands still.
+fn delaying(quota: &str) -> String {
+    format!(
+        "trusted_proxies = ['127.0.0.1']
+        max_concurrent = 2
+        [[limit]]
+        name = 'own'
+        per = 'address'
+        quota = '{quota}'
+        max_delay = '70s'
+        [[limit]]
+        name = 'shared'
+        per = 'global'
+        quota = '100/s burst 5'
+        max_delay = '1ms'"
+    )
+}
+
+impl Api {
+    fn load(&self, file: &str) {
+        self.limits.reload((self.add_store)(Config::from_toml(file).unwrap())).unwrap();
+    }
+
+    /// Uses up the client's token, and gives three requests that are being delayed.
+    async fn three_delayed(&self) -> JoinSet<u16> {
+        self.load(&delaying("3/min burst 1"));
+        self.limits.reset("own", "198.51.100.7").await.unwrap();
+        self.limits.reset("shared", "").await.unwrap();
+        assert_eq!(self.login("/").await.0, 200);
+        let (mut requests, address) = (JoinSet::new(), self.address);
+        loop {
+            requests.spawn(async move { get(address, "/", &CLIENT).await.status().as_u16() });
+            tokio::time::sleep(Duration::from_millis(30)).await;
+            // A fourth would wait for too long.
+            if requests.try_join_next().is_some() && requests.len() == 3 {
+                return requests;
+            }
+        }
+    }
+}
+
+pub async fn a_delayed_client_holds_up_no_other(api: Api, _: Seen) {
+    let mut delayed = api.three_delayed().await;
+    for other in [&b"198.51.100.1"[..], b"198.51.100.2", b"198.51.100.3", b"198.51.100.4"] {
+        assert_eq!(get(api.address, "/", &[("x-forwarded-for", other)]).await.status(), 200);
+    }
+    assert!(delayed.try_join_next().is_none());
+}
+
+pub async fn delayed_requests_follow_a_reset_and_a_reload(api: Api, _: Seen) {
+    let next = async |delayed: &mut JoinSet<u16>| {
+        let soon = tokio::time::timeout(Duration::from_secs(10), delayed.join_next());
+        soon.await.unwrap().unwrap().unwrap()
+    };
+    let mut delayed = api.three_delayed().await;
+    api.limits.reset("own", "198.51.100.7").await.unwrap();
+    assert_eq!(next(&mut delayed).await, 200);
+    api.load(&delaying("unlimited"));
+    assert_eq!([next(&mut delayed).await, next(&mut delayed).await], [200, 200]);
+
+    let mut delayed = api.three_delayed().await;
+    api.load(&delaying("1/h"));
+    for _ in 0..3 {
+        assert_eq!(next(&mut delayed).await, 429);
+    }
+}
+
+pub async fn a_shadow_blocks_nobody(api: Api, _: Seen) {
+    api.load(&format!("shadow = true\n{FILE}"));
+    for _ in 0..7 {
+        assert_eq!(api.login("POST /fail").await.0, 500);
+    }
+    assert_eq!(api.limits.refused(), 2);
+    api.load(FILE);
+    (api.advance)(Duration::from_secs(1_000));
+    assert_eq!(api.login("POST /login").await.0, 200);
+}
+
 pub async fn an_operators_mistake_gets_an_error_that_holds_no_key(api: Api, _: Seen) {
     assert_eq!(api.limits.ping().await, Ok(()));
     for (limit, expected) in [
@@ -200,6 +324,12 @@ macro_rules! for_each_job {
             a_request_waits_if_its_turn_is_near_and_is_otherwise_refused_at_once,
             exempt_requests_cost_nothing,
             a_stream_settles_its_true_cost_but_never_into_a_later_window,
+            settling_leaves_a_tenant_on_the_plan_that_it_has_moved_to,
+            settling_follows_a_reload_and_never_charges_twice,
+            an_estimate_of_zero_is_still_settled,
+            a_delayed_client_holds_up_no_other,
+            delayed_requests_follow_a_reset_and_a_reload,
+            a_shadow_blocks_nobody,
             an_operators_mistake_gets_an_error_that_holds_no_key
         }
     };

@@ -15,6 +15,7 @@ mod leases;
 mod pauses;
 mod permits;
 mod plans;
+mod rooms;
 mod sharded;
 mod sliding;
 mod waiting;

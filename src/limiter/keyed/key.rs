@@ -195,6 +195,13 @@ where
         Self(Lookup { plan: Some(plan), ..self.0 })
     }
 
+    /// The same key, which is put on its plan only if it is not held.
+    #[cfg(feature = "_http")]
+    pub(crate) fn unless_held(self) -> Self {
+        let plan = self.0.plan.map(|plan| Plan { edition: u64::MAX, ..plan });
+        Self(Lookup { plan, ..self.0 })
+    }
+
     /// Says when the tokens that a sliding window owes were taken.
     #[cfg(feature = "redis")]
     pub(crate) fn set_slices(&self, slices: crate::bucket::Slices) {
