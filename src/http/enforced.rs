@@ -10,6 +10,7 @@ use crate::policy::{self, Cause, Claim, ConfigError, Headers, Per, Policy, Refus
 use crate::quota::Quota;
 use crate::sync::{STRIPES, own_stripe};
 use crossbeam_utils::CachePadded;
+use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -139,18 +140,14 @@ impl Enforced {
     /// The headers of a request that passed.
     #[inline(always)]
     pub(super) fn fields(&self, claim: &Claim) -> Fields {
-        let mut fields = Fields::None;
+        let mut items = SmallVec::<[_; 4]>::new();
         for (bucket, status) in claim.statuses().filter(|_| self.style != Headers::None) {
             // There is nothing to say of a limit that has just been switched off.
             if self.limits[bucket.limit].is_shown && status.limit() != u64::MAX {
-                fields = self.with_status(
-                    fields,
-                    (bucket.limit, bucket.plan, bucket.quota.as_ref()),
-                    status,
-                );
+                items.push(self.item((bucket.limit, bucket.plan, bucket.quota.as_ref()), status));
             }
         }
-        fields
+        self.style.describe(&items)
     }
 
     /// The short way for the commonest config, which is one limit for each address. It gives the headers of
@@ -163,7 +160,7 @@ impl Enforced {
             #[inline(always)]
             |status| match self.style {
                 Headers::None => Fields::None,
-                _ => self.with_status(Fields::None, (0, 0, None), status),
+                _ => self.style.describe(&[self.item((0, 0, None), status)]),
             },
         )
     }
@@ -187,21 +184,17 @@ impl Enforced {
                 self.name_and_policy((bucket.limit, bucket.plan, bucket.quota.as_ref()));
             let (limit, remaining, reset) =
                 (denied.limit(), denied.remaining(), denied.retry_after().map(seconds));
-            let fields =
-                self.style.add(Fields::None, Item { name, policy, limit, remaining, reset });
+            let fields = self.style.describe(&[Item { name, policy, limit, remaining, reset }]);
             fields.write(|field, value| reply.fields.push((field, value)));
         }
         Some(Box::new(reply))
     }
 
     #[inline(always)]
-    fn with_status(&self, fields: Fields, under: Under<'_>, status: &Status) -> Fields {
+    fn item(&self, under: Under<'_>, status: &Status) -> Item<'_> {
         let ((name, policy), reset) =
             (self.name_and_policy(under), status.seconds_until(self.style == Headers::Ietf));
-        self.style.add(
-            fields,
-            Item { name, policy, limit: status.limit(), remaining: status.remaining(), reset },
-        )
+        Item { name, policy, limit: status.limit(), remaining: status.remaining(), reset }
     }
 
     #[inline(always)]

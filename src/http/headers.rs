@@ -83,26 +83,17 @@ pub(super) enum Fields {
 }
 
 impl Headers {
-    /// Adds one limit to the headers of a response.
+    /// The headers that describe these limits.
     #[inline(always)]
-    pub(super) fn add(self, fields: Fields, item: Item<'_>) -> Fields {
-        let Item { limit, remaining, reset, .. } = item;
-        match (self, fields) {
-            (Self::None, _) => Fields::None,
-            (Self::Ietf, Fields::Lists { policies, states }) => {
-                let join = |list: &[u8], item: &[u8]| [list, b", ", item].concat().into();
-                Fields::Lists {
-                    policies: join(&policies, &item.policy),
-                    states: join(&states, &state(&item)),
-                }
+    pub(super) fn describe(self, items: &[Item<'_>]) -> Fields {
+        match (self, items) {
+            (Self::None, _) | (_, []) => Fields::None,
+            (Self::Ietf, _) => lists(items),
+            (Self::XRateLimit, _) => {
+                let tightest = items.iter().min_by_key(|item| room(item.remaining, item.reset));
+                let Item { limit, remaining, reset, .. } = *tightest.expect("there is one");
+                Fields::Tightest { limit, remaining, reset }
             }
-            (Self::Ietf, _) => Fields::Lists { states: state(&item), policies: item.policy.into() },
-            (Self::XRateLimit, fields)
-                if fields.room().is_some_and(|it| it <= room(remaining, reset)) =>
-            {
-                fields
-            }
-            (Self::XRateLimit, _) => Fields::Tightest { limit, remaining, reset },
         }
     }
 }
@@ -149,21 +140,38 @@ fn room(remaining: u64, reset: Option<u64>) -> (u64, Reverse<u64>) {
     (remaining, Reverse(reset.unwrap_or(u64::MAX)))
 }
 
-/// A limit's item of `RateLimit`.
-fn state(item: &Item<'_>) -> Box<[u8]> {
-    // A name has at most 64 bytes, and a number 20.
-    let (mut text, mut length, mut digits) = ([0; 128], 0, itoa::Buffer::new());
-    let mut push = |part: &str| {
-        part.bytes().zip(&mut text[length..]).for_each(|(byte, place)| *place = byte);
-        length += part.len();
+/// `RateLimit-Policy` and `RateLimit`. Each is measured first, so that it is allocated once.
+#[inline(always)]
+fn lists(items: &[Item<'_>]) -> Fields {
+    let digits = |number: u64| number.checked_ilog10().map_or(1, |log| log as usize + 1);
+    let length = |of_item: &dyn Fn(&Item<'_>) -> usize| {
+        items.iter().map(|item| of_item(item) + ", ".len()).sum::<usize>() - ", ".len()
     };
-    ["\"", item.name, "\";r=", digits.format(item.remaining.min(MAX_INTEGER))]
-        .into_iter()
-        .for_each(&mut push);
-    if let Some(seconds) = item.reset {
-        [";t=", digits.format(seconds)].into_iter().for_each(&mut push);
+    let mut policies = Vec::with_capacity(length(&|item| item.policy.len()));
+    let mut states = Vec::with_capacity(length(&|item| {
+        let reset = item.reset.map_or(0, |seconds| ";t=".len() + digits(seconds));
+        item.name.len() + "\"\";r=".len() + digits(item.remaining.min(MAX_INTEGER)) + reset
+    }));
+    let push = |text: &mut Vec<u8>, number: u64| match number {
+        0..10 => text.push(b'0' + number as u8),
+        _ => text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+    };
+    for item in items {
+        if !states.is_empty() {
+            policies.extend_from_slice(b", ");
+            states.extend_from_slice(b", ");
+        }
+        policies.extend_from_slice(&item.policy);
+        states.push(b'"');
+        states.extend_from_slice(item.name.as_bytes());
+        states.extend_from_slice(b"\";r=");
+        push(&mut states, item.remaining.min(MAX_INTEGER));
+        if let Some(seconds) = item.reset {
+            states.extend_from_slice(b";t=");
+            push(&mut states, seconds);
+        }
     }
-    text[..length].into()
+    Fields::Lists { policies: policies.into(), states: states.into() }
 }
 
 /// A limit's item of `RateLimit-Policy`.

@@ -21,6 +21,8 @@ pub(super) enum Ticket {
 /// A request that has permits, or whose cost may still change. Dropping it gives the permits back.
 pub(super) struct Open {
     account: Account,
+    /// Whether a handler can settle it.
+    is_billed: bool,
     /// Whether a gRPC status that decides its refund is still to come.
     awaits_trailers: bool,
 }
@@ -100,11 +102,8 @@ impl Ticket {
     /// The request's bill, with that of any `outer` layer in it, if a handler can settle it.
     #[inline]
     pub(super) fn bill(&self, outer: impl FnOnce() -> Option<Bill>) -> Option<Bill> {
-        let Self::Open(Open { account, .. }) = self else { return None };
-        let held = locked(account.lock());
-        held.enforced
-            .is_settled_by_handler(&held.claim)
-            .then(|| outer().unwrap_or_default().with(account.clone()))
+        let Self::Open(Open { account, is_billed: true, .. }) = self else { return None };
+        Some(outer().unwrap_or_default().with(account.clone()))
     }
 
     /// Refunds the request if its response calls for that. It gives the response's headers, and what its body
@@ -124,10 +123,11 @@ impl Ticket {
 }
 
 impl Open {
-    #[inline(never)]
+    #[inline(always)]
     fn passed(held: Held) -> Decision {
+        let is_billed = held.enforced.is_settled_by_handler(&held.claim);
         let account = Arc::new(Mutex::new(held));
-        Decision::Passed(Ticket::Open(Self { account, awaits_trailers: false }))
+        Decision::Passed(Ticket::Open(Self { account, is_billed, awaits_trailers: false }))
     }
 
     fn finish<'a>(

@@ -1,6 +1,7 @@
 //! The way from a key to its word, in three steps that are each rarer and dearer than the last.
 //!
-//! 1. One try at a plain key, inlined into the caller, and then one at a take from a sliding window.
+//! 1. One try at a plain key or one on a steady plan, inlined into the caller. Then one at a take from a
+//!    sliding window.
 //! 2. Any key that is held, with as many tries as it takes. This needs no lock either.
 //! 3. A key that is new or has changed plan, under its shard's lock. Past a small cap, making room
 //!    takes the locks of all the shards.
@@ -62,10 +63,11 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         operation: impl Fn(Level) -> Option<(Level, T)>,
     ) -> Option<Outcome<T>> {
         let Self { map, key, hash, plan } = *self;
-        if plan.is_some_and(|plan| plan.class.is_some()) {
-            return None;
-        }
-        let (word, scale) = map.shards[shard_of(hash)].find_plain(guard, hash, key)?;
+        let shard = &map.shards[shard_of(hash)];
+        let (word, scale) = match plan.and_then(|plan| plan.class) {
+            None => shard.find_plain(guard, hash, key)?,
+            Some(class) => (shard.find_steady(guard, hash, key, class)?, &class.terms.scale),
+        };
         let scale_of = |seen, _| (seen & FLAG == 0).then_some(*scale);
         cas::update_once(word, || map.stopwatch.checked_elapsed(), scale_of, operation)
     }

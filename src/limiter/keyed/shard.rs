@@ -3,7 +3,7 @@
 use super::class::Class;
 use super::table::{Entry, Place};
 use super::words::Words;
-use crate::bucket::{History, Layout, Level, Ring, Scale, word};
+use crate::bucket::{History, Layout, Level, Refill, Ring, Scale, Terms, word};
 use crate::clock::Stopwatch;
 use crate::sync::{AtomicU64, Guard, Mutex};
 use crate::wait::{Line, LineCount};
@@ -83,6 +83,27 @@ impl<K> Shard<K> {
     {
         let plain = self.plain.current(guard)?;
         Some((plain.table.find(hash, key)?.place.word, &plain.common.terms.scale))
+    }
+
+    /// [`find_plain`](Self::find_plain) for a key of just this class, if that is a steady rate with no pause.
+    #[inline(always)]
+    pub(super) fn find_steady<'g, Q: Eq + ?Sized>(
+        &'g self,
+        guard: &'g Guard,
+        hash: u64,
+        key: &Q,
+        class: &Arc<Class>,
+    ) -> Option<&'g AtomicU64>
+    where
+        K: Borrow<Q>,
+    {
+        let Terms { quota, scale, pause_end, .. } = &class.terms;
+        if !matches!(scale.refill, Refill::Steady { .. }) || quota.is_unlimited() || *pause_end > 0
+        {
+            return None;
+        }
+        let entry = self.classed.current(guard)?.table.find(hash, key)?;
+        Arc::ptr_eq(entry.value, class).then_some(entry.place.word)
     }
 
     /// Finds a key of any class, wherever it has moved to. Its word was live a moment ago.
