@@ -23,6 +23,10 @@ impl Attributes for Call {
         "/"
     }
 
+    fn rewritten_path(&self) -> Option<String> {
+        None
+    }
+
     fn header(&self, _: &str) -> Option<&str> {
         None
     }
