@@ -36,8 +36,8 @@ impl Bill {
     /// Makes `cost` the whole of what the request has paid. It does not wait, even for Redis.
     ///
     /// More than was taken is charged, and can put the bucket in debt by up to one burst. Less is refunded,
-    /// but for what has refilled since, and never to a later window. Once a request is settled, its status
-    /// does not refund it.
+    /// but for what has refilled since, and never to a later window. A change of quota since the take can
+    /// cost it the refund. Once a request is settled, its status does not refund it.
     ///
     /// Call it again as a stream goes on, each time with the cost so far, so that a client who leaves half-way
     /// has paid for what it got. After a call that charged, a lower cost refunds nothing. So give an estimate

@@ -43,9 +43,10 @@ impl<'a> Head<'a> {
                 }
                 let nest = extensions.get().map_or("", NestedPath::as_str).trim_end_matches('/');
                 let slash = first.match_indices('/').nth(nest.matches('/').count());
-                let (prefix, first_end) = first.split_at(slash.map_or(first.len(), |it| it.0));
-                let end = if end == "/" && !prefix.is_empty() { "" } else { end };
-                (end != first_end).then(|| [prefix, end].concat())
+                let filled_in = &first[..slash.map_or(first.len(), |(place, _)| place)];
+                let whole = [if nest.contains('{') { filled_in } else { nest }, end];
+                let is_root = end == "/" && first == whole[0];
+                (!is_root && first.strip_prefix(whole[0]) != Some(end)).then(|| whole.concat())
             }
             #[cfg(feature = "actix")]
             Self::Actix(_) => None,

@@ -13,6 +13,7 @@ use crate::limiter::all::Take;
 use crate::limiter::named::Digest;
 use crate::quota::Quota;
 use crate::redis::{RedisError, RedisStore, Sources, Target, take_all};
+use crate::sync::{joining, locked};
 use crate::wait::{Place, Rooms, Timer};
 use arc_swap::ArcSwap;
 use std::any::Any;
@@ -47,11 +48,8 @@ struct Lasting {
     quotas: ArcSwap<HashMap<Option<String>, Quota, ahash::RandomState>>,
 }
 
-/// A request's place among those that wait for the bucket of one of its takes.
-struct Seat<'a> {
-    take: usize,
-    place: Place<'a, Digest>,
-}
+/// For each of a request's takes that may be delayed, its place among those that wait for that bucket.
+type Places<'a> = Vec<Option<Place<'a, Digest>>>;
 
 impl Backend for RedisStore {
     fn open(
@@ -108,9 +106,9 @@ impl Store for SharedStore {
 
     fn take<'a>(&'a self, takes: &'a mut [Take<BucketName>]) -> Later<'a, Result<(), Failure>> {
         Box::pin(async move {
-            let (mut start, mut seat, mut has_waited) = (None, None::<Seat<'_>>, false);
+            let (mut start, mut places, mut has_waited) = (None, Places::new(), false);
             loop {
-                let behind_others = self.refusal_behind_others(takes, seat.as_ref()).await;
+                let behind_others = self.refusal_behind_others(takes, &places).await;
                 let refused = match behind_others {
                     Some(refused) => refused,
                     None => match self.take_now(takes).await {
@@ -118,25 +116,28 @@ impl Store for SharedStore {
                         answer => return answer,
                     },
                 };
-                let (take, Take { bucket, n, .. }) = (refused.index, &takes[refused.index]);
-                let max_delay = self.limits[bucket.limit].max_delay;
                 // The delay counts from the first answer, as the wait in that answer does.
                 let now = Instant::now();
                 let waited = now - *start.get_or_insert(now);
+                let max_delay = self.limits[takes[refused.index].bucket.limit].max_delay;
                 let left = max_delay.and_then(|most| most.checked_sub(waited));
-                let is_seated = seat.as_ref().is_some_and(|seat| seat.take == take);
                 let wait = match refused.retry_after().filter(|wait| Some(*wait) <= left) {
-                    // Those ahead may have their tokens already, or may leave, so it keeps its seat.
-                    None if has_waited && is_seated && behind_others.is_some() => left,
+                    // Those ahead may have their tokens already, or may leave, so it keeps its place.
+                    None if has_waited && behind_others.is_some() => left,
                     wait => wait,
                 };
                 let failure = if has_waited { Failure::TimedOut } else { Failure::Denied };
                 let wait = wait.ok_or(failure(refused))?;
-                seat.take_if(|_| !is_seated);
-                let join = || Seat { take, place: self.delayed(bucket).join(bucket.key, *n) };
-                let Seat { place, .. } = seat.get_or_insert_with(join);
+                let is_new = places.is_empty();
+                if is_new {
+                    places = self.join(takes);
+                }
+                for (index, place) in places.iter().enumerate() {
+                    place.iter().for_each(|place| place.set_present(index == refused.index));
+                }
+                let place = places[refused.index].as_ref().expect("its limit has a delay");
                 // Others may have joined while it was asking, and then its wait is longer.
-                if is_seated || place.wanted_ahead() == 0 {
+                if !is_new || place.wanted_ahead() == 0 {
                     sleep(place, wait).await;
                     has_waited = true;
                 }
@@ -232,12 +233,12 @@ impl SharedStore {
     async fn refusal_behind_others(
         &self,
         takes: &[Take<BucketName>],
-        seat: Option<&Seat<'_>>,
+        places: &Places<'_>,
     ) -> Option<Refused> {
         let mut longest = None::<Refused>;
         for (index, Take { bucket, n, .. }) in takes.iter().enumerate() {
-            let ahead = match seat {
-                Some(seat) if seat.take == index => seat.place.wanted_ahead(),
+            let ahead = match places.get(index) {
+                Some(Some(place)) => place.wanted_ahead(),
                 _ if self.limits[bucket.limit].max_delay.is_some() => {
                     self.delayed(bucket).wanted(&bucket.key)
                 }
@@ -255,6 +256,16 @@ impl SharedStore {
             }
         }
         longest
+    }
+
+    /// Requests join one at a time, so that they are in the same order for every bucket. The earliest then
+    /// waits for no other.
+    fn join(&self, takes: &[Take<BucketName>]) -> Places<'_> {
+        let _one_at_a_time = locked(joining().lock());
+        let join = |Take { bucket, n, .. }: &Take<BucketName>| {
+            self.limits[bucket.limit].max_delay.map(|_| self.delayed(bucket).join(bucket.key, *n))
+        };
+        takes.iter().map(join).collect()
     }
 
     fn delayed(&self, bucket: &BucketName) -> &Rooms<Digest> {

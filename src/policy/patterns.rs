@@ -80,8 +80,8 @@ impl PatternList {
 impl Patterns {
     /// The limits that match, in no order and perhaps twice. It gives `None` if the request is exempt.
     ///
-    /// A router may read a path in other ways too: as middleware has `rewritten` it, or without the second
-    /// slash after the prefix of a nested service. Then the limits of every reading apply, and the request is
+    /// A router may read a path in other ways too: as middleware has `rewritten` it, or without extra
+    /// slashes after the prefix of a nested service. Then the limits of every reading apply, and the request is
     /// exempt only if they all are.
     pub(super) fn find(
         &self,
@@ -89,11 +89,16 @@ impl Patterns {
         path: &str,
         rewritten: Option<&str>,
     ) -> Option<Matched> {
-        let has_extra_slash = path.as_bytes().windows(2).skip(1).any(|pair| pair == b"//");
-        let merged = has_extra_slash.then(|| path.replace("//", "/"));
         let (mut matched, mut is_exempt) = (Matched::new(), true);
-        for path in [Some(path), rewritten, merged.as_deref()].into_iter().flatten() {
+        for path in [path].into_iter().chain(rewritten) {
             is_exempt &= self.read(method, path, &mut matched);
+            if path.as_bytes().windows(2).skip(1).any(|pair| pair == b"//") {
+                let mut merged: Vec<_> = path.chars().collect();
+                merged.dedup_by(|next, last| (*last, *next) == ('/', '/'));
+                for path in [path.replacen("//", "/", 1), merged.into_iter().collect()] {
+                    is_exempt &= self.read(method, &path, &mut matched);
+                }
+            }
         }
         (!is_exempt).then_some(matched)
     }
@@ -106,7 +111,9 @@ impl Patterns {
         let is_exempt = |path: &str| self.read(method, path, &mut Matched::new());
         is_exempt("*")
             || (!routes.is_empty()
-                && routes.iter().all(|it| is_exempt(&it.replace("{*rest}", &rest))))
+                && routes
+                    .iter()
+                    .all(|it| is_exempt(&it.replace("{*rest}", &rest).replace('%', "%25"))))
     }
 
     /// Adds the limits that match one reading of a path, and says whether that is exempt.

@@ -283,10 +283,10 @@ local function advance(step, left, fraction, period, stamp, top, slices)
   end
   gained, fraction = refill(step, stamp, fraction)
   left = left + gained
-  if burst > top and not step.follows_take then
+  if burst > top then
     -- An upgrade adds the difference, but a total gains stock only by a refund.
     left, top = step.count > 0 and left + burst - top or left, burst
-  elseif step.window and window_of(step, stamp) < window_of(step, now) then
+  elseif step.window and not step.follows_take and window_of(step, stamp) < window_of(step, now) then
     -- A new window forgets a larger burst.
     top = burst
   end
@@ -324,16 +324,45 @@ local function give(step, left, fraction, slices)
   return left, fraction
 end
 
+-- Writes what earlier steps have left unsaved of a key.
+local function flush(key)
+  local held = unsaved[key]
+  if held and held[5] then
+    save(held[5], key, held[8], held[1], held[2], held[4], held[6], held[7])
+  end
+  unsaved[key] = nil
+end
+
+-- Whether a stored bucket shows that it has left the step's quota. A larger top may be one that it
+-- remembers, but for a sliding window.
+local function has_moved(step, period, top, slices)
+  if slices then
+    return not step.sliding or period ~= step.period or top ~= step.burst
+  end
+  return top > 0 and (step.sliding or period ~= step.period or top < step.burst)
+end
+
+-- Charges a bucket whose rate is not known, as of its last call. Its expiry stays as it is.
+local function charge_as_it_is(key, n, left, fraction, period, stamp, top, _, slices, pause_end)
+  local taken, value = math.max(0, math.min(n, left + top)), nil
+  if slices then
+    slices[1], value = slices[1] + taken, format('3 %d %d %d', top, period, stamp)
+    for _, tokens in ipairs(slices) do
+      value = format('%s %d', value, tokens)
+    end
+  else
+    value = format('%d %d %d %d %d %d', left < taken and 2 or 1, left - taken, fraction, period, stamp, top)
+  end
+  call('SET', key, pause_end and format('4 %d %s', pause_end, value) or value, 'KEEPTTL')
+end
+
 local run
 
 -- `run` for a step with no limit. It leaves the bucket as it is, for when the limit is back. Nothing says
 -- when that bucket will be full, so a pause takes away its expiry.
 local function run_off(i, passed, key, step)
-  local held, operation, last = unsaved[key], step.operation, i
-  if held and held[5] then
-    save(held[5], key, held[8], held[1], held[2], held[4], held[6], held[7])
-  end
-  unsaved[key] = nil
+  local operation, last = step.operation, i
+  flush(key)
   local pause_end, bucket = split_pause(get(key) or '')
   if bucket ~= '' and not read_bucket(bucket, step) and (operation == 'pause' or operation == 'reset') then
     reply[i * 3 - 1] = FOREIGN
@@ -375,6 +404,17 @@ run = function(i, passed)
     end
     return false, i
   end
+  if step.follows_take and has_moved(step, period, top, slices) then
+    if unsaved[key] then
+      flush(key)
+      return run(i, passed)
+    elseif operation == 'charge' then
+      charge_as_it_is(key, step.more, read(key, step))
+    end
+    -- Nothing is refunded across a change of quota, and there is no status to give under the step's.
+    reply[i * 3 - 1] = FOREIGN
+    return false, i
+  end
   left, fraction, top, slices = advance(step, left, fraction, period, stamp, top, slices)
 
   local usable, taken = left < burst and left or burst, 0
@@ -392,7 +432,7 @@ run = function(i, passed)
   if not passed then
     taken = REFUSED
   elseif operation == 'take' or operation == 'charge' then
-    taken = amount(step, operation == 'charge' and usable + burst or usable)
+    taken = amount(step, operation == 'charge' and usable + (step.follows_take and top or burst) or usable)
     if taken > 0 then
       left, fraction, write = usable - taken, left < burst and fraction or 0, call
       if slices then

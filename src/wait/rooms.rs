@@ -2,6 +2,9 @@
 //!
 //! Each waiter sleeps on its own timer. When it may have less to wait for, the first of a queue is *nudged*
 //! to ask again. As it leaves it nudges the next.
+//!
+//! A waiter for several buckets has a place in each queue, and is *present* only in the one that it is now
+//! waiting for. The others do not count it meanwhile.
 
 use super::queue::{ENDLESS_SLACK, Queue, Ticket};
 use crate::sync::{Mutex, locked};
@@ -33,15 +36,18 @@ impl<K> Default for Rooms<K> {
 }
 
 impl<K: Hash + Eq + Clone> Rooms<K> {
-    /// The tokens that all of a key's waiters want.
+    /// The tokens that all who are present for a key want.
     pub(crate) fn wanted(&self, key: &K) -> u64 {
         let rooms = locked(self.0.lock());
         rooms.get(key).map_or(0, |room| saturated(room.queue.wanted_ahead_of(Ticket::MAX)))
     }
 
-    /// Joins the back of a key's queue, for at least one token.
+    /// Joins the back of a key's queue, for at least one token. It is not yet present.
     pub fn join(&self, key: K, n: u64) -> Place<'_, K> {
-        let ticket = locked(self.0.lock()).entry(key.clone()).or_default().queue.join(n, 0);
+        let mut rooms = locked(self.0.lock());
+        let queue = &mut rooms.entry(key.clone()).or_default().queue;
+        let ticket = queue.join(n, 0);
+        queue.stand_aside(ticket);
         Place { rooms: self, key, ticket }
     }
 
@@ -66,9 +72,20 @@ impl Room {
 }
 
 impl<K: Hash + Eq> Place<'_, K> {
-    /// The tokens that those ahead of it want.
+    /// The tokens that those who are present ahead of it want.
     pub fn wanted_ahead(&self) -> u64 {
         saturated(locked(self.rooms.0.lock())[&self.key].queue.wanted_ahead_of(self.ticket))
+    }
+
+    /// Says whether it is now waiting for this bucket.
+    pub fn set_present(&self, is_present: bool) {
+        let mut rooms = locked(self.rooms.0.lock());
+        let queue = &mut rooms.get_mut(&self.key).expect("it has this waiter").queue;
+        if is_present {
+            queue.mark_present(self.ticket);
+        } else {
+            queue.stand_aside(self.ticket);
+        }
     }
 
     /// It is ready once for each time that it has been nudged.

@@ -90,6 +90,7 @@ pub fn at_time(script: &str, time: u64) -> String {
            return function(command, key, value, px, ...)
              if command == 'TIME' then return {{ '{seconds}', '{micros}' }} end
              if command == 'GET' or command == 'DEL' then return run(command, key) end
+             if px == 'KEEPTTL' then return run(command, key, value) end
              if px == 'NX' then return run(command, key, value, px, ...) end
              return run('MSET', key, value, 'px', ... or 'never')
            end

@@ -160,12 +160,24 @@ async fn no_spelling_that_reaches_a_nested_service_gets_past_its_rule() {
     let outside = axum::Router::new().nest_service("/api", login).layer(limits);
     for (mut app, paths) in [
         (inside, &["/api/login", "/api//login", "/api/login/", "/t/7/login//"][..]),
-        (outside, &["/api/login", "/api//login"]),
+        (outside, &["/api/login", "/api//login", "/api///login"]),
     ] {
         for path in paths {
             let request = hyper::Request::get(*path).body(String::new()).unwrap();
             assert_eq!(app.call(request).await.unwrap().status(), 429, "{path}");
         }
+    }
+}
+
+#[tokio::test]
+async fn the_root_of_a_nested_router_can_be_exempt() {
+    let config = Config::new().limit(Limit::global("all", quota("0 total")));
+    let limits = Limits::new(config.exempt_paths(["/docs/*", "/help"])).unwrap();
+    let root = axum::Router::new().route("/", axum::routing::get("")).layer(limits);
+    let mut app = axum::Router::new().nest_service("/docs", root.clone()).nest("/help", root);
+    for (path, status) in [("/docs/", 200), ("/help", 200), ("/docs", 429)] {
+        let request = hyper::Request::get(path).body(String::new()).unwrap();
+        assert_eq!(app.call(request).await.unwrap().status(), status, "{path}");
     }
 }
 
@@ -180,6 +192,7 @@ fn a_pattern_is_an_error_only_if_all_that_it_matches_is_exempt() {
         ("/a/{b}", "/a/*", false),
         ("/a/{b}", "/a/{*rest}", false),
         ("/a/b", "/a/{c}", false),
+        ("/aA", "/a%2541", false),
         ("GET /a", "/a", false),
         ("OPTIONS *", "*", false),
     ] {

@@ -188,12 +188,17 @@ pub async fn settling_leaves_a_tenant_on_the_plan_that_it_has_moved_to(api: Api,
         ("1000 per calendar day", "1000000 per calendar day", 999_750),
         ("1000/day", "1000000/day", 999_750),
         ("1000000/day", "1000/day", 850),
+        ("200/day sliding window", "1000/day sliding window", 750),
+        ("1000/day sliding window", "1000 total", 750),
+        ("1000/s fixed window", "1000/day", 750),
+        ("1000/s", "1000/day sliding window", 750),
     ] {
         api.limits.reset("budget", "acme").await.unwrap();
         let on = |plan: &'static str| [TENANT[0], ("plan", plan.as_bytes())];
         let closed = api.gate.write().await;
         let slow = open(api.address, "/settle/150", &on(old)).await;
         let other = open(api.address, "/stream", &on(new)).await;
+        (api.advance)(Duration::from_secs(if old.contains("/s") { 2 } else { 0 }));
         drop((closed, other));
         slow.into_body().collect().await.unwrap();
         assert_eq!(left(new).await, expected, "{old} to {new}");

@@ -16,6 +16,7 @@ impl Wake for Unpark {
 /// Gives whether it found others ahead.
 fn wait_to_be_first(rooms: &Rooms<u8>) -> u64 {
     let (place, waker) = (rooms.join(0, 1), Waker::from(Arc::new(Unpark(loom::thread::current()))));
+    place.set_present(true);
     let was_behind = place.wanted_ahead() > 0;
     while place.wanted_ahead() > 0 {
         while place.poll_nudge(&waker).is_pending() {
@@ -38,7 +39,8 @@ fn the_first_nudges_the_next_as_it_leaves() {
 #[test]
 fn a_waiter_that_gives_up_passes_its_nudge_on() {
     let give_up = |rooms: &Rooms<u8>| {
-        let _place = rooms.join(0, 1);
+        let place = rooms.join(0, 1);
+        place.set_present(true);
         rooms.nudge(&0);
         0
     };
