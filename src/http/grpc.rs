@@ -1,23 +1,13 @@
 //! What is particular to gRPC: how to know a call, and its statuses.
 
-/// The first is the start of the others.
-const KINDS: [&str; 3] = ["application/grpc", "application/grpc-web", "application/grpc-web-text"];
-
 /// The media type of a content type that is some flavour of gRPC, such as `application/grpc-web+proto`.
 pub(super) fn media_type(content_type: &[u8]) -> Option<&str> {
-    // Most responses are not gRPC, and this spares them the rest.
-    if !content_type
-        .trim_ascii_start()
-        .get(..KINDS[0].len())?
-        .eq_ignore_ascii_case(KINDS[0].as_bytes())
-    {
-        return None;
-    }
     let media_type = str::from_utf8(content_type).ok()?.split(';').next()?.trim();
     let (kind, format) = media_type.split_once('+').unwrap_or((media_type, ""));
+    let kinds = ["application/grpc", "application/grpc-web", "application/grpc-web-text"];
     let is_plain = format.len() <= 64
         && format.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-    (is_plain && KINDS.iter().any(|known| kind.eq_ignore_ascii_case(known))).then_some(media_type)
+    (is_plain && kinds.iter().any(|known| kind.eq_ignore_ascii_case(known))).then_some(media_type)
 }
 
 /// The HTTP status that a `grpc-status` counts as, for refunds. Only a fault that no client can cause at

@@ -42,11 +42,14 @@ impl<'a> Head<'a> {
                     return None;
                 }
                 let nest = extensions.get().map_or("", NestedPath::as_str).trim_end_matches('/');
+                // A prefix with a parameter is read from as many segments of the first path.
                 let slash = first.match_indices('/').nth(nest.matches('/').count());
                 let filled_in = &first[..slash.map_or(first.len(), |(place, _)| place)];
-                let whole = [if nest.contains('{') { filled_in } else { nest }, end];
-                let is_root = end == "/" && first == whole[0];
-                (!is_root && first.strip_prefix(whole[0]) != Some(end)).then(|| whole.concat())
+                let prefix = if nest.contains('{') { filled_in } else { nest };
+                // axum shows a bare prefix to the nested router as "/", which is no rewrite.
+                let is_root = end == "/" && first == prefix;
+                (!is_root && first.strip_prefix(prefix) != Some(end))
+                    .then(|| [prefix, end].concat())
             }
             #[cfg(feature = "actix")]
             Self::Actix(_) => None,

@@ -132,7 +132,7 @@ pub(crate) fn plain_word(text: &str) -> String {
 
 pub(super) fn without_bearer(value: &str) -> &str {
     match value.split_at_checked("bearer ".len()) {
-        Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer ") => key.trim_ascii(),
-        _ => value.trim_ascii(),
+        Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer ") => key.trim(),
+        _ => value.trim(),
     }
 }

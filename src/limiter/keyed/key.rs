@@ -198,6 +198,7 @@ where
     /// The same key, which is put on its plan only if it is not held.
     #[cfg(feature = "_http")]
     pub(crate) fn unless_held(self) -> Self {
+        // Only the latest edition may move a key, and none has this number.
         let plan = self.0.plan.map(|plan| Plan { edition: u64::MAX, ..plan });
         Self(Lookup { plan, ..self.0 })
     }
