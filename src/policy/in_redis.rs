@@ -108,7 +108,7 @@ impl Store for SharedStore {
         Box::pin(async move {
             let (mut start, mut places, mut has_waited) = (None, Places::new(), false);
             loop {
-                let behind_others = self.refusal_behind_others(takes, &places).await;
+                let behind_others = self.refusal_behind_others(takes, &places, has_waited).await;
                 let refused = match behind_others {
                     Some(refused) => refused,
                     None => match self.take_now(takes).await {
@@ -234,6 +234,7 @@ impl SharedStore {
         &self,
         takes: &[Take<BucketName>],
         places: &Places<'_>,
+        has_waited: bool,
     ) -> Option<Refused> {
         let mut longest = None::<Refused>;
         for (index, Take { bucket, n, .. }) in takes.iter().enumerate() {
@@ -248,9 +249,11 @@ impl SharedStore {
                 continue;
             }
             // If Redis gives no answer, the take will say so.
-            let denied =
-                self.look(bucket, ahead.saturating_add(*n)).await.ok()?.deny_behind(ahead, *n);
-            if denied.wait() != Some(0) {
+            let status = self.look(bucket, ahead.saturating_add(*n)).await.ok()?;
+            // A bucket that is full after a wait shows that those ahead are not being polled.
+            let is_unused = has_waited && status.missing == 0;
+            let denied = status.deny_behind(ahead, *n);
+            if denied.wait() != Some(0) && !is_unused {
                 let new = Refused { index, denied };
                 longest = Some(longest.map_or(new, |so_far| so_far.or_longer(new)));
             }

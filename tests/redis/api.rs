@@ -32,6 +32,7 @@ macro_rules! in_redis {
             crate::trials![
                 $($job,)*
                 two_gateways_on_one_redis_are_one_api,
+                a_delayed_request_that_is_not_polled_stops_no_other,
                 requests_that_two_limits_delay_all_get_their_turn,
                 an_outage_gets_the_custom_body_and_fails_a_ping,
                 buckets_for_a_64_are_found_again_with_that_prefix,
@@ -99,6 +100,21 @@ async fn requests_that_two_limits_delay_all_get_their_turn() {
     for response in futures_util::future::join_all(requests).await {
         assert_eq!(response.status(), 200);
     }
+}
+
+async fn a_delayed_request_that_is_not_polled_stops_no_other() {
+    use std::time::Duration;
+    use tower::{Layer, ServiceExt};
+    let server = Server::start(&[]);
+    let limit =
+        Limit::global("one", "2/s burst 1".parse().unwrap()).max_delay(Duration::from_secs(5));
+    let limits = Limits::new(Config::new().limit(limit).redis(server.store())).unwrap();
+    let app = tower::service_fn(async |_| Ok::<_, ()>(hyper::Response::new(String::new())));
+    let call = || limits.layer(app).oneshot(hyper::Request::new(()));
+    assert_eq!(call().await.unwrap().status(), 200);
+    let mut forgotten = std::pin::pin!(call());
+    let _ = tokio::time::timeout(Duration::from_millis(200), &mut forgotten).await;
+    assert_eq!(call().await.unwrap().status(), 200);
 }
 
 async fn an_outage_gets_the_custom_body_and_fails_a_ping() {
