@@ -4,7 +4,7 @@
 //! 1.34 units come back each nanosecond. The *position* is the number of units that have come back
 //! since time zero, so the refill between two instants is one position less the other.
 
-use crate::quota::{Calendar, HOUR};
+use crate::quota::{Edges, MINUTE};
 use core::num::NonZeroU64;
 
 /// The slices that a sliding window's period is cut into. Loom could not explore a ring of 21 marks.
@@ -20,9 +20,9 @@ pub(crate) enum Refill {
     Window { length: u64, step: u64 },
     /// Not at all.
     Never,
-    /// By `step` units as each window of the calendar opens. Its time is the date. `latest_hour` is the
-    /// latest that the limiter has seen, counted from 1970, and an earlier date counts as that hour.
-    Calendar { unit: Calendar, step: u64, latest_hour: u32 },
+    /// By `step` units as each window of the calendar opens. Its time is the date. `latest_minute` is the
+    /// latest that the limiter has seen, counted from 1970, and an earlier date counts as that minute.
+    Calendar { edges: Edges, step: u64, latest_minute: u32 },
     /// By one in each slice of `length` nanoseconds. Tokens come back unevenly, so the rest is worked
     /// out for one bucket at one time: how many more slices must begin before just `lacking` tokens
     /// have come back, and before all have.
@@ -53,8 +53,8 @@ impl Refill {
                 ((elapsed / length).wrapping_mul(step), elapsed % length)
             }
             Self::Never | Self::Paused { .. } => (0, 0),
-            Self::Calendar { unit, step, .. } => {
-                (unit.window_of(self.counted_date(elapsed)).wrapping_mul(step), elapsed)
+            Self::Calendar { edges, step, .. } => {
+                (edges.window_of(self.counted_date(elapsed)).wrapping_mul(step), elapsed)
             }
             Self::Sliding { length, .. } => (elapsed / length, elapsed % length),
         }
@@ -63,7 +63,7 @@ impl Refill {
     /// The date that decides which window a calendar is in.
     pub(crate) fn counted_date(self, date: u64) -> u64 {
         match self {
-            Self::Calendar { latest_hour, .. } => date.max(u64::from(latest_hour) * HOUR),
+            Self::Calendar { latest_minute, .. } => date.max(u64::from(latest_minute) * MINUTE),
             _ => date,
         }
     }
@@ -92,10 +92,10 @@ impl Refill {
             }
             Self::Never => return None,
             Self::Paused { until_enough, .. } => until_enough?.get().into(),
-            Self::Calendar { unit, step, .. } => {
+            Self::Calendar { edges, step, .. } => {
                 let window =
-                    unit.window_of(self.counted_date(phase)).saturating_add(units.div_ceil(step));
-                unit.start_of(window) - u128::from(phase)
+                    edges.window_of(self.counted_date(phase)).saturating_add(units.div_ceil(step));
+                edges.start_of(window) - u128::from(phase)
             }
             Self::Sliding { length, lacking, until_enough, until_full } => {
                 let slices = if units == lacking { until_enough } else { until_full.into() };

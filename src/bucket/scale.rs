@@ -31,8 +31,8 @@ pub(crate) struct Scale {
 pub(crate) struct Date {
     /// The nanoseconds since 1970 at time zero. It wraps.
     pub(crate) at_zero: u64,
-    /// The latest hour since 1970 that the limiter has seen.
-    pub(crate) latest_hour: u32,
+    /// The latest minute since 1970 that the limiter has seen.
+    pub(crate) latest_minute: u32,
 }
 
 impl Scale {
@@ -60,8 +60,8 @@ impl Scale {
             Shape::Window { period, .. } => {
                 (Refill::Window { length: period, step: quota.tokens_per_period() }, 1)
             }
-            Shape::Calendar { unit, .. } => {
-                (Refill::Calendar { unit, step: quota.tokens_per_period(), latest_hour: 0 }, 1)
+            Shape::Calendar { edges, .. } => {
+                (Refill::Calendar { edges, step: quota.tokens_per_period(), latest_minute: 0 }, 1)
             }
             Shape::Sliding { period, .. } => (Refill::sliding(period / SLICES), 1),
             Shape::Unlimited => return Self::UNLIMITED,
@@ -85,8 +85,8 @@ impl Scale {
     /// The same scale, with the date in it if it follows the calendar.
     #[cfg(feature = "std")]
     pub(crate) fn on(mut self, date: Date) -> Self {
-        if let Refill::Calendar { latest_hour, .. } = &mut self.refill {
-            (self.shift, *latest_hour) = (date.at_zero, date.latest_hour);
+        if let Refill::Calendar { latest_minute, .. } = &mut self.refill {
+            (self.shift, *latest_minute) = (date.at_zero, date.latest_minute);
         }
         self
     }

@@ -2,7 +2,7 @@
 
 use super::{Clock, Source};
 use crate::bucket::{Date, Refill, Scale};
-use crate::quota::HOUR;
+use crate::quota::MINUTE;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::task::Waker;
 use std::time::Duration;
@@ -13,12 +13,12 @@ pub(crate) struct Stopwatch {
     start: u64,
     /// It is raised before any word is written in a new window, and that write publishes it. So
     /// `Relaxed` is enough.
-    latest_hour: AtomicU32,
+    latest_minute: AtomicU32,
 }
 
 impl Stopwatch {
     pub(crate) fn start(clock: Clock) -> Self {
-        Self { start: clock.nanos(), clock, latest_hour: AtomicU32::new(0) }
+        Self { start: clock.nanos(), clock, latest_minute: AtomicU32::new(0) }
     }
 
     /// One that reads the same as its clock.
@@ -41,13 +41,17 @@ impl Stopwatch {
     pub(crate) fn date(&self) -> Date {
         let (date, nanos) = self.clock.date_and_nanos();
         let at_zero = date.wrapping_sub(nanos).wrapping_add(self.start);
-        Date { at_zero, latest_hour: self.note_date(date) }
+        Date { at_zero, latest_minute: self.note_date(date) }
     }
 
-    /// Keeps calendars from going back to a window before this date. Gives the latest hour so far.
+    /// Keeps calendars from going back to a window before this date. Gives the latest minute so far.
     pub(crate) fn note_date(&self, date: u64) -> u32 {
-        let (hour, latest) = ((date / HOUR) as u32, self.latest_hour.load(Relaxed));
-        if hour > latest { self.latest_hour.fetch_max(hour, Relaxed).max(hour) } else { latest }
+        let (minute, latest) = ((date / MINUTE) as u32, self.latest_minute.load(Relaxed));
+        if minute > latest {
+            self.latest_minute.fetch_max(minute, Relaxed).max(minute)
+        } else {
+            latest
+        }
     }
 
     /// [`Scale::on`], which reads the date only if it is needed.

@@ -1,6 +1,7 @@
 //! The hours, days, weeks, months and years of UTC. A *date* is in nanoseconds since 1970.
 
-use super::period::{DAY, HOUR};
+use super::period::{DAY, HOUR, MINUTE};
+use core::fmt;
 
 /// A window that follows the calendar, for [`Quota::per_calendar`](crate::Quota::per_calendar). Its
 /// edges are those of UTC.
@@ -18,8 +19,24 @@ pub enum Calendar {
     Year,
 }
 
+/// Where the windows of a calendar quota open.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Edges {
+    pub(crate) unit: Calendar,
+    /// The day of the month, from one. A month that lacks it uses its last.
+    pub(crate) day: u8,
+    /// The minutes after midnight.
+    pub(crate) minute: u16,
+}
+
 /// 1970 began on a Thursday, so its first week began this much earlier.
 const MONDAY_TO_THURSDAY: u64 = 3 * DAY;
+
+pub(super) const ONLY_A_MONTH_HAS_A_DAY: &str =
+    "only a month can start on a day of its own, as in \"1000/month on day 20\"";
+
+pub(super) const ONLY_A_CALENDAR_HAS_A_TIME: &str = "only a calendar day, week, month or year can \
+    start at a time of day, as in \"90 per calendar day at 07:00\"";
 
 impl Calendar {
     #[cfg(feature = "std")]
@@ -46,9 +63,8 @@ impl Calendar {
         }
     }
 
-    /// The number of the window that holds a date. The first day of 1970 is in window zero.
-    #[cold]
-    pub(crate) fn window_of(self, date: u64) -> u64 {
+    /// The number of the hour, day, week, month or year that holds a date, from zero.
+    fn number_of(self, date: u64) -> u64 {
         match self {
             Self::Hour | Self::Day => date / self.longest(),
             Self::Week => date.saturating_add(MONDAY_TO_THURSDAY) / self.longest(),
@@ -56,17 +72,69 @@ impl Calendar {
             Self::Year => month_of(date / DAY) / 12,
         }
     }
+}
 
-    /// The date at which a window opens. It must be a later one than window zero.
+impl Edges {
+    /// Those of the calendar itself.
+    pub(crate) const fn of(unit: Calendar) -> Self {
+        Self { unit, day: 1, minute: 0 }
+    }
+
+    /// The error is the rule that was broken.
+    pub(super) const fn on_day(self, day: u8) -> Result<Self, &'static str> {
+        match (self.unit, day) {
+            (Calendar::Month, 1..=31) => Ok(Self { day, ..self }),
+            (Calendar::Month, _) => Err("the day of the month must be from 1 to 31"),
+            _ => Err(ONLY_A_MONTH_HAS_A_DAY),
+        }
+    }
+
+    /// The error is the rule that was broken.
+    pub(super) const fn at(self, hour: u8, minute: u8) -> Result<Self, &'static str> {
+        match (self.unit, hour, minute) {
+            (Calendar::Hour, ..) => Err(ONLY_A_CALENDAR_HAS_A_TIME),
+            (_, 0..24, 0..60) => Ok(Self { minute: hour as u16 * 60 + minute as u16, ..self }),
+            _ => Err("the time of day must be from 00:00 to 23:59"),
+        }
+    }
+
+    /// The number of the window that holds a date. Window zero is the one before the first edge of 1970's
+    /// first hour, day, week, month or year.
+    #[cold]
+    pub(crate) fn window_of(self, date: u64) -> u64 {
+        let next = self.unit.number_of(date) + 1;
+        next - u64::from(u128::from(date) < self.start_of(next))
+    }
+
+    /// The date at which a window opens, or zero if that was before 1970. It must not be window zero.
     pub(crate) fn start_of(self, window: u64) -> u128 {
         // Any later window opens after the last date that there is.
-        let (window, day) = (window.min(u32::MAX.into()), u128::from(DAY));
-        match self {
-            Self::Hour | Self::Day => u128::from(window) * u128::from(self.longest()),
-            Self::Week => u128::from(window * 7) * day - u128::from(MONDAY_TO_THURSDAY),
-            Self::Month => u128::from(first_day_of(window)) * day,
-            Self::Year => u128::from(first_day_of(window * 12)) * day,
+        let number = window.min(u32::MAX.into()) - 1;
+        let days = |days: u64| u128::from(days) * u128::from(DAY);
+        let time = u128::from(u64::from(self.minute) * MINUTE);
+        match self.unit {
+            Calendar::Hour => u128::from(number) * u128::from(HOUR),
+            Calendar::Day => days(number) + time,
+            Calendar::Week => (days(number * 7) + time).saturating_sub(MONDAY_TO_THURSDAY.into()),
+            Calendar::Month => {
+                let next_month = first_day_of(number + 1);
+                days((first_day_of(number) + u64::from(self.day)).min(next_month) - 1) + time
+            }
+            Calendar::Year => days(first_day_of(number * 12)) + time,
         }
+    }
+}
+
+/// The words that move the edges from those of the calendar, each after a space.
+impl fmt::Display for Edges {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.day > 1 {
+            write!(f, " on day {}", self.day)?;
+        }
+        if self.minute > 0 {
+            write!(f, " at {:02}:{:02}", self.minute / 60, self.minute % 60)?;
+        }
+        Ok(())
     }
 }
 

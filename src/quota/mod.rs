@@ -8,16 +8,20 @@ mod number;
 mod parse;
 mod period;
 #[cfg(feature = "std")]
+mod start;
+#[cfg(feature = "std")]
 mod words;
 
 pub use calendar::Calendar;
+pub(crate) use calendar::Edges;
 pub use error::QuotaError;
-pub(crate) use period::{HOUR, SECOND, nanos};
+pub(crate) use period::{MINUTE, SECOND, nanos};
 
+use calendar::{ONLY_A_CALENDAR_HAS_A_TIME, ONLY_A_MONTH_HAS_A_DAY};
 use core::fmt;
 use core::time::Duration;
 use error::Kind;
-use period::{DAY, MILLISECOND, MINUTE, Period};
+use period::{DAY, HOUR, MILLISECOND, Period};
 
 // These keep a bucket's capacity under 2^59 units, and the wrap of its time far off: see
 // `bucket/word.rs`.
@@ -37,6 +41,7 @@ const CALENDAR_CANNOT_SLIDE: &str =
 /// | A sliding window | `Quota::per_minute(60).sliding_window()` | `60/min sliding window` |
 /// | A fixed window | `Quota::per_minute(60).fixed_window()` | `60/min fixed window` |
 /// | A calendar window | `Quota::per_calendar(1_000, Calendar::Day)` | `1000 per calendar day` |
+/// | A billing month | `Quota::per_calendar(1_000, Calendar::Month).on_day(20)` | `1000/month on day 20` |
 /// | A total that never refills | `Quota::total(100)` | `100 total` |
 /// | No limit | `Quota::unlimited()` | `unlimited` |
 ///
@@ -72,7 +77,7 @@ pub(crate) enum Shape {
     /// Each token a period after it was taken. The burst is the count.
     Sliding { count: u64, period: u64 },
     /// `count` tokens at the start of each window of the calendar, all at once.
-    Calendar { count: u64, unit: Calendar },
+    Calendar { count: u64, edges: Edges },
     /// Never.
     Total,
     /// They never go. The burst is `u64::MAX`.
@@ -85,7 +90,7 @@ enum Form {
     Steady,
     Window,
     Sliding,
-    Calendar(Calendar),
+    Calendar(Edges),
     Unlimited,
 }
 
@@ -147,7 +152,7 @@ impl Quota {
     /// If `n` is past the [range](Quota#range).
     #[track_caller]
     pub const fn per_calendar(n: u64, unit: Calendar) -> Self {
-        Self::literal(n, unit.longest() as u128, n, Form::Calendar(unit))
+        Self::literal(n, unit.longest() as u128, n, Form::Calendar(Edges::of(unit)))
     }
 
     /// No limit: every take passes, and none is counted. Use it to switch a limit off. Switching back
@@ -257,6 +262,60 @@ impl Quota {
         }
     }
 
+    /// Opens each window of a calendar month on this day, as a plan that renews on the 20th does. A month
+    /// that lacks the day uses its last. A total and no limit stay as they are.
+    ///
+    /// ```
+    /// # use atomic_limiter::{Calendar, Quota};
+    /// const PLAN: Quota = Quota::per_calendar(1_000, Calendar::Month).on_day(20);
+    /// assert_eq!("1000/month on day 20".parse(), Ok(PLAN));
+    /// ```
+    ///
+    /// # Panics
+    /// If the day is not from 1 to 31, or the quota has any other period.
+    #[track_caller]
+    pub const fn on_day(self, day: u8) -> Self {
+        match self.moved_to_day(day) {
+            Ok(quota) => quota,
+            Err(rule) => panic!("{}", rule),
+        }
+    }
+
+    /// [`on_day`](Self::on_day) for a day that comes from input.
+    ///
+    /// # Errors
+    /// Where that would panic.
+    pub fn try_on_day(self, day: u8) -> Result<Self, QuotaError> {
+        self.moved_to_day(day).map_err(QuotaError::unfit)
+    }
+
+    /// Opens each window of a calendar day, week, month or year at this time of UTC, instead of at
+    /// midnight. A total and no limit stay as they are.
+    ///
+    /// ```
+    /// # use atomic_limiter::{Calendar, Quota};
+    /// const SEARCHES: Quota = Quota::per_calendar(90, Calendar::Day).at(7, 0);
+    /// assert_eq!("90 per calendar day at 07:00".parse(), Ok(SEARCHES));
+    /// ```
+    ///
+    /// # Panics
+    /// If the time is not from 00:00 to 23:59, or the quota has any other period.
+    #[track_caller]
+    pub const fn at(self, hour: u8, minute: u8) -> Self {
+        match self.moved_to_time(hour, minute) {
+            Ok(quota) => quota,
+            Err(rule) => panic!("{}", rule),
+        }
+    }
+
+    /// [`at`](Self::at) for a time that comes from input.
+    ///
+    /// # Errors
+    /// Where that would panic.
+    pub fn try_at(self, hour: u8, minute: u8) -> Result<Self, QuotaError> {
+        self.moved_to_time(hour, minute).map_err(QuotaError::unfit)
+    }
+
     /// The tokens that come back in each period. It is zero for a total, and `u64::MAX` for no limit.
     ///
     /// ```
@@ -310,7 +369,7 @@ impl Quota {
     #[must_use]
     pub const fn calendar(self) -> Option<Calendar> {
         match self.shape {
-            Shape::Calendar { unit, .. } => Some(unit),
+            Shape::Calendar { edges, .. } => Some(edges.unit),
             _ => None,
         }
     }
@@ -333,7 +392,7 @@ impl Quota {
             Shape::Steady { period, .. }
             | Shape::Window { period, .. }
             | Shape::Sliding { period, .. } => period,
-            Shape::Calendar { unit, .. } => unit.longest(),
+            Shape::Calendar { edges, .. } => edges.unit.longest(),
             Shape::Total | Shape::Unlimited => SECOND,
         }
     }
@@ -356,12 +415,35 @@ impl Quota {
         }
     }
 
+    const fn moved_to_day(self, day: u8) -> Result<Self, &'static str> {
+        match self.shape {
+            Shape::Calendar { edges, .. } => self.with_edges(edges.on_day(day)),
+            Shape::Total | Shape::Unlimited => Ok(self),
+            _ => Err(ONLY_A_MONTH_HAS_A_DAY),
+        }
+    }
+
+    const fn moved_to_time(self, hour: u8, minute: u8) -> Result<Self, &'static str> {
+        match self.shape {
+            Shape::Calendar { edges, .. } => self.with_edges(edges.at(hour, minute)),
+            Shape::Total | Shape::Unlimited => Ok(self),
+            _ => Err(ONLY_A_CALENDAR_HAS_A_TIME),
+        }
+    }
+
+    const fn with_edges(self, edges: Result<Edges, &'static str>) -> Result<Self, &'static str> {
+        match edges {
+            Ok(edges) => Ok(Self { shape: Shape::Calendar { count: self.count(), edges }, ..self }),
+            Err(rule) => Err(rule),
+        }
+    }
+
     const fn form(self) -> Form {
         match self.shape {
             Shape::Steady { .. } | Shape::Total => Form::Steady,
             Shape::Window { .. } => Form::Window,
             Shape::Sliding { .. } => Form::Sliding,
-            Shape::Calendar { unit, .. } => Form::Calendar(unit),
+            Shape::Calendar { edges, .. } => Form::Calendar(edges),
             Shape::Unlimited => Form::Unlimited,
         }
     }
@@ -396,7 +478,7 @@ impl Quota {
             Form::Steady => Shape::Steady { count, period: period as u64 },
             Form::Window => Shape::Window { count, period: period as u64 },
             Form::Sliding => Shape::Sliding { count, period: period as u64 },
-            Form::Calendar(unit) => Shape::Calendar { count, unit },
+            Form::Calendar(edges) => Shape::Calendar { count, edges },
         };
         if period == 0 || period > MAX_PERIOD as u128 {
             Err("the period must be from 1 ns to 366 days")
@@ -420,10 +502,11 @@ impl fmt::Display for Quota {
         match self.shape {
             Shape::Unlimited => return f.write_str("unlimited"),
             Shape::Total => return write!(f, "{} total", self.burst),
-            Shape::Calendar { unit: unit @ (Calendar::Month | Calendar::Year), .. } => {
-                write!(f, "{count}/{}", unit.name())?;
+            Shape::Calendar { edges, .. } => {
+                let is_long = matches!(edges.unit, Calendar::Month | Calendar::Year);
+                let per = if is_long { "/" } else { " per calendar " };
+                write!(f, "{count}{per}{}{edges}", edges.unit.name())?;
             }
-            Shape::Calendar { unit, .. } => write!(f, "{count} per calendar {}", unit.name())?,
             _ => write!(f, "{count}/{}", Period(self.period_nanos().into()))?,
         }
         if self.burst != count {

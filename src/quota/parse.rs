@@ -1,9 +1,10 @@
 //! Reading a quota from text.
 
-use super::calendar::Calendar;
+use super::calendar::{Calendar, Edges};
 use super::error::{Kind, QuotaError};
 use super::number::{MULTIPLES, Number};
 use super::period::{MINUTE, SECOND, UNITS};
+use super::start::Start;
 use super::words::Words;
 use super::{CALENDAR_CANNOT_SLIDE, Form, Quota};
 use std::str::FromStr;
@@ -57,10 +58,11 @@ fn parse(mut words: Words<'_>) -> Result<Quota, String> {
     if is_in_b && period > SECOND.into() {
         return Err(BYTES_OR_BILLION.into());
     }
-    let (burst, window) = options(words)?;
-    let form = match (calendar, window) {
+    let mut start = Start::new(calendar.map(Edges::of));
+    let (burst, window) = options(words, &mut start)?;
+    let form = match (start.edges, window) {
         (Some(_), Some(Form::Sliding)) => return Err(CALENDAR_CANNOT_SLIDE.into()),
-        (Some(unit), _) => Form::Calendar(unit),
+        (Some(edges), _) => Form::Calendar(edges),
         (None, window) => window.unwrap_or(Form::Steady),
     };
     // A fraction of a token is a whole one in a longer period, but that would move a window's edges.
@@ -135,8 +137,8 @@ fn period(words: &mut Words<'_>) -> Result<(u128, Option<Calendar>), String> {
     }
 }
 
-/// The burst and the kind of window, if the rest of the text has them.
-fn options(mut words: Words<'_>) -> Result<(Option<u64>, Option<Form>), String> {
+/// The burst and the kind of window, if the rest of the text has them. It may also move the `start`.
+fn options(mut words: Words<'_>, start: &mut Start) -> Result<(Option<u64>, Option<Form>), String> {
     let (mut burst, mut window) = (None, None);
     while !words.peek().is_empty() {
         if burst.is_none() && words.skip(&["burst"]) {
@@ -151,9 +153,12 @@ fn options(mut words: Words<'_>) -> Result<(Option<u64>, Option<Form>), String> 
             }
         } else if is_at_another_quota(Words(words.0)) {
             return Err("a quota is one limit; write two limits, and take from both".into());
-        } else {
-            let options = "\"burst N\", and \"fixed window\" or \"sliding window\", once each";
-            return Err(words.expected(options));
+        } else if !start.read(&mut words)? {
+            return Err(words.expected(if start.edges.is_some() {
+                "\"burst N\", \"on day N\" and \"at HH:MM\" in UTC, once each"
+            } else {
+                "\"burst N\", and \"fixed window\" or \"sliding window\", once each"
+            }));
         }
     }
     Ok((burst, window))

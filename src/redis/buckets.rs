@@ -45,6 +45,10 @@ impl Buckets {
                  1_000_000_000_000_000, and a period in whole microseconds"
             ));
         }
+        if matches!(quota.shape, crate::quota::Shape::Calendar { edges, .. } if edges.day > 1 || edges.minute > 0)
+        {
+            return Err(format!("{quota} does not work in Redis yet"));
+        }
         let stem_digest = digest(stem.as_bytes());
         Ok(Self { stem, stem_digest, quota, scale: Scale::new(quota), local })
     }

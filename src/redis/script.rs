@@ -202,9 +202,11 @@ impl Step {
         let flags = [(self.is_joined, 'j'), (self.is_used_again, 'a')];
         let [j, a] = flags.map(|(is_on, letter)| if is_on { letter } else { '-' });
         let w = match quota.shape {
-            Shape::Calendar { unit: Calendar::Week, .. } => 'k',
-            Shape::Calendar { unit: Calendar::Month, .. } => 'm',
-            Shape::Calendar { unit: Calendar::Year, .. } => 'y',
+            Shape::Calendar { edges: crate::quota::Edges { unit: Calendar::Week, .. }, .. } => 'k',
+            Shape::Calendar {
+                edges: crate::quota::Edges { unit: Calendar::Month, .. }, ..
+            } => 'm',
+            Shape::Calendar { edges: crate::quota::Edges { unit: Calendar::Year, .. }, .. } => 'y',
             Shape::Calendar { .. } | Shape::Window { .. } => 'w',
             Shape::Sliding { .. } => 's',
             Shape::Unlimited => 'u',

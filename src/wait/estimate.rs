@@ -165,7 +165,7 @@ pub(super) fn taken_from(mut level: Level, first: u64, wanted: u128) -> Level {
 pub(super) fn refill_time(level: &Level, n: u64) -> u64 {
     let (length, step) = match level.scale.refill {
         Refill::Window { length, step } => (length, step),
-        Refill::Calendar { unit, step, .. } => (unit.longest(), step),
+        Refill::Calendar { edges, step, .. } => (edges.unit.longest(), step),
         Refill::Sliding { length, .. } => (MARKS * length, level.scale.capacity),
         refill => return refill.time_for(n.saturating_mul(level.scale.token), 0).unwrap_or(0),
     };

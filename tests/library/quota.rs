@@ -60,7 +60,7 @@ fn text_is_read_as_people_type_it() {
 #[test]
 fn windows_and_no_limit_are_read_as_people_type_them() {
     let calendar = |unit| Quota::per_calendar(1_000, unit);
-    let spellings: [(Quota, &[&str]); 8] = [
+    let spellings: [(Quota, &[&str]); 13] = [
         (
             Quota::per_minute(100).sliding_window(),
             &[
@@ -78,6 +78,31 @@ fn windows_and_no_limit_are_read_as_people_type_them() {
         ),
         (calendar(Calendar::Year), &["1000 per year", "1000/y", "1000 per calendar year"]),
         (calendar(Calendar::Month).burst(3_000), &["1000/month burst 3k"]),
+        (calendar(Calendar::Month), &["1000/month on day 1 at midnight", "1000/month (UTC)"]),
+        (
+            calendar(Calendar::Month).on_day(20),
+            &[
+                "1000/month on day 20",
+                "1k per Month, ON THE 20th",
+                "1000/mo on 20 at 00:00:00Z\r\n",
+            ],
+        ),
+        (
+            calendar(Calendar::Day).at(7, 0),
+            &[
+                "1000 per calendar day at 07:00",
+                "1000/calendar day at 7am UTC",
+                "1k a calendar d @7",
+            ],
+        ),
+        (
+            calendar(Calendar::Month).on_day(31).at(19, 30).burst(5),
+            &[
+                "1000/month on day 31 at 19:30 burst 5",
+                "1000/month burst 5, at 7:30 PM on the 31st",
+            ],
+        ),
+        (Quota::per_calendar(0, Calendar::Month).on_day(3), &["0/month on day 3", "0 total"]),
         (Quota::unlimited(), &["unlimited", " Unlimited\n"]),
     ];
     for (expected, texts) in spellings {
@@ -129,6 +154,8 @@ fn text_is_written_in_its_shortest_form() {
         "100/min sliding window",
         "1000 per calendar day",
         "5 per calendar week burst 10",
+        "90 per calendar day at 07:00",
+        "1000/month on day 20 at 00:05 burst 10",
         "1000/month",
         "1000/year",
         "unlimited",
@@ -163,6 +190,24 @@ fn an_error_names_the_wrong_part_and_what_is_allowed() {
         ("10/fortnight", "\"fortnight\"", "week, month or year"),
         ("10/3 months", "a calendar window is one", "1000/90days"),
         ("10 per calendar minute", "a calendar window is one", "hour, day"),
+        ("90/day at 07:00", "only a calendar day", "90 per calendar day at 07:00"),
+        ("90 per calendar hour at 00:30", "only a calendar day", "time of day"),
+        ("90 per calendar week on day 2", "only a month", "1000/month on day 20"),
+        ("90/30days on day 2", "only a month", "1000/month on day 20"),
+        ("10/month on day 0", "day of the month", "1 to 31"),
+        ("10/month on day 32", "day of the month", "1 to 31"),
+        ("10/month on Monday", "\"Monday\"", "on day 20"),
+        ("10/month on day 2 on day 3", "\"on\"", "once each"),
+        ("10/month at 24:00", "time of day", "00:00 to 23:59"),
+        ("10/month at 7:5", "\"5\"", "two digits"),
+        ("10/month at 7.30", "\"7.30\"", "at 07:00"),
+        ("10/month at 07:00:30", "whole minute", "at 07:00"),
+        ("10/month at 13 pm", "\"pm\"", "1 to 12"),
+        ("90 per calendar day at 00:00 America/Los_Angeles", "\"America/Los_Angeles\"", "in UTC"),
+        ("90 per calendar day in Europe/Berlin", "zone \"Europe/Berlin\"", "at 07:00"),
+        ("90 per calendar day at midnight PST", "zone \"PST\"", "at 07:00"),
+        ("90 per calendar day at 07:00 UTC+2", "zone \"UTC+2\"", "at 07:00"),
+        ("90 per calendar day at 07:00-05:00", "zone \"-05:00\"", "at 07:00"),
         ("10/month sliding window", "cannot slide", "30days sliding window"),
         ("10/s burst 5 sliding window", "burst 5", "no burst of its own"),
         ("10/1500us sliding window", "1500us", "whole number of milliseconds"),
@@ -245,6 +290,10 @@ fn any_text_is_a_quota_or_an_error() {
         "GiB",
         "month",
         "calendar",
+        " on day ",
+        " at ",
+        ":",
+        "UTC",
         "sliding window",
         "unlimited",
     ];

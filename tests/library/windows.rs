@@ -176,6 +176,36 @@ fn every_calendar_edge_for_five_centuries_is_where_jiff_has_it() {
 }
 
 #[test]
+fn a_billing_day_or_time_moves_every_edge_and_a_short_month_uses_its_last_day() {
+    for (unit, day, minutes) in [
+        (Calendar::Day, 1, 7 * 60),
+        (Calendar::Week, 1, 23 * 60 + 59),
+        (Calendar::Month, 20, 0),
+        (Calendar::Month, 29, 1),
+        (Calendar::Month, 31, 12 * 60 + 30),
+        (Calendar::Year, 1, 90),
+    ] {
+        let quota = Quota::per_calendar(1, unit).at((minutes / 60) as u8, (minutes % 60) as u8);
+        let quota = if day > 1 { quota.on_day(day as u8) } else { quota };
+        let clock = Clock::manual();
+        let limiter = RateLimiter::with_clock(quota, clock.clone());
+        let [mut start, mut end] = window_at(unit, Duration::ZERO);
+        if unit == Calendar::Week {
+            [start, end] = window_at(unit, end);
+        }
+        while start < 140 * 365 * DAY {
+            let edge = (start + (day - 1) * DAY).min(end - DAY) + minutes * ms(60_000);
+            assert_eq!(limiter.try_acquire(1).unwrap().reset_after(), Some(edge - clock.now()));
+            clock.advance(edge - clock.now() - Duration::from_nanos(1));
+            assert_eq!(limiter.status().remaining(), 0, "{quota}");
+            clock.advance(Duration::from_nanos(1));
+            [start, end] = window_at(unit, end);
+        }
+    }
+    assert!(quota("1/day").try_at(7, 0).is_err() && quota("1/month").try_on_day(32).is_err());
+}
+
+#[test]
 fn the_default_clock_follows_the_systems_date() {
     let limiter = RateLimiter::new(quota("1/month"));
     let end = || window_at(Calendar::Month, UNIX_EPOCH.elapsed().unwrap())[1];

@@ -11,7 +11,7 @@
 
 use crate::bucket::word::FLAG;
 use crate::bucket::{Refill, Scale, Terms};
-use crate::quota::Calendar;
+use crate::quota::{Calendar, Edges};
 use crate::sync::{AtomicU64, fence, load_all, load_hint};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -141,7 +141,10 @@ fn encode(Setting { scale, is_off, ring }: Setting) -> [u64; 7] {
         Refill::Steady { whole, fraction } => (token, STEADY, whole, fraction),
         Refill::Window { length, step } => (shift, WINDOW, length, step),
         Refill::Never | Refill::Paused { .. } => (token, NEVER, 0, 0),
-        Refill::Calendar { unit, step, .. } => (shift, CALENDAR, unit as u64, step),
+        Refill::Calendar { edges: Edges { unit, day, minute }, step, latest_minute } => {
+            let edges = unit as u64 | u64::from(day) << 8 | u64::from(minute) << 16;
+            (shift, CALENDAR, edges | u64::from(latest_minute) << 32, step)
+        }
         Refill::Sliding { length, .. } => (shift, SLIDING, length, ring as u64),
     };
     [token_or_shift, origin, capacity, mask, kind + u64::from(is_off) * OFF, first, second]
@@ -170,7 +173,9 @@ fn decode(mut fields: [u64; 7]) -> Setting {
     let [shift, origin, capacity, mask, kind, first, second] = fields;
     let refill = match kind {
         CALENDAR => {
-            Refill::Calendar { unit: Calendar::ALL[first as usize], step: second, latest_hour: 0 }
+            let unit = Calendar::ALL[usize::from(first as u8)];
+            let edges = Edges { unit, day: (first >> 8) as u8, minute: (first >> 16) as u16 };
+            Refill::Calendar { edges, step: second, latest_minute: (first >> 32) as u32 }
         }
         _ => Refill::sliding(first),
     };
