@@ -1,209 +1,220 @@
-//! A change of quota, which never gives back what was used.
+//! A change of quota, which keeps what was used.
 //!
-//! A bucket that is lowered while it owes tokens remembers its larger burst. Tokens above the new
-//! burst stay in the word as overflow, where no take can reach them. So going back up finds the
-//! tokens that the bucket had, and only a burst above the remembered one adds any.
+//! Afterwards a bucket has the new burst less what it has used. If that is too little, a steady rate or a
+//! total keeps the tokens that it had, cut to the new burst, and a window has none. Whatever the new word cannot
+//! show or would refill too soon goes to the bucket's [`Past`].
 //!
-//! For example, `1000/day` with 990 used becomes a full bucket of `10/day` that remembers 1,000.
-//! Back on `1000/day` it has 10. On `1500/day` it has 510.
+//! `change` in `src/redis/bucket.lua` takes the same steps, and `tests/support/model.rs` holds both to the rule.
 
+use super::fine::{Fine, fine, whole};
+use super::history::History;
 use super::level::Level;
-use super::scale::{CAPACITY_BITS, Scale};
+use super::past::{Budget, FOR_EVER, Hidden, Past, refill_time};
+use super::scale::Scale;
+use super::terms::{Contents, Terms};
 use crate::quota::Quota;
 
-/// The most overflow that a change puts in the word, in units. At `1/day` that is 4,096 tokens.
-pub(super) const MAX_OVERFLOW: i128 = 1 << CAPACITY_BITS;
-
-/// The quota that a bucket is under, and what it remembers of earlier ones.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Terms {
-    pub(crate) quota: Quota,
-    /// The quota that the word is under. It differs only while `quota` is unlimited, when it is the
-    /// one before that.
-    pub(super) counted: Quota,
-    pub(crate) scale: Scale,
-    pub(super) larger: Option<LargerBurst>,
-    /// The time at which its latest pause ends, or zero.
-    pub(crate) pause_end: u64,
+/// A quota that some use was taken under, and how long that use lasts.
+#[derive(Clone, Copy)]
+pub(super) struct Source {
+    pub(super) quota: Quota,
+    pub(super) lasts: u64,
 }
 
-/// What a bucket remembers after it was lowered.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub(super) struct LargerBurst {
-    pub(super) burst: u64,
-    /// The longest that any of the larger quotas takes to fill. For a total it is `u64::MAX`.
-    pub(super) refill_time: u64,
-    /// Tokens of debt that did not fit under the lower burst.
-    pub(super) debt: u64,
-    /// Tokens above the lower burst that did not fit in the word's overflow. Like those that did,
-    /// they last only until the next take.
-    pub(super) surplus: u64,
-    /// The time from which it is forgotten.
-    pub(super) until: u64,
+/// The bucket that a change starts from.
+struct Leaving {
+    quota: Quota,
+    level: Level,
+    history: Option<History>,
+    hidden: Option<Hidden>,
+    /// Its use: what the word shows, and what it cannot.
+    owed: Fine,
+    /// The part of that which is from charges past the burst.
+    debt: Fine,
+    /// As in its [`Past`], but no more than a total in force lacks.
+    unstocked: Fine,
 }
 
 impl Terms {
-    /// The terms of a bucket that remembers nothing. `changes` sets the scale's origin.
-    pub(crate) fn new(quota: Quota, changes: u64) -> Self {
-        let counted = if quota.is_unlimited() { Quota::total(0) } else { quota };
-        let scale = Scale::after_changes(counted, changes, counted.burst);
-        Self { quota, counted, scale, larger: None, pause_end: 0 }
-    }
-
-    /// The same terms, with the edges of any windows or slices this much earlier.
-    pub(crate) fn shifted(self, shift: u64) -> Self {
-        let shift = if self.scale.has_own_edges() { shift } else { 0 };
-        Self { scale: Scale { shift, ..self.scale }, ..self }
-    }
-
-    /// Whether the bucket needs a ring, even if it is switched off.
-    pub(crate) fn has_ring(&self) -> bool {
-        self.counted.is_sliding_window()
-    }
-
-    /// What a caller sees of a bucket whose word holds `level`.
-    pub(crate) fn visible(&self, level: Level) -> Level {
-        if self.quota.is_unlimited() { Level::full(Scale::UNLIMITED, level.elapsed) } else { level }
-    }
-
-    /// The same terms with nothing remembered, as after a reset.
-    pub(crate) fn forgetting(self) -> Self {
-        Self { larger: None, pause_end: 0, ..self }
-    }
-
-    /// The same terms, paused until `end` at least.
-    #[cfg(feature = "keyed")]
-    pub(crate) fn paused_until(self, end: u64) -> Self {
-        Self { pause_end: self.pause_end.max(end), ..self }
-    }
-
-    /// The terms that [`change`](Self::change) will give, but for what they remember.
-    pub(crate) fn next(&self, to: &Self) -> Self {
-        if to.quota.is_unlimited() {
-            return Self { quota: to.quota, ..*self };
-        }
-        let largest = self.larger.map_or(self.counted.burst, |larger| larger.burst);
-        let scale = Scale::after_changes(to.quota, 0, largest.max(to.quota.burst));
-        let Scale { origin, shift, .. } = to.scale;
-        let scale = Scale { origin, shift, ..scale };
-        Self { scale, larger: None, pause_end: self.pause_end, ..*to }
-    }
-
-    /// Whether the bucket is the same as a new one, so that dropping it forgives nothing.
-    #[cfg(feature = "keyed")]
-    pub(crate) fn is_as_new(&self, level: &Level) -> bool {
-        self.pause_end <= level.elapsed && self.is_full(level)
-    }
-
-    /// Whether the bucket would be full under the largest burst that it remembers.
-    fn is_full(&self, level: &Level) -> bool {
-        match self.larger_at(level.elapsed) {
-            Some(larger) => larger.tokens(level) >= fine(larger.burst),
-            None => level.owed <= 0,
-        }
-    }
-
-    /// How much dropping the bucket would forgive, in the unit of [`fine`].
-    pub(crate) fn used(&self, level: &Level) -> i128 {
-        match self.larger_at(level.elapsed) {
-            Some(larger) => fine(larger.burst) - larger.tokens(level),
-            None => fine(self.counted.burst) - fine_tokens(level),
-        }
-    }
-
-    /// Moves a bucket from these terms to the quota of `to`. `dated` gives a calendar's scale the date.
+    /// Moves a bucket from these terms to the [`next`](Self::next) ones. `dated` gives a calendar's scale
+    /// the date.
     pub(crate) fn change(
         &self,
-        level: Level,
+        contents: Contents,
         to: &Self,
         dated: impl FnOnce(Scale) -> Scale,
-    ) -> (Level, Self) {
-        let terms @ Self { quota, scale, .. } = self.next(to);
-        if quota.is_unlimited() {
-            return (level, terms);
+    ) -> Contents {
+        let Self { counted: quota, scale, .. } = self.next(to);
+        let full = Level::full(dated(scale), contents.level.elapsed);
+        if quota == self.counted {
+            return Contents { level: full.owing(contents.level.missing() as i64), ..contents };
         }
-        let full = Level::full(dated(scale), level.elapsed);
-        if self.is_full(&level) {
-            return (full, terms);
-        }
-        if quota.is_sliding_window() {
-            // Its ring can hold more than the burst, so it has no need to remember a larger one.
-            let used = (self.used(&level) + fine(1) - 1) >> CAPACITY_BITS;
-            return (full.owing(used as i64), terms);
-        }
-        let remembered = self.larger_at(level.elapsed);
-        let largest = remembered.map_or(self.counted.burst, |larger| larger.burst);
-        // A total gains stock only by a refund.
-        let upgrade = if quota.count() == 0 { 0 } else { quota.burst.saturating_sub(largest) };
-        let tokens = remembered.map_or(fine_tokens(&level), |it| it.tokens(&level)) + fine(upgrade);
+        let old = Leaving::new(self, &contents);
+        let budget = contents.past.budget.map(|budget| old.with_later_takes(*budget));
+        let resumed = budget.filter(|budget| budget.quota.has_windows_of(quota));
+        let used = old.owed + if quota.is_total() { old.unstocked } else { 0 };
+        let used = resumed.map_or(used, |budget| budget.used.max(used - budget.excused));
 
-        // The word holds a burst of debt at most. The rest is remembered, in whole tokens.
-        let kept = tokens.max(-fine(quota.burst));
-        let debt = ((kept - tokens + fine(1) - 1) >> CAPACITY_BITS) as u64;
-        let units = kept >> (CAPACITY_BITS - scale.token.trailing_zeros());
-        let overflow = units - i128::from(scale.capacity);
-        let owed = -overflow.min(MAX_OVERFLOW);
-        let surplus = ((overflow + owed) / i128::from(scale.token)) as u64;
+        let burst = fine(quota.burst);
+        let tokens = old.tokens_under(quota, used, budget, resumed);
+        // A steady rate's unit is a nanosecond, and no token may be late. Other quotas round the other way.
+        let exact = burst - tokens.max(-burst);
+        let rounding = if quota.is_steady() { scale.fine(1) - 1 } else { 0 };
+        let mut level = full.owing(scale.units(exact - rounding) as i64);
+        if level.is_sliding() && quota.has_windows_of(old.quota) {
+            // A ring can hold more than its burst, and so keeps the time of every take.
+            level.owed = level.owed.max(old.level.owed);
+        }
+        let earlier = resumed.map_or(old.history, |budget| budget.history);
+        let history = level.is_sliding().then(|| History::for_level(&level, earlier.as_ref()));
 
-        // A sliding window that was lowered has debt in place of a larger burst.
-        let larger = (largest > quota.burst || debt > 0).then(|| {
-            let mut refill_time = remembered.map_or(0, |larger| larger.refill_time);
-            if self.counted.burst > quota.burst || self.has_ring() {
-                refill_time = refill_time.max(self.counted.refill_time().unwrap_or(u64::MAX));
+        let shown = level.shown().max(exact);
+        let unshown = (used - shown).max(0);
+        let excess = unshown + (shown - burst).max(0) - (-tokens).max(0);
+        let hides_use = unshown > 0 || (level.is_sliding() && excess >= fine(1));
+        let source = match resumed.map(|it| (it.used, Source { quota: it.quota, lasts: it.lasts }))
+        {
+            Some((its_use, source)) if its_use == used => Some(source),
+            Some((its_use, source)) if its_use > shown => {
+                Some(source.or_longer(old.longest_source()))
             }
-            let burst = largest.max(quota.burst);
-            let larger = LargerBurst { burst, refill_time, debt, surplus, until: 0 };
-            let time = larger.time_to_forget(quota, &full);
-            LargerBurst { until: level.elapsed.saturating_add(time), ..larger }
+            _ => old.longest_source(),
+        };
+        let hidden = source.filter(|_| hides_use).map(|it| it.hide(&level, unshown, excess));
+
+        let owed = shown + unshown;
+        let without_stock = (owed - used) / fine(1) * fine(1);
+        let unstocked =
+            if quota.is_total() && used > 0 { old.unstocked + without_stock } else { 0 };
+        let gained_by_change = (owed - unstocked - old.owed).max(0);
+        let budget = old.budget_to_keep(quota, budget, resumed.is_some()).map(|budget| {
+            let excused = budget.excused + gained_by_change;
+            Budget { carried: level.shown(), excused, ..budget }
         });
-        (full.owing(owed as i64), Self { larger, ..terms })
-    }
-
-    fn larger_at(&self, elapsed: u64) -> Option<LargerBurst> {
-        self.larger.filter(|larger| elapsed < larger.until)
+        let matters = |it: &Budget| it.lasts > 0 || (it.excused >= fine(1) && it.carried > 0);
+        let budget = budget.filter(matters).map(Box::new);
+        let remembers_total = budget.as_ref().is_some_and(|it| it.quota.is_total() && it.lasts > 0);
+        let unstocked = if remembers_total { old.unstocked } else { unstocked };
+        Contents { level, history, past: Past { hidden, budget, unstocked } }
     }
 }
 
-impl LargerBurst {
-    /// The tokens that the bucket would have under this burst, in the unit of [`fine`].
-    fn tokens(&self, level: &Level) -> i128 {
-        let is_untouched = i128::from(level.owed) <= -MAX_OVERFLOW;
-        fine_tokens(level) - fine(self.debt) + fine(if is_untouched { self.surplus } else { 0 })
+impl Source {
+    /// Use of this source that a word at `level` cannot show.
+    pub(super) fn hide(self, level: &Level, tokens: Fine, excess: Fine) -> Hidden {
+        // A total never ends, but what it used is not owed to the next window of another quota. Takes that a
+        // budget has counted since its own window ended belong to the present one too.
+        let lasts =
+            if matches!(self.lasts, 0 | FOR_EVER) { level.window_lasts() } else { self.lasts };
+        Hidden::new(self.quota, lasts, tokens, excess)
     }
 
-    /// How long a bucket that was put on `quota` must remember this. `full` is a full one at that time.
-    ///
-    /// A window forgets when the next one opens. Otherwise think of a twin that was never lowered.
-    /// It may owe more than this bucket, by up to the difference between their bursts, but it also
-    /// refills faster. Once that has made up the difference, forgetting gives this bucket no more
-    /// than its twin has. From `1000/day` to `10/day`, 990 tokens at 990 a day take one day. Under a
-    /// rate that is no slower, that time never comes.
-    fn time_to_forget(&self, quota: Quota, full: &Level) -> u64 {
-        if quota.is_fixed_window() {
-            let period = quota.period_nanos();
-            let next_window = full.scale.refill.time_for(1, full.phase);
-            return next_window.unwrap_or(period - full.elapsed % period);
+    /// Of two, the one that lasts longer. Of two totals it is the larger.
+    pub(super) fn or_longer(self, other: Option<Self>) -> Self {
+        let rank = |source: &Self| (source.lasts, source.quota.burst);
+        other.filter(|other| rank(other) > rank(&self)).unwrap_or(self)
+    }
+}
+
+impl Leaving {
+    fn new(terms: &Terms, Contents { level, history, past }: &Contents) -> Self {
+        let (quota, hidden) = (terms.counted, past.hidden);
+        let unshown = past.hidden_tokens(quota);
+        let beyond_burst = unshown + (level.shown() - fine(quota.burst)).max(0);
+        let excess = hidden.map_or(0, |hidden| hidden.excess);
+        // Only a ring shows use beyond its burst that is not debt.
+        let debt =
+            (beyond_burst - if level.is_sliding() { excess } else { excess.min(unshown) }).max(0);
+        let hidden = hidden.filter(|hidden| unshown > 0 || !hidden.quota.is_steady());
+        let lacking = terms.owed(level, past);
+        let unstocked = if quota.is_total() { past.unstocked.min(lacking) } else { past.unstocked };
+        let owed = if quota.is_total() { lacking - unstocked } else { lacking };
+        Self { quota, level: *level, history: *history, hidden, owed, unstocked, debt }
+    }
+
+    /// A budget, with the takes since the last change that have not refilled, less any refunds. They stop at its
+    /// burst.
+    fn with_later_takes(&self, mut budget: Budget) -> Budget {
+        let room = (fine(budget.quota.burst) - budget.used).max(0);
+        budget.add((self.level.shown() - budget.carried).min(room), 0);
+        // What it excused is in the use that was carried over, and goes as that refills.
+        budget.excused =
+            budget.excused.min(budget.carried + self.hidden.map_or(0, |it| it.tokens(self.quota)));
+        budget
+    }
+
+    /// The tokens that the bucket has under a new quota, before any debt is cut to the burst.
+    fn tokens_under(
+        &self,
+        quota: Quota,
+        used: Fine,
+        budget: Option<Budget>,
+        resumed: Option<Budget>,
+    ) -> Fine {
+        let debt = self.debt.max(resumed.map_or(0, |budget| budget.debt.min(budget.used)));
+        let left = match resumed {
+            Some(budget) => fine(budget.quota.burst) - used,
+            None => fine(self.quota.burst) - self.level.shown(),
+        };
+        let kept = (left.max(0) - debt).min(if quota.is_window() { 0 } else { fine(quota.burst) });
+        let mut burst = quota.burst;
+        if quota.is_total() && used > 0 {
+            // It gains no stock from a higher count than it has had.
+            let earlier =
+                [Some(self.quota), self.hidden.map(|it| it.quota), budget.map(|it| it.quota)];
+            let totals = earlier.into_iter().flatten().filter(|quota| quota.is_total());
+            let other = self.quota.burst.max(self.hidden.map_or(0, |it| it.quota.burst));
+            burst = burst.min(totals.map(|total| total.burst).max().unwrap_or(other));
         }
-        let refill_time = u128::from(self.refill_time);
-        let lower_refill =
-            (refill_time * u128::from(quota.count())).div_ceil(quota.period_nanos().into());
-        let gain = u128::from(self.burst).saturating_sub(lower_refill);
-        if gain == 0 {
-            return u64::MAX;
-        }
-        let difference = u128::from(self.burst - quota.burst + self.debt);
-        (refill_time * difference).div_ceil(gain).max(refill_time).try_into().unwrap_or(u64::MAX)
+        // A steady rate soon makes up for stock that a total lacked, so the change itself need not.
+        let unstocked = if quota.is_steady() && self.quota.is_total() { self.unstocked } else { 0 };
+        (fine(burst) - used - unstocked).max(kept)
     }
-}
 
-/// Whole tokens in the finest unit that any scale has, so that two scales can be compared.
-fn fine(tokens: u64) -> i128 {
-    i128::from(tokens) << CAPACITY_BITS
-}
+    /// The quota in force, and how long what its word shows would have lasted.
+    fn source(&self) -> Source {
+        let lasts = match self.history {
+            Some(history) => history.lasts(),
+            None if self.quota.is_steady() => refill_time(self.quota, self.level.shown()),
+            None => self.level.window_lasts(),
+        };
+        Source { quota: self.quota, lasts }
+    }
 
-/// The bucket's tokens in that unit, counting its overflow. They are negative in debt.
-fn fine_tokens(level: &Level) -> i128 {
-    let units = i128::from(level.scale.capacity) - i128::from(level.owed);
-    units << (CAPACITY_BITS - level.scale.token.trailing_zeros())
+    fn longest_source(&self) -> Option<Source> {
+        let hidden = self.hidden.map(|it| Source { quota: it.quota, lasts: it.lasts(self.quota) });
+        if self.level.shown() > 0 { Some(self.source().or_longer(hidden)) } else { hidden }
+    }
+
+    /// The budget that the bucket remembers under a new quota. Of two, it is the one that ends last.
+    fn budget_to_keep(
+        &self,
+        to: Quota,
+        budget: Option<Budget>,
+        is_resumed: bool,
+    ) -> Option<Budget> {
+        let earlier = budget.filter(|budget| !is_resumed && budget.lasts > 0);
+        if self.quota.is_steady() || self.quota.has_windows_of(to) {
+            return earlier;
+        }
+        let own = self.hidden.filter(|hidden| hidden.quota.has_windows_of(self.quota));
+        let used = self.level.shown() + own.map_or(0, |hidden| hidden.tokens);
+        let history = self.history.map(|history| {
+            History::for_level(&self.level.owing(whole(used) as i64), Some(&history))
+        });
+        let lasts = history.map_or(self.level.window_lasts(), |history| history.lasts());
+        let left = Budget {
+            quota: own
+                .map(|it| it.quota)
+                .filter(|it| it.burst > self.quota.burst)
+                .unwrap_or(self.quota),
+            lasts: if used > 0 { lasts } else { 0 },
+            used: history.map_or(used, |history| fine(history.total())),
+            debt: self.debt,
+            history,
+            carried: 0,
+            excused: 0,
+        };
+        earlier.filter(|earlier| earlier.lasts >= left.lasts).or(Some(left))
+    }
 }

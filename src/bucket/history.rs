@@ -9,7 +9,8 @@ pub(crate) const MARKS: u64 = SLICES + 1;
 /// The tokens taken in each slice, by its *age*. The current slice has age zero.
 pub(crate) type Slices = [u64; MARKS as usize];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct History {
     /// The length of a slice in nanoseconds, and how much of the current one has gone.
     length: u64,
@@ -37,17 +38,62 @@ impl History {
 
     /// The tokens that `level` owes, in its own slices. They keep the times that they have in `earlier`,
     /// rounded towards now, and any that it does not account for count as taken now. Those that are too
-    /// old for a shorter window go in its oldest slice, so that the change itself gives nothing back.
+    /// old for a shorter window go in its oldest slice, so that the change itself gives nothing back. If
+    /// `earlier` has too many, the latest are kept.
     pub(super) fn for_level(level: &Level, earlier: Option<&Self>) -> Self {
         let (length, phase) = (level.slice_length(), level.phase);
         let (mut used, mut rest) = ([0; MARKS as usize], level.missing());
-        for (ago, tokens) in earlier.into_iter().flat_map(Self::oldest_first) {
+        for (ago, tokens) in earlier.into_iter().flat_map(Self::latest_first) {
             let (age, tokens) = (ago.saturating_sub(phase).div_ceil(length), tokens.min(rest));
             rest -= tokens;
             used[age.min(MARKS - 1) as usize] += tokens;
         }
         used[0] += rest;
         Self::new(level, used)
+    }
+
+    /// The same takes, this much later.
+    pub(super) fn after(&self, time: u64) -> Self {
+        let since_edge = self.phase.saturating_add(time);
+        let mut used = Slices::default();
+        let older = used.iter_mut().skip((since_edge / self.length).min(MARKS) as usize);
+        older.zip(self.used).for_each(|(slice, tokens)| *slice = tokens);
+        Self { length: self.length, phase: since_edge % self.length, used }
+    }
+
+    /// The age of the slice that held the instant so long `ago`, or of the oldest.
+    pub(super) fn age_of(&self, ago: u64) -> u64 {
+        ago.saturating_sub(self.phase).div_ceil(self.length).min(MARKS - 1)
+    }
+
+    pub(super) fn total(&self) -> u64 {
+        self.up_from(0)
+    }
+
+    /// The tokens in the slice of this age, and in earlier ones.
+    pub(super) fn up_from(&self, age: u64) -> u64 {
+        self.used[age as usize..].iter().sum()
+    }
+
+    /// The time until the latest token is back.
+    pub(super) fn lasts(&self) -> u64 {
+        let latest = self.used.iter().position(|tokens| *tokens > 0);
+        latest.map_or(0, |age| (MARKS - age as u64) * self.length - self.phase)
+    }
+
+    pub(super) fn add(&mut self, age: u64, tokens: u64) {
+        self.used[age as usize] += tokens;
+    }
+
+    /// The same takes in slices of this length, with numbers that no limiter could have saved cut to range.
+    #[cfg(feature = "serde")]
+    pub(super) fn checked(self, length: u64, mut room: u64) -> Self {
+        let used = self.used.map(|tokens| {
+            let tokens = tokens.min(room);
+            room -= tokens;
+            tokens
+        });
+        Self { length, phase: self.phase % length, used }
     }
 
     /// Takes `tokens` out of the slice of this age, and out of earlier ones if it has too few.
@@ -70,10 +116,10 @@ impl History {
     }
 
     /// For each slice that has tokens, the least time that can have passed since its takes, and how many.
-    fn oldest_first(&self) -> impl Iterator<Item = (u64, u64)> {
+    fn latest_first(&self) -> impl Iterator<Item = (u64, u64)> {
         let ago =
             |age: u64| age.checked_sub(1).map_or(0, |whole| self.phase + whole * self.length + 1);
-        (0..MARKS).rev().map(move |age| (ago(age), self.used[age as usize])).filter(|(_, n)| *n > 0)
+        (0..MARKS).map(move |age| (ago(age), self.used[age as usize])).filter(|(_, n)| *n > 0)
     }
 
     /// The bucket that has this history, [`timed`](Level::timed) for `wanted` tokens. `full` is a full

@@ -1,5 +1,7 @@
 //! What can be done to a bucket, as pure functions: no atomics and no clock.
 
+#[cfg(feature = "_named")]
+use super::refill::Refill;
 use super::scale::Scale;
 use super::status::Status;
 
@@ -15,7 +17,7 @@ pub(crate) struct Level {
     pub(crate) phase: u64,
     /// Units until the bucket is full. Above the capacity, the bucket is in debt. Below zero, it
     /// is full, and this much more has overflowed since. A take ignores the overflow and clears
-    /// it. Only late waiters and a change back to a larger burst can draw on it.
+    /// it. Only late waiters can draw on it.
     pub(crate) owed: i64,
     /// The word's flag bit, which a take or a refund keeps as it is.
     pub(crate) flag: u64,
@@ -32,6 +34,18 @@ impl Level {
     #[inline]
     pub(crate) fn missing(&self) -> u64 {
         self.owed.max(0) as u64
+    }
+
+    /// The units that have come back since the bucket was full, and so were lost.
+    #[cfg(feature = "std")]
+    pub(crate) fn overflow(&self) -> u64 {
+        self.owed.min(0).unsigned_abs()
+    }
+
+    /// The time until tokens that are taken now no longer count against a window.
+    #[cfg(feature = "std")]
+    pub(crate) fn window_lasts(&self) -> u64 {
+        self.scale.refill.window_lasts(self.phase)
     }
 
     #[inline]
@@ -68,5 +82,18 @@ impl Level {
     /// Adds `n` tokens, stopping at the burst. A full bucket keeps its overflow.
     pub(crate) fn refund(self, n: u64) -> Self {
         self.owing(self.owed - self.missing().min(n.saturating_mul(self.scale.token)) as i64)
+    }
+
+    /// [`refund`](Self::refund) of tokens that were taken at a `position`. A sliding window gives them back to
+    /// that slice, and a later fixed window gets none.
+    #[cfg(feature = "_named")]
+    pub(crate) fn refund_to(self, position: u64, n: u64) -> Self {
+        match self.scale.refill {
+            Refill::Sliding { .. } if self.refund(n).owed < self.owed => {
+                Self { position, ..self.refund(n) }
+            }
+            Refill::Window { .. } | Refill::Calendar { .. } if position != self.position => self,
+            _ => self.refund(n),
+        }
     }
 }

@@ -7,12 +7,20 @@ pub(crate) mod cas;
 #[cfg(feature = "std")]
 mod change;
 #[cfg(feature = "std")]
+mod fine;
+#[cfg(feature = "std")]
 mod history;
 #[cfg(feature = "std")]
 mod layout;
 mod level;
 #[cfg(feature = "std")]
+mod memory;
+#[cfg(feature = "std")]
+mod past;
+#[cfg(feature = "std")]
 mod pause;
+#[cfg(any(feature = "_http", atomic_limiter_loom))]
+mod payment;
 #[cfg(feature = "std")]
 mod receipt;
 mod refill;
@@ -21,29 +29,39 @@ mod ring;
 #[cfg(feature = "serde")]
 mod saved;
 mod scale;
+#[cfg(feature = "_named")]
+mod settle;
 mod status;
+#[cfg(feature = "std")]
+mod terms;
 mod update;
 pub(crate) mod word;
 
 pub use atomic::{AtomicBucket, Rate};
 #[cfg(feature = "redis")]
 pub(crate) use history::Slices;
+#[cfg(any(feature = "_http", atomic_limiter_loom))]
+pub(crate) use payment::Payment;
 #[cfg(feature = "redis")]
 pub(crate) use receipt::Issuer;
 #[cfg(all(feature = "serde", feature = "keyed"))]
 pub(crate) use saved::Resumed;
 #[cfg(feature = "serde")]
-pub(crate) use saved::{SavedBucket, SavedTerms};
+pub(crate) use saved::{Restart, SavedBucket, SavedTerms};
+#[cfg(feature = "_named")]
+pub(crate) use settle::{Change, Place, Settled, Stamp, Step};
 pub use status::{Denied, Status};
 #[cfg(feature = "std")]
 pub(crate) use {
-    change::Terms,
     history::{History, MARKS},
-    layout::Layout,
+    layout::{Layout, Tries},
     level::Level,
+    memory::{CountUntil, Memory, Progress, Spill},
+    past::Past,
     receipt::Receipt,
     refill::Refill,
     ring::Ring,
     scale::{Date, Scale},
+    terms::{Contents, Terms},
     update::{Purpose, Update},
 };

@@ -12,16 +12,19 @@ use super::refill::Refill;
 pub struct Receipt {
     pub(crate) issuer: Issuer,
     pub(crate) tokens: u64,
-    /// Where the stretch starts, in the issuer's own measure of time.
+    /// The position at which the stretch starts, if the issuer is a word.
     pub(crate) start: u64,
+    /// When the take was made, in nanoseconds on its bucket's clock.
+    #[cfg_attr(not(feature = "_named"), allow(dead_code))]
+    pub(crate) time: u64,
 }
 
 /// Where the tokens came from, and so where they can go back to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Issuer {
-    /// A word, under the scale that has this origin. The start is a position.
+    /// A word, under the scale that has this origin.
     Word { origin: u64 },
-    /// A server that holds the bucket. The start is in microseconds on its clock.
+    /// A server that holds the bucket.
     #[cfg(feature = "redis")]
     Server,
 }
@@ -31,7 +34,7 @@ impl Level {
     /// which is safe whatever else is taken or given back before the undo.
     #[inline]
     pub(crate) fn receipt(&self, n: u64) -> Receipt {
-        Receipt { issuer: self.issuer(), tokens: n, start: self.position }
+        Receipt { issuer: self.issuer(), tokens: n, start: self.position, time: self.elapsed }
     }
 
     #[inline]

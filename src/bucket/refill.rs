@@ -68,6 +68,34 @@ impl Refill {
         }
     }
 
+    /// The nanoseconds from `phase` until the present window ends, or a sliding one gives back a token that is
+    /// taken now. With no windows that is never, which is the latest time that there is.
+    #[cfg(feature = "std")]
+    pub(crate) fn window_lasts(self, phase: u64) -> u64 {
+        match self {
+            Self::Window { .. } | Self::Calendar { .. } => {
+                self.time_for(1, phase).unwrap_or(u64::MAX)
+            }
+            Self::Sliding { length, .. } => (SLICES + 1) * length - phase,
+            _ => u64::MAX,
+        }
+    }
+
+    /// The nanoseconds since the present fixed or calendar window opened. With no such edge behind it, that
+    /// is the longest time that there is.
+    #[cfg(feature = "_named")]
+    pub(crate) fn window_age(self, phase: u64) -> u64 {
+        let age = match self {
+            Self::Window { .. } => Some(phase),
+            Self::Calendar { edges, .. } => {
+                let window = Some(edges.window_of(self.counted_date(phase))).filter(|it| *it > 0);
+                window.and_then(|window| phase.checked_sub(edges.start_of(window) as u64))
+            }
+            _ => None,
+        };
+        age.unwrap_or(u64::MAX)
+    }
+
     /// The units that come back in a short `time`, whatever was taken.
     #[cfg(feature = "std")]
     pub(crate) fn units_in(self, time: u64) -> u64 {

@@ -175,6 +175,11 @@ impl Ring {
         })
     }
 
+    /// All the tokens that have come back to a ring whose word is `seen`, and which is at `level`.
+    pub(super) fn returned(seen: u64, level: &Level) -> u64 {
+        tokens_between(level.scale.origin << 1, seen).saturating_sub(level.missing())
+    }
+
     /// Runs `visit` on the head and the current slice, until the head stays still for it.
     fn read<T>(&self, full: &Level, visit: impl Fn(Head, u64) -> T) -> T {
         loop {

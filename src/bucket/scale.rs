@@ -42,13 +42,11 @@ impl Scale {
 
     /// The scale of a bucket that has had no other quota.
     pub(crate) const fn new(quota: Quota) -> Self {
-        Self::after_changes(quota, 0, quota.burst)
+        Self::after_changes(quota, 0)
     }
 
-    /// The scale of a bucket whose quota has changed so many times. A total gets units in which
-    /// the word can hold `largest` tokens, since it may keep that many from an earlier quota.
-    pub(crate) const fn after_changes(quota: Quota, changes: u64, largest: u64) -> Self {
-        debug_assert!(largest >= quota.burst);
+    /// The scale of a bucket whose quota has changed so many times.
+    pub(crate) const fn after_changes(quota: Quota, changes: u64) -> Self {
         let (refill, token) = match quota.shape {
             Shape::Steady { count, period } => {
                 // The coarsest unit that still tells one nanosecond from the next.
@@ -66,7 +64,7 @@ impl Scale {
             Shape::Sliding { period, .. } => (Refill::sliding(period / SLICES), 1),
             Shape::Unlimited => return Self::UNLIMITED,
             // The finest unit that fits, to keep a fraction that an earlier quota left.
-            Shape::Total => (Refill::Never, (1 << CAPACITY_BITS) / largest.next_power_of_two()),
+            Shape::Total => (Refill::Never, (1 << CAPACITY_BITS) / quota.burst.next_power_of_two()),
         };
         let capacity = quota.burst * token;
         debug_assert!(capacity <= 1 << CAPACITY_BITS);
@@ -86,7 +84,17 @@ impl Scale {
     #[cfg(feature = "std")]
     pub(crate) fn on(mut self, date: Date) -> Self {
         if let Refill::Calendar { latest_minute, .. } = &mut self.refill {
-            (self.shift, *latest_minute) = (date.at_zero, date.latest_minute);
+            self.shift = date.at_zero;
+            *latest_minute = date.latest_minute.max(*latest_minute);
+        }
+        self
+    }
+
+    /// The same scale. If it follows the calendar, any date before this minute since 1970 counts as that minute.
+    #[cfg(feature = "std")]
+    pub(super) fn held_at(mut self, minute: u32) -> Self {
+        if let Refill::Calendar { latest_minute, .. } = &mut self.refill {
+            *latest_minute = minute;
         }
         self
     }

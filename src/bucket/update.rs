@@ -39,6 +39,14 @@ pub(crate) trait Update {
         level
     }
 
+    /// A status that can say when there will be one more token, even under a sliding window.
+    #[cfg(any(feature = "_http", atomic_limiter_loom))]
+    fn status_for_headers(&self) -> super::status::Status {
+        let level = self.look();
+        if level.is_sliding() { self.look_for(level.status().remaining() + 1) } else { level }
+            .status()
+    }
+
     /// The bucket as it really is, even if it is paused.
     #[cfg(feature = "std")]
     fn look_past_pause(&self) -> Level {

@@ -41,17 +41,19 @@ impl Stopwatch {
     pub(crate) fn date(&self) -> Date {
         let (date, nanos) = self.clock.date_and_nanos();
         let at_zero = date.wrapping_sub(nanos).wrapping_add(self.start);
-        Date { at_zero, latest_minute: self.note_date(date) }
+        // Calendars must not go back to a window before this date.
+        let minute = (date / MINUTE) as u32;
+        let mut latest_minute = self.latest_minute.load(Relaxed);
+        if minute > latest_minute {
+            latest_minute = self.latest_minute.fetch_max(minute, Relaxed).max(minute);
+        }
+        Date { at_zero, latest_minute }
     }
 
-    /// Keeps calendars from going back to a window before this date. Gives the latest minute so far.
-    pub(crate) fn note_date(&self, date: u64) -> u32 {
-        let (minute, latest) = ((date / MINUTE) as u32, self.latest_minute.load(Relaxed));
-        if minute > latest {
-            self.latest_minute.fetch_max(minute, Relaxed).max(minute)
-        } else {
-            latest
-        }
+    /// Lets calendars go back to the present date, and says whether they had been past it.
+    pub(crate) fn forget_later_dates(&self) -> bool {
+        let minute = (self.clock.date_and_nanos().0 / MINUTE) as u32;
+        self.latest_minute.fetch_min(minute, Relaxed) > minute
     }
 
     /// [`Scale::on`], which reads the date only if it is needed.
@@ -64,7 +66,6 @@ impl Stopwatch {
     }
 
     /// A full bucket as of now.
-    #[cfg(feature = "keyed")]
     pub(crate) fn full(&self, scale: Scale) -> crate::bucket::Level {
         crate::bucket::Level::full(self.dated(scale), self.elapsed())
     }

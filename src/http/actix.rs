@@ -15,7 +15,7 @@ use actix_web::http::header::{HeaderMap, HeaderName, HeaderValue};
 use actix_web::{Error, FromRequest, HttpMessage, HttpRequest, HttpResponse};
 use bytes::Bytes;
 use std::convert::Infallible;
-use std::future::{Ready, ready};
+use std::future::{Ready, poll_fn, ready};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -62,7 +62,7 @@ where
             edition.try_pass(head, peer).map(|fields| Decision::Passed(Ticket::Closed(fields)));
         let mut decision = passed.unwrap_or_else(|| edition.decide(head, peer));
         Box::pin(async move {
-            let ticket = loop {
+            let mut ticket = loop {
                 match decision {
                     Decision::Passed(ticket) => break ticket,
                     Decision::Refused(reply) => return Ok(request.into_response(refuse(*reply))),
@@ -77,13 +77,17 @@ where
             let mut response = match inner.call(request).await {
                 Ok(response) => response,
                 Err(error) => {
-                    ticket.finish(error.as_response_error().status_code().as_u16(), |_| None);
+                    let status = error.as_response_error().status_code();
+                    ticket.see_response(status.as_u16(), |_| None, || false);
                     return Err(error);
                 }
             };
             let read =
                 |field: Field| response.headers().get(field.name()).map(HeaderValue::as_bytes);
-            let (fields, open) = ticket.finish(response.status().as_u16(), read);
+            let is_stream = || response.response().body().size() == BodySize::Stream;
+            ticket.see_response(response.status().as_u16(), read, is_stream);
+            let (fields, open) = poll_fn(|context| ticket.poll_finish(context.waker())).await;
+            let fields = fields.unless_inner_is_tighter(read);
             fields.write(|field, value| put(response.headers_mut(), field, value));
             Ok(response.map_body(|_, body| match open {
                 Some(open) => Holding::new(body, open).boxed(),

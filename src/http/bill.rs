@@ -33,19 +33,39 @@ pub(super) struct Held {
 }
 
 impl Bill {
-    /// Makes `cost` the whole of what the request has paid. It does not wait, even for Redis.
+    /// Makes `cost` the whole of what the request pays. It does not wait, even for Redis.
     ///
     /// More than was taken is charged, and can put the bucket in debt by up to one burst. Less is refunded,
-    /// but for what has refilled since, and never to a later window. A change of quota since the take can
-    /// cost it the refund. Once a request is settled, its status does not refund it.
+    /// however long the request took, but never to a later window or to a quota of another shape. Call it as
+    /// often as you like: the request pays the last cost, once. Its status then does not refund it.
     ///
-    /// Call it again as a stream goes on, each time with the cost so far, so that a client who leaves half-way
-    /// has paid for what it got. After a call that charged, a lower cost refunds nothing. So give an estimate
-    /// through [`cost`](super::Limit::cost), and not through this.
+    /// A streamed body should call it with the cost so far as it goes. Until that body ends or its client
+    /// leaves, what was taken stays held, and only a higher cost counts at once. The request then pays the last
+    /// cost that it gave.
     pub fn settle(&self, cost: u64) {
+        self.settle_each(None, cost);
+    }
+
+    /// [`settle`](Self::settle) for only the limit of this name, so that each can have its own cost. If no such
+    /// limit applied to the request, this does nothing.
+    ///
+    /// ```
+    /// use atomic_limiter::http::Bill;
+    ///
+    /// async fn complete(bill: Bill) -> &'static str {
+    ///     bill.settle_limit("input", 700);
+    ///     bill.settle_limit("output", 40);
+    ///     "an answer"
+    /// }
+    /// ```
+    pub fn settle_limit(&self, name: &str, cost: u64) {
+        self.settle_each(Some(name.trim()), cost);
+    }
+
+    fn settle_each(&self, name: Option<&str>, cost: u64) {
         for account in &self.0 {
             let Held { enforced, claim } = &mut *locked(account.lock());
-            enforced.policy.settle(claim, cost);
+            enforced.policy.settle(claim, name, cost);
         }
     }
 
@@ -62,7 +82,9 @@ impl fmt::Debug for Bill {
 }
 
 impl Held {
+    /// Lets go of all that the request holds while its response is under way.
     pub(super) fn release(&mut self) {
+        self.enforced.policy.end_stream(&mut self.claim);
         self.enforced.policy.release(&mut self.claim);
     }
 }

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Poll, ready};
 
 pin_project_lite::pin_project! {
-    /// A response body that holds its request's permits until it ends or is dropped, or whose trailers
+    /// A response body that holds its request's permits or estimate until it ends or is dropped, or whose trailers
     /// decide a refund.
     pub(super) struct Holding<B> {
         #[pin]

@@ -137,13 +137,18 @@ impl Enforced {
         });
     }
 
+    /// Whether a response that passes describes this limit.
+    pub(super) fn shows(&self, limit: usize) -> bool {
+        self.style != Headers::None && self.limits[limit].is_shown
+    }
+
     /// The headers of a request that passed.
     #[inline(always)]
     pub(super) fn fields(&self, claim: &Claim) -> Fields {
         let mut items = SmallVec::<[_; 4]>::new();
-        for (bucket, status) in claim.statuses().filter(|_| self.style != Headers::None) {
+        for (bucket, status) in claim.statuses() {
             // There is nothing to say of a limit that has just been switched off.
-            if self.limits[bucket.limit].is_shown && status.limit() != u64::MAX {
+            if self.shows(bucket.limit) && status.limit() != u64::MAX {
                 items.push(self.item((bucket.limit, bucket.plan, bucket.quota.as_ref()), status));
             }
         }

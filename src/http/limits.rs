@@ -131,7 +131,7 @@ impl Limits {
     }
 
     /// [`status`](Self::status) for a client whose quota comes from [`quota_of`](Limit::quota_of) or
-    /// [`plan_of`](Limit::plan_of). Like a request, this puts its bucket under that quota.
+    /// [`plan_of`](Limit::plan_of). It shows what a request under that quota would find, and changes nothing.
     ///
     /// # Cancel safety
     /// Dropping the future costs nothing.

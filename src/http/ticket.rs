@@ -10,6 +10,7 @@ use crate::policy::{Address, Claim, Verdict};
 use crate::sync::locked;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
+use std::task::{Poll, Waker, ready};
 
 /// What a request that passed takes with it to the response.
 pub(super) enum Ticket {
@@ -25,6 +26,8 @@ pub(super) struct Open {
     is_billed: bool,
     /// Whether a gRPC status that decides its refund is still to come.
     awaits_trailers: bool,
+    /// Whether the response's body must hold it.
+    is_for_body: bool,
 }
 
 pub(super) enum Decision {
@@ -106,19 +109,34 @@ impl Ticket {
         Some(outer().unwrap_or_default().with(account.clone()))
     }
 
-    /// Refunds the request if its response calls for that. It gives the response's headers, and what its body
-    /// must hold, if anything. `read` gives a header that the response has.
+    /// Refunds the request if its response calls for that. `read` gives a header that the response has, and
+    /// `is_stream` says whether its body is of unknown length.
     #[inline(always)]
-    pub(super) fn finish<'a>(
-        self,
+    pub(super) fn see_response<'a>(
+        &mut self,
         status: u16,
         read: impl Fn(Field) -> Option<&'a [u8]>,
-    ) -> (Fields, Option<Open>) {
-        let (fields, open) = match self {
-            Self::Closed(fields) => (fields, None),
-            Self::Open(open) => open.finish(status, &read),
+        is_stream: impl FnOnce() -> bool,
+    ) {
+        if let Self::Open(open) = self {
+            open.see_response(status, &read, is_stream());
+        }
+    }
+
+    /// Gives the response's headers, and what its body must hold, if anything. If they are to show a refund or a
+    /// settlement, it waits for the store to answer for that.
+    #[inline(always)]
+    pub(super) fn poll_finish(&mut self, waker: &Waker) -> Poll<(Fields, Option<Open>)> {
+        let open_fields = match self {
+            Self::Open(open) => Some(ready!(open.poll_fields(waker))),
+            Self::Closed(_) => None,
         };
-        (fields.unless_inner_is_tighter(read), open)
+        Poll::Ready(match (std::mem::take(self), open_fields) {
+            (Self::Closed(fields), _) => (fields, None),
+            (Self::Open(open), fields) => {
+                (fields.unwrap_or_default(), open.is_for_body.then_some(open))
+            }
+        })
     }
 }
 
@@ -127,16 +145,21 @@ impl Open {
     fn passed(held: Held) -> Decision {
         let is_billed = held.enforced.is_settled_by_handler(&held.claim);
         let account = Arc::new(Mutex::new(held));
-        Decision::Passed(Ticket::Open(Self { account, is_billed, awaits_trailers: false }))
+        Decision::Passed(Ticket::Open(Self {
+            account,
+            is_billed,
+            awaits_trailers: false,
+            is_for_body: false,
+        }))
     }
 
-    fn finish<'a>(
-        mut self,
+    fn see_response<'a>(
+        &mut self,
         status: u16,
         read: &dyn Fn(Field) -> Option<&'a [u8]>,
-    ) -> (Fields, Option<Self>) {
-        let mut held = locked(self.account.lock());
-        let Held { enforced, claim } = &mut *held;
+        is_stream: bool,
+    ) {
+        let Held { enforced, claim } = &mut *locked(self.account.lock());
         if enforced.may_change(claim) {
             let is_grpc =
                 || status == 200 && read(Field::ContentType).and_then(grpc::media_type).is_some();
@@ -148,10 +171,17 @@ impl Open {
                 _ => enforced.refund(claim, status),
             }
         }
-        let (fields, stays_open) =
-            (enforced.fields(claim), claim.has_permits() || self.awaits_trailers);
-        drop(held);
-        (fields, stays_open.then_some(self))
+        let holds_estimate = self.is_billed && is_stream;
+        if holds_estimate {
+            claim.start_stream();
+        }
+        self.is_for_body = claim.has_permits() || self.awaits_trailers || holds_estimate;
+    }
+
+    fn poll_fields(&self, waker: &Waker) -> Poll<Fields> {
+        let Held { enforced, claim } = &mut *locked(self.account.lock());
+        ready!(claim.poll_statuses(|limit| enforced.shows(limit), waker));
+        Poll::Ready(enforced.fields(claim))
     }
 
     /// A call that ends with no status, as when its client cancels it, is not refunded.
@@ -165,7 +195,7 @@ impl Open {
     }
 }
 
-/// A handler may keep the request's bill for longer, but that holds no permit.
+/// A handler may keep the request's bill for longer, but that holds no permit and no estimate.
 impl Drop for Open {
     fn drop(&mut self) {
         if Arc::strong_count(&self.account) > 1 {

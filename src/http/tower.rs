@@ -140,6 +140,8 @@ pin_project_lite::pin_project! {
         Refused { reply: Option<Box<Reply>> },
         // Only with a round trip or a wait.
         Deciding { decided: Deciding, parked: Option<Box<Call>> },
+        // Only while Redis is making a refund or a settlement that the headers are to show.
+        Settling { response: Option<Box<Response<AnyBody>>>, ticket: Ticket },
     }
 }
 
@@ -195,9 +197,20 @@ where
                             .poll(context)
                             .map_ok(|response| response.map(AnyBody::new));
                     }
-                    return response
-                        .poll(context)
-                        .map(|outcome| finish(outcome, std::mem::take(ticket)));
+                    let outcome = ready!(response.poll(context));
+                    let mut ticket = std::mem::take(ticket);
+                    let response = see(outcome, &mut ticket)?;
+                    if let Poll::Ready(finished) = ticket.poll_finish(context.waker()) {
+                        return Poll::Ready(Ok(finish(response, finished)));
+                    }
+                    let response = Some(Box::new(response.map(AnyBody::new)));
+                    state.set(State::Settling { response, ticket });
+                    return Poll::Pending;
+                }
+                Projected::Settling { response, ticket } => {
+                    let finished = ready!(ticket.poll_finish(context.waker()));
+                    let response = *response.take().expect("polled after it ended");
+                    return Poll::Ready(Ok(finish(response, finished)));
                 }
                 Projected::Refused { reply } => {
                     return Poll::Ready(Ok(refuse(*reply.take().expect("polled after it ended"))));
@@ -218,32 +231,45 @@ where
     }
 }
 
+/// Shows the service's answer to the request's ticket. An error counts as a 500.
 #[inline(always)]
-fn finish<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static, E>(
-    outcome: Result<Response<B>, E>,
-    ticket: Ticket,
-) -> Result<Response<AnyBody>, E> {
-    let mut response = match outcome {
-        Ok(response) => response,
-        Err(error) => {
-            ticket.finish(500, |_| None);
-            return Err(error);
+fn see<B: Body, E>(outcome: Result<Response<B>, E>, ticket: &mut Ticket) -> Result<Response<B>, E> {
+    match &outcome {
+        Ok(response) => {
+            let is_stream = || response.body().size_hint().exact().is_none();
+            ticket.see_response(
+                response.status().as_u16(),
+                |field| read(response.headers(), field),
+                is_stream,
+            );
         }
-    };
-    match annotate(response.status(), response.headers_mut(), ticket) {
-        Some(open) => Ok(response.map(|body| AnyBody::new(Holding::new(body, open)))),
-        None => Ok(response.map(AnyBody::new)),
+        Err(_) => ticket.see_response(500, |_| None, || false),
+    }
+    outcome
+}
+
+#[inline(always)]
+fn finish<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static>(
+    mut response: Response<B>,
+    (fields, open): (Fields, Option<Open>),
+) -> Response<AnyBody> {
+    annotate(response.headers_mut(), fields);
+    match open {
+        Some(open) => response.map(|body| AnyBody::new(Holding::new(body, open))),
+        None => response.map(AnyBody::new),
     }
 }
 
-fn annotate(status: StatusCode, headers: &mut HeaderMap, ticket: Ticket) -> Option<Open> {
-    let (fields, open) =
-        ticket.finish(status.as_u16(), |field| headers.get(name(field)).map(HeaderValue::as_bytes));
-    fields.write(
+fn annotate(headers: &mut HeaderMap, fields: Fields) {
+    fields.unless_inner_is_tighter(|field| read(headers, field)).write(
         #[inline(always)]
         |field, value| put(headers, field, value),
     );
-    open
+}
+
+#[inline(always)]
+fn read(headers: &HeaderMap, field: Field) -> Option<&[u8]> {
+    headers.get(name(field)).map(HeaderValue::as_bytes)
 }
 
 fn refuse(reply: Reply) -> Response<AnyBody> {

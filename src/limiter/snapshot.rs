@@ -1,8 +1,5 @@
-//! What all saved state has in common: a first line with its type and checksum, JSON after that, and
-//! the date from which a restore counts.
+//! What all saved state has in common: a first line with its type and checksum, and JSON after that.
 
-use crate::bucket::SavedTerms;
-use crate::clock::Stopwatch;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fmt;
@@ -55,24 +52,6 @@ pub(crate) fn read<T: DeserializeOwned>(kind: &str, snapshot: &[u8]) -> Result<T
         _ => format!("this is not a snapshot, which would start with {NAME:?}"),
     };
     Err(SnapshotError(cause))
-}
-
-/// The date at which `stopwatch` counts as having read zero, for going on from these terms. If the date has
-/// gone back since the save, that is as if no time had passed. A calendar must keep to the real date, so
-/// it stays in its saved window instead.
-pub(crate) fn start_date<'a>(
-    stopwatch: &Stopwatch,
-    saved: impl IntoIterator<Item = &'a SavedTerms>,
-) -> u64 {
-    let elapsed = stopwatch.elapsed();
-    let mut now = stopwatch.date().at_zero.wrapping_add(elapsed);
-    for terms in saved {
-        match terms.quota.calendar() {
-            Some(_) => _ = stopwatch.note_date(terms.date),
-            None => now = now.max(terms.date),
-        }
-    }
-    now.wrapping_sub(elapsed)
 }
 
 fn checksum(body: &[u8]) -> String {

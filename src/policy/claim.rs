@@ -1,4 +1,4 @@
-//! What one request is to take, and what becomes of that afterwards.
+//! What one request is to take, and its permits.
 
 use super::address::Address;
 use super::attributes::Attributes;
@@ -6,13 +6,14 @@ use super::engine::Policy;
 use super::limit::{BucketName, Per, without_bearer};
 use super::patterns::Matched;
 use super::refusal::{Cause, Refusal};
-use crate::bucket::{Receipt, Status};
+use crate::bucket::Status;
 use crate::limiter::KeyedPermit;
 use crate::limiter::all::Take;
-use crate::limiter::named::{Digest, digest};
+use crate::limiter::named::{Digest, Settlement, digest};
 use crate::quota::Quota;
 use smallvec::SmallVec;
 use std::borrow::Cow;
+use std::sync::Arc;
 
 /// A request's takes and permits. Give it to [`Policy::release`] before it is dropped.
 #[derive(Default)]
@@ -20,8 +21,21 @@ pub(crate) struct Claim {
     pub(super) takes: SmallVec<[Take<BucketName>; 3]>,
     has_permit: bool,
     client_permits: Vec<KeyedPermit<Digest>>,
-    /// Whether its handler has said what it really cost.
-    is_settled: bool,
+    /// One for each take whose cost has been named.
+    pub(super) costs: Vec<Cost>,
+    /// Whether its response is a stream that has not ended.
+    pub(super) is_streaming: bool,
+}
+
+/// What one take really cost.
+pub(super) struct Cost {
+    /// The take's place in the claim.
+    pub(super) take: usize,
+    /// What its handler last said, if it has said anything.
+    pub(super) named: Option<u64>,
+    /// What the bucket is being told.
+    pub(super) paying: u64,
+    pub(super) settlement: Arc<Settlement>,
 }
 
 impl Claim {
@@ -114,27 +128,6 @@ impl Policy {
         }
     }
 
-    /// Gives back what has not refilled of a request's tokens, to each limit that `is_refunded`. One that
-    /// has been settled keeps its cost.
-    pub(crate) fn refund(&self, claim: &mut Claim, is_refunded: impl Fn(usize) -> bool) {
-        for take in &mut claim.takes {
-            let limit = take.bucket.limit;
-            if !(claim.is_settled && self.description.limits[limit].is_settled)
-                && is_refunded(limit)
-            {
-                self.set_cost(take, 0);
-            }
-        }
-    }
-
-    /// Makes `cost` what a request has paid to each limit that is settled by its handler.
-    pub(crate) fn settle(&self, claim: &mut Claim, cost: u64) {
-        claim.is_settled = true;
-        let is_settled =
-            |take: &&mut Take<BucketName>| self.description.limits[take.bucket.limit].is_settled;
-        claim.takes.iter_mut().filter(is_settled).for_each(|take| self.set_cost(take, cost));
-    }
-
     /// The text that a request's bucket is known by, which an operator could use to reset it.
     pub(crate) fn key_text(
         &self,
@@ -152,21 +145,6 @@ impl Policy {
     #[inline(always)]
     pub(super) fn address_key(&self, address: Address) -> Digest {
         address.key(self.description.ipv6_prefix.unwrap_or(56))
-    }
-
-    fn set_cost(&self, Take { bucket, n, taken }: &mut Take<BucketName>, cost: u64) {
-        let Some((status, receipt)) = taken else { return };
-        // The receipt keeps count of the tokens that it can still give back. A charge may be cut short by the
-        // cap on debt, so after one nothing is given back.
-        let after = if cost > *n {
-            receipt.tokens = 0;
-            self.store.charge(bucket, *receipt, cost - std::mem::replace(n, cost))
-        } else {
-            let tokens = (*n - cost).min(receipt.tokens);
-            (*n, receipt.tokens) = (*n - tokens, receipt.tokens - tokens);
-            (tokens > 0).then(|| self.store.undo(bucket, Receipt { tokens, ..*receipt })).flatten()
-        };
-        *status = after.unwrap_or(*status);
     }
 
     /// The limits that apply to a request, in order. It gives `None` if the request is exempt.

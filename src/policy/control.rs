@@ -30,7 +30,6 @@ impl Policy {
         } else if quota.is_none()
             && (described.has_quota_of || (described.has_plan_of && !is_listed))
         {
-            // A look under the wrong quota would move the bucket to it.
             let cause = "gets a client's quota from a closure, so pass that quota to status_under";
             return Err(ControlError(format!("limit {limit:?} {cause}")));
         }

@@ -149,6 +149,7 @@ impl Policy {
     fn refuse(&self, claim: &mut Claim, mut refusal: Box<Refusal>) -> Verdict {
         self.release(claim);
         claim.takes.clear();
+        claim.costs.clear();
         refusal.is_shadow = self.description.shadow;
         refusal.limit = match refusal.cause {
             Cause::Rate(bucket, _) | Cause::ClientBusy(bucket) => {

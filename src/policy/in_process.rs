@@ -4,10 +4,10 @@ use super::description::{Description, Headers};
 use super::error::ConfigError;
 use super::limit::{BucketName, Limit, Per};
 use super::store::{Backend, Failure, Later, Store};
-use crate::bucket::{Receipt, Refill, Status, Update};
+use crate::bucket::{Refill, Status, Update};
 use crate::limiter::all::{Find, Joint, Member, Sealed, Take, take_all};
 use crate::limiter::keyed::Class;
-use crate::limiter::named::{Digest, Plans};
+use crate::limiter::named::{Digest, Plans, Settlement};
 use crate::limiter::{Key, RateLimiter, Refused};
 use crate::quota::Quota;
 use crate::wait::Lined;
@@ -124,18 +124,16 @@ impl Store for LocalStore {
         })
     }
 
-    fn undo(&self, bucket: &BucketName, receipt: Receipt) -> Option<Status> {
-        Some(self.visit_as_it_is(bucket, |it| it.as_member().undo_take(receipt, u64::MAX)))
-    }
-
-    fn charge(&self, bucket: &BucketName, _: Receipt, n: u64) -> Option<Status> {
-        Some(self.visit(bucket, |found| match found {
-            Found::One(limiter) => (limiter.charge(n), limiter.status()).1,
-            Found::Key(key) => {
-                let key = key.unless_held();
-                (key.charge(n), key.status()).1
-            }
-        }))
+    fn settle(&self, bucket: &BucketName, settlement: &Arc<Settlement>) {
+        settlement.run(|step| {
+            // A key that is as new goes under the last quota that the program is known to have given it.
+            let bucket = BucketName { quota: bucket.quota.and(Some(step.stamp.quota)), ..*bucket };
+            let (settled, status) = self.visit(&bucket, |found| match found {
+                Found::One(limiter) => limiter.settle(step),
+                Found::Key(key) => key.settle(step),
+            });
+            (settled, Some(status))
+        });
     }
 
     fn look<'a>(
@@ -143,11 +141,11 @@ impl Store for LocalStore {
         bucket: &'a BucketName,
         wanted: u64,
     ) -> Later<'a, Result<Status, String>> {
-        let level = self.visit(bucket, |found| match found {
-            Found::One(limiter) => limiter.look_for(wanted),
-            Found::Key(key) => key.look_for(wanted),
+        let status = self.visit(bucket, |found| match found {
+            Found::One(limiter) => limiter.look_for(wanted).status(),
+            Found::Key(key) => key.preview(wanted),
         });
-        Box::pin(ready(Ok(level.status())))
+        Box::pin(ready(Ok(status)))
     }
 
     fn pause<'a>(&'a self, bucket: &'a BucketName, duration: Duration) -> Later<'a, ()> {

@@ -7,10 +7,10 @@ use super::description::Description;
 use super::error::ConfigError;
 use super::limit::{BucketName, Limit};
 use super::store::{Backend, Failure, Later, Store};
-use crate::bucket::{Receipt, Status};
+use crate::bucket::Status;
 use crate::limiter::Refused;
 use crate::limiter::all::Take;
-use crate::limiter::named::Digest;
+use crate::limiter::named::{Digest, Settlement};
 use crate::quota::Quota;
 use crate::redis::{RedisError, RedisStore, Sources, Target, take_all};
 use crate::sync::{joining, locked};
@@ -145,19 +145,14 @@ impl Store for SharedStore {
         })
     }
 
-    /// The response does not wait for this, so its headers show the tokens before the refund.
-    fn undo(&self, bucket: &BucketName, receipt: Receipt) -> Option<Status> {
-        let given = self.given(bucket).ok()?;
-        self.sources(bucket, &given).undo(&bucket.key.to_be_bytes(), receipt);
-        None
-    }
-
-    fn charge(&self, bucket: &BucketName, receipt: Receipt, n: u64) -> Option<Status> {
-        let given = self.given(bucket).ok()?;
+    fn settle(&self, bucket: &BucketName, settlement: &Arc<Settlement>) {
+        let given = self.given(bucket).expect("the request has taken under this quota");
         let is_reloaded = given.is_some() && bucket.quota.is_none();
-        let take = (!is_reloaded).then_some(receipt);
-        self.sources(bucket, &given).charge_and_go(&bucket.key.to_be_bytes(), take, n);
-        None
+        self.sources(bucket, &given).settle(
+            &bucket.key.to_be_bytes(),
+            settlement.clone(),
+            is_reloaded,
+        );
     }
 
     fn look<'a>(
@@ -195,7 +190,7 @@ impl Store for SharedStore {
         Box::pin(async { self.redis.ping().await.map_err(|it| it.to_string()) })
     }
 
-    /// A key in Redis learns of its new plan at its next call, and so does its fallback.
+    /// A key in Redis learns of its new plan at its next take, and so does its fallback.
     fn take_over(&self, _moved: &[Vec<(Digest, usize)>]) {
         let plans = self.limits.iter().map(|limit| limit.plans.len()).sum();
         self.redis.set_max_local_keys(self.max_keys.saturating_mul(plans));

@@ -2,13 +2,15 @@
 //!
 //! Code and files both build a `description.rs`, and `check.rs` is the one place that checks it.
 //! `engine.rs` puts it in force. From a request's `attributes.rs`, `claim.rs` works out what it is to take,
-//! and `decide.rs` takes that from a `store.rs`: `in_process.rs` or `in_redis.rs`.
+//! and `decide.rs` takes that from a `store.rs`: `in_process.rs` or `in_redis.rs`. `costs.rs` refunds or
+//! settles it afterwards.
 
 mod address;
 mod attributes;
 mod check;
 mod claim;
 mod control;
+mod costs;
 mod decide;
 mod description;
 mod engine;

@@ -3,12 +3,13 @@
 use super::description::Description;
 use super::error::ConfigError;
 use super::limit::BucketName;
-use crate::bucket::{Receipt, Status};
+use crate::bucket::Status;
 use crate::limiter::Refused;
 use crate::limiter::all::Take;
-use crate::limiter::named::Digest;
+use crate::limiter::named::{Digest, Settlement};
 use std::any::Any;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// An answer that may need a round trip or a wait.
@@ -41,14 +42,11 @@ pub(crate) trait Store: Any + Send + Sync {
     /// takes get their receipts. Dropping the future gives back whatever it has taken.
     fn take<'a>(&'a self, takes: &'a mut [Take<BucketName>]) -> Later<'a, Result<(), Failure>>;
 
-    /// Gives back what has not refilled of a take. It gives the status if that is there at once.
-    fn undo(&self, bucket: &BucketName, receipt: Receipt) -> Option<Status>;
+    /// Takes the steps of a settlement, at once or in the background. The bucket stays on any quota that it has
+    /// moved to since the take.
+    fn settle(&self, bucket: &BucketName, settlement: &Arc<Settlement>);
 
-    /// Charges `n` tokens on top of a take, and leaves the bucket on any quota that it has moved to since. It
-    /// gives the status if that is there at once.
-    fn charge(&self, bucket: &BucketName, receipt: Receipt, n: u64) -> Option<Status>;
-
-    /// A status that can say when the bucket will have `wanted` tokens.
+    /// A status that can say when the bucket will have `wanted` tokens. This changes nothing.
     fn look<'a>(&'a self, bucket: &'a BucketName, wanted: u64)
     -> Later<'a, Result<Status, String>>;
 

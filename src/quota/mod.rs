@@ -386,6 +386,42 @@ impl Quota {
         matches!(self.shape, Shape::Steady { .. } | Shape::Window { .. } | Shape::Total)
     }
 
+    #[cfg(feature = "std")]
+    pub(crate) const fn is_steady(self) -> bool {
+        matches!(self.shape, Shape::Steady { .. })
+    }
+
+    #[cfg(feature = "std")]
+    pub(crate) const fn is_total(self) -> bool {
+        matches!(self.shape, Shape::Total)
+    }
+
+    /// Whether it is a window of any kind.
+    #[cfg(feature = "std")]
+    pub(crate) const fn is_window(self) -> bool {
+        self.is_fixed_window() || self.is_sliding_window()
+    }
+
+    #[cfg(feature = "_named")]
+    pub(crate) fn has_shape_of(self, other: Self) -> bool {
+        core::mem::discriminant(&self.shape) == core::mem::discriminant(&other.shape)
+    }
+
+    /// Whether the two count use in the same windows, whatever their counts. A total has one window,
+    /// which never ends, and a steady rate has none.
+    #[cfg(feature = "std")]
+    pub(crate) fn has_windows_of(self, other: Self) -> bool {
+        match (self.shape, other.shape) {
+            (Shape::Window { period, .. }, Shape::Window { period: other, .. })
+            | (Shape::Sliding { period, .. }, Shape::Sliding { period: other, .. }) => {
+                period == other
+            }
+            (Shape::Calendar { edges, .. }, Shape::Calendar { edges: other, .. }) => edges == other,
+            (Shape::Total, Shape::Total) => true,
+            _ => false,
+        }
+    }
+
     /// A quota with no period counts as having one of a second.
     pub(crate) const fn period_nanos(self) -> u64 {
         match self.shape {
@@ -403,7 +439,7 @@ impl Quota {
     }
 
     /// The nanoseconds in which an empty bucket fills, or `None` if it never has to wait for that.
-    #[cfg(feature = "std")]
+    #[cfg(feature = "_http")]
     pub(crate) fn refill_time(self) -> Option<u64> {
         match self.shape {
             _ if self.burst == 0 => None,

@@ -20,13 +20,14 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    /// With `sends_source`, it also leaves the script on the server.
+    /// With `sends_source`, it also leaves the script on the server. It deletes the `spent_markers` on its way.
     pub(super) fn new(
-        calls: impl Iterator<Item = Call>,
+        calls: Vec<Call>,
+        spent_markers: Vec<String>,
         mut link: Link,
         is_cluster: bool,
         sends_source: bool,
-    ) -> Option<Self> {
+    ) -> Self {
         let mut scripts = group(calls, is_cluster);
         let (mut commands, mut places) = (redis::pipe(), Vec::new());
         for script in &mut scripts {
@@ -36,12 +37,16 @@ impl Batch {
             let command = script.command(sends_source && places.is_empty());
             places.push(commands.len());
             commands.add_command(command);
+            script.calls().for_each(|call| call.trip.is_in_flight = true);
+        }
+        for markers in spent_markers.chunks(if is_cluster { 1 } else { usize::MAX }) {
+            commands.cmd("DEL").arg(markers);
         }
         let replies = Box::pin(async move {
             let mut replies = link.send_packed_commands(&commands, 0, commands.len()).await?;
             Ok(places.into_iter().map(|place| std::mem::take(&mut replies[place])).collect())
         });
-        (!scripts.is_empty()).then_some(Self { scripts, replies, arrived: None })
+        Self { scripts, replies, arrived: None }
     }
 
     pub(super) fn calls(&mut self) -> impl Iterator<Item = &mut Call> {
@@ -70,18 +75,22 @@ impl Batch {
             None => tokio::time::timeout(RETRY_TIME, self.replies).await,
         };
         let replies = replies.into_iter().flatten().flatten();
-        self.scripts.into_iter().zip(replies).for_each(|(script, reply)| script.answer(reply));
+        self.scripts
+            .into_iter()
+            .zip(replies)
+            .for_each(|(script, reply)| script.answer(reply, drop));
     }
 }
 
 /// Puts calls in one script if they can be. A cluster needs a script for each key.
-fn group(calls: impl Iterator<Item = Call>, is_cluster: bool) -> Vec<Script> {
+fn group(calls: Vec<Call>, is_cluster: bool) -> Vec<Script> {
     let (mut scripts, mut places) = (Vec::new(), HashMap::<_, _, ahash::RandomState>::default());
+    let count = calls.len();
     for call in calls {
         let goes_apart = is_cluster || call.trip.goes_apart;
         let kind = goes_apart.then(|| (call.parts[0].bucket_id(), call.trip.is_asking()));
         let place = *places.entry(kind).or_insert_with(|| {
-            scripts.push(Script::default());
+            scripts.push(Script::with_capacity(if goes_apart { 1 } else { count }));
             scripts.len() - 1
         });
         scripts[place].push(call);

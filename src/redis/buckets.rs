@@ -1,35 +1,20 @@
 //! Where one limit's buckets are in Redis, and under which quota.
 
 use super::fallback::LocalBuckets;
-use crate::bucket::{History, Level, Scale, Slices, Status};
+use super::stored::{MAX_TOKENS, StoredBucket, StoredQuota};
+use crate::bucket::{Date, History, Level, Scale, Status};
 use crate::limiter::named::{Digest, digest};
-use crate::quota::Quota;
-
-/// Lua's numbers are exact to 2^53, which leaves room to add a few of these.
-pub(super) const MAX_TOKENS: u64 = 1_000_000_000_000_000;
+use crate::quota::{MINUTE, Quota};
 
 pub(super) struct Buckets {
     /// The start of each key: the store's prefix, a colon and the limit's name.
     pub(super) stem: String,
     stem_digest: Digest,
     pub(super) quota: Quota,
+    pub(super) stored_quota: StoredQuota,
     pub(super) scale: Scale,
     /// Set if this limit is enforced in this process during an outage.
     pub(super) local: Option<LocalBuckets>,
-}
-
-/// A bucket as the script reports it.
-#[derive(Clone, Copy)]
-pub(super) struct Report {
-    /// The microsecond on the server's clock.
-    pub(super) time: u64,
-    /// The whole tokens left. In debt it is negative.
-    pub(super) left: i64,
-    /// The fraction of another token, over the period in microseconds.
-    pub(super) numerator: u64,
-    pub(super) slices: Option<Slices>,
-    /// The nanoseconds that are left of a pause.
-    pub(super) pause: Option<u64>,
 }
 
 impl Buckets {
@@ -45,16 +30,19 @@ impl Buckets {
                  1_000_000_000_000_000, and a period in whole microseconds"
             ));
         }
-        if matches!(quota.shape, crate::quota::Shape::Calendar { edges, .. } if edges.day > 1 || edges.minute > 0)
-        {
-            return Err(format!("{quota} does not work in Redis yet"));
-        }
         let stem_digest = digest(stem.as_bytes());
-        Ok(Self { stem, stem_digest, quota, scale: Scale::new(quota), local })
+        let scale = Scale::new(quota);
+        Ok(Self { stem, stem_digest, quota, stored_quota: quota.into(), scale, local })
     }
 
     pub(super) fn redis_key(&self, key: Digest) -> String {
-        format!("{}:{{{key:032x}}}", self.stem)
+        let mut text = String::with_capacity(self.stem.len() + ":{}".len() + 32);
+        text.push_str(&self.stem);
+        text.push_str(":{");
+        let digit = |place: u32| b"0123456789abcdef"[(key >> (4 * place)) as usize % 16];
+        text.extend((0..32).rev().map(|place| char::from(digit(place))));
+        text.push('}');
+        text
     }
 
     /// Tells a key's bucket from those of every other key and limit, as its Redis key does.
@@ -63,29 +51,40 @@ impl Buckets {
         key ^ self.stem_digest.rotate_left(1)
     }
 
-    /// The status of a bucket, which can say when it will have `wanted` tokens.
-    pub(super) fn status(&self, report: &Report, wanted: u64) -> Status {
-        let status = self.unpaused_status(report, wanted);
-        report.pause.map_or(status, |rest| status.paused_for(rest, wanted))
+    /// The status of a bucket at the microsecond `now`, which can say when it will have `wanted` tokens.
+    pub(super) fn status(&self, bucket: &StoredBucket, now: u64, wanted: u64) -> Status {
+        let status = self.unpaused_status(bucket, now, wanted);
+        let rest = bucket.pause_end.map(|end| end.saturating_sub(now).saturating_mul(1_000));
+        rest.map_or(status, |rest| status.paused_for(rest, wanted))
     }
 
-    fn unpaused_status(&self, report: &Report, wanted: u64) -> Status {
-        let (scale, period) = (self.scale, u128::from(self.quota.period_nanos() / 1_000));
-        let full = Level::full(scale, report.time.saturating_mul(1_000));
+    /// [`status`](Self::status) as if there were no pause. The bucket may be under another quota than this one.
+    pub(super) fn unpaused_status(&self, bucket: &StoredBucket, now: u64, wanted: u64) -> Status {
         if self.quota.is_unlimited() {
-            return full.status();
+            return Level::full(self.scale, 0).status();
         }
-        if let Some(slices) = report.slices {
+        let other = (bucket.quota != self.stored_quota).then(|| bucket.quota.to_quota()).flatten();
+        let (quota, scale) = other.map_or((self.quota, self.scale), |it| (it, Scale::new(it)));
+        let stamp = bucket.stamp.saturating_mul(1_000);
+        let full = match quota.calendar() {
+            Some(_) => {
+                let date = Date { at_zero: 0, latest_minute: (stamp / MINUTE) as u32 };
+                Level::full(scale.on(date), now.saturating_mul(1_000))
+            }
+            None => Level::full(scale, stamp),
+        };
+        if let Some(slices) = bucket.slices.filter(|_| full.is_sliding()) {
             return History::new(&full, slices).level(full, wanted).status();
         }
-        let earned = u128::from(report.numerator) * u128::from(scale.token);
-        let phase = if self.quota.is_fixed_window() {
+        let period = u128::from(bucket.quota.period);
+        let earned = u128::from(bucket.fraction) * u128::from(scale.token);
+        let phase = if quota.is_window() {
             full.phase
         } else {
             (((earned % period) << 64) / period) as u64
         };
-        let units = i128::from(report.left) * i128::from(scale.token) + (earned / period) as i128;
+        let units = i128::from(bucket.left) * i128::from(scale.token) + (earned / period) as i128;
         let missing = (i128::from(scale.capacity) - units).clamp(0, i64::MAX.into());
-        scale.status(missing as u64, phase)
+        full.scale.status(missing as u64, phase)
     }
 }

@@ -1,15 +1,19 @@
 //! A request on its way to Redis, and its answer on the way back.
 //!
 //! Whoever owns an [`Answer`] owns its tokens, and dropping it gives them back. So it does not matter
-//! when a caller leaves: the answer is dropped by the channel, or by whichever end comes last.
+//! when a caller leaves: the answer is dropped by the channel, or by whichever end comes last. In the same way,
+//! a call that carries use owns it until it is answered, and one that fails leaves it in the ledger.
 
-use super::buckets::Buckets;
+use super::due::{Account, Due};
 use super::failure::Failure;
-use super::lease::Reservation;
+use super::ledger::Ledger;
 use super::link::Address;
-use crate::bucket::{Issuer, Receipt, Status};
-use crate::limiter::named::Digest;
-use std::sync::Arc;
+use super::part::{Operation, Part};
+use super::stored::StoredBucket;
+use crate::bucket::{Issuer, Receipt, Settled, Status};
+#[cfg(feature = "_http")]
+use crate::limiter::named::Settlement;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, oneshot};
 
@@ -19,34 +23,9 @@ pub(super) const MAX_WAITING: usize = 1_000_000;
 /// How long a call may still be sent, after a failure. It is well within the life of a marker.
 pub(super) const RETRY_TIME: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Operation {
-    Look,
-    Take,
-    TakeUpTo,
-    /// If it adds to a take, it has that take's microsecond on the server's clock, and otherwise zero.
-    Charge {
-        taken_at: u64,
-    },
-    Refund,
-    /// Gives back what has not refilled of a take, which was at this microsecond on the server's
-    /// clock. Nobody waits for it.
-    Undo {
-        taken_at: u64,
-    },
-    /// Its number is in microseconds, and not in tokens.
-    Pause,
-    Reset,
-}
-
-/// One bucket's part in a call.
-pub(super) struct Part {
-    pub(super) buckets: Arc<Buckets>,
-    pub(super) key: Digest,
-    pub(super) n: u64,
-    /// The key's lease, which is told the answer and gets any extra tokens that it has room for.
-    pub(super) lease: Option<Reservation>,
-}
+/// The life of a marker, for a call that ends with its last retry and for one that can outlast an outage.
+const SHORT_LIFE: Duration = Duration::from_secs(60);
+const LONG_LIFE: Duration = Duration::from_secs(86_400);
 
 pub(super) struct Call {
     pub(super) operation: Operation,
@@ -54,8 +33,27 @@ pub(super) struct Call {
     pub(super) parts: Vec<Part>,
     pub(super) timeout: Duration,
     pub(super) trip: Trip,
+    /// What must reach Redis in the end, even if this call does not.
+    load: Option<Load>,
     caller: Option<oneshot::Sender<Result<Answer, Failure>>>,
     queue: Queue,
+}
+
+/// Use that a call carries.
+pub(super) enum Load {
+    /// Its own charge, which the outage policy would answer for. Until the store `has_worked`, being turned
+    /// away is an error for the caller and not an outage.
+    Charge {
+        has_worked: bool,
+    },
+    Due(Box<Due>),
+    /// A request's settlement, whose next step it takes. If a reload has changed the quota since the request's
+    /// take, it `moves_key` to the new one first.
+    #[cfg(feature = "_http")]
+    Settlement {
+        settlement: Arc<Settlement>,
+        moves_key: bool,
+    },
 }
 
 /// What has happened to a call so far.
@@ -73,8 +71,11 @@ pub(super) struct Trip {
     pub(super) goes_unmarked: bool,
     /// It shares a script only with calls on the same key.
     pub(super) goes_apart: bool,
-    /// It was sent on a link that then closed.
+    /// It has been sent, and the server has not replied.
+    pub(super) is_in_flight: bool,
+    /// It was sent once, and no reply to that came in time.
     pub(super) may_have_run: bool,
+    has_failed: bool,
 }
 
 pub(super) struct Redirect {
@@ -86,16 +87,18 @@ pub(super) struct Redirect {
 /// What Redis said of one part.
 #[derive(Clone, Copy)]
 pub(super) struct Reply {
+    pub(super) passed: bool,
     pub(super) status: Status,
-    pub(super) taken: u64,
+    /// The tokens that it took, charged or gave back.
+    pub(super) settled: Settled,
+    /// In nanoseconds since 1970, on the server's clock.
+    pub(super) time: u64,
 }
 
 pub(super) struct Answer {
     pub(super) passed: bool,
     /// One for each part.
     pub(super) replies: Vec<Reply>,
-    /// The server's time in microseconds.
-    time: u64,
     /// The parts to give back if this is dropped.
     unclaimed: Vec<Part>,
     timeout: Duration,
@@ -105,18 +108,10 @@ pub(super) struct Answer {
 /// The way to a connection's thread. Every call and answer holds a clone, which is how they are
 /// counted, and the thread ends with the last one.
 #[derive(Clone)]
-pub(super) struct Queue(Arc<mpsc::UnboundedSender<Call>>);
+pub(super) struct Queue(Arc<(mpsc::UnboundedSender<Call>, Arc<Ledger>)>);
 
-impl Operation {
-    /// Whether it adds tokens, so that applying it twice would create some.
-    pub(super) fn gives(self) -> bool {
-        matches!(self, Self::Refund | Self::Undo { .. } | Self::Reset)
-    }
-
-    fn takes(self) -> bool {
-        matches!(self, Self::Take | Self::TakeUpTo)
-    }
-}
+/// A queue that does not keep its thread from ending.
+pub(super) struct WeakQueue(Weak<(mpsc::UnboundedSender<Call>, Arc<Ledger>)>);
 
 impl Trip {
     pub(super) fn is_asking(&self) -> bool {
@@ -124,21 +119,14 @@ impl Trip {
     }
 }
 
-impl Part {
-    pub(super) fn bucket_id(&self) -> Digest {
-        self.buckets.bucket_id(self.key)
-    }
-
-    /// The extra tokens that its lease has room for.
-    pub(super) fn room(&self) -> u64 {
-        self.lease.as_ref().map_or(0, |lease| lease.room)
-    }
-}
-
 impl Queue {
-    pub(super) fn new() -> (Self, mpsc::UnboundedReceiver<Call>) {
+    pub(super) fn new(ledger: Arc<Ledger>) -> (Self, mpsc::UnboundedReceiver<Call>) {
         let (sender, receiver) = mpsc::unbounded_channel();
-        (Self(Arc::new(sender)), receiver)
+        (Self(Arc::new((sender, ledger))), receiver)
+    }
+
+    pub(super) fn downgrade(&self) -> WeakQueue {
+        WeakQueue(Arc::downgrade(&self.0))
     }
 
     /// Queues a call at once, and gives the future of its answer.
@@ -147,6 +135,7 @@ impl Queue {
         operation: Operation,
         parts: Vec<Part>,
         timeout: Duration,
+        load: Option<Load>,
     ) -> Result<oneshot::Receiver<Result<Answer, Failure>>, Failure> {
         // One clone is the connection's own.
         if Arc::strong_count(&self.0) > MAX_WAITING + 1 {
@@ -154,14 +143,31 @@ impl Queue {
         }
         let (caller, answer) = oneshot::channel();
         let (caller, trip) = (Some(caller), Trip::default());
-        Call { operation, parts, timeout, trip, caller, queue: self }.send();
+        Call { operation, parts, timeout, trip, load, caller, queue: self }.send();
         Ok(answer)
     }
 
-    /// Queues an undo, even in a full queue. There can be no more of those than takes that passed.
-    pub(super) fn undo(self, part: Part, taken_at: u64, timeout: Duration) {
-        let (operation, trip) = (Operation::Undo { taken_at }, Trip::default());
-        Call { operation, parts: vec![part], timeout, trip, caller: None, queue: self }.send();
+    /// A call that nobody waits for. It may go in a full queue, since there can be no more of those than takes
+    /// that passed.
+    pub(super) fn errand(
+        self,
+        operation: Operation,
+        part: Part,
+        timeout: Duration,
+        load: Option<Load>,
+    ) -> Call {
+        let (parts, trip) = (vec![part], Trip::default());
+        Call { operation, parts, timeout, trip, load, caller: None, queue: self }
+    }
+
+    fn ledger(&self) -> &Ledger {
+        &self.0.1
+    }
+}
+
+impl WeakQueue {
+    pub(super) fn upgrade(&self) -> Option<Queue> {
+        self.0.upgrade().map(Queue)
     }
 }
 
@@ -169,17 +175,83 @@ impl Call {
     /// Puts it at the back of its connection's queue.
     pub(super) fn send(self) {
         let queue = self.queue.clone();
-        let _ = queue.0.send(self);
+        let _ = queue.0.0.send(self);
     }
 
     pub(super) fn is_undo(&self) -> bool {
         matches!(self.operation, Operation::Undo { .. })
     }
 
-    /// Whether there is no point in sending it. A charge, a refund or a pause is due even if its caller has gone.
-    pub(super) fn is_cancelled(&self) -> bool {
-        (self.operation.takes() || self.operation == Operation::Look)
-            && self.caller.as_ref().is_none_or(oneshot::Sender::is_closed)
+    /// Whether its key is first put under its part's quota, which its operation would not do.
+    pub(super) fn moves_key(&self) -> bool {
+        match &self.load {
+            Some(Load::Due(due)) => due.moves_key,
+            #[cfg(feature = "_http")]
+            Some(Load::Settlement { moves_key, .. }) => *moves_key,
+            _ => false,
+        }
+    }
+
+    /// Whether later calls must wait for its answer, so as not to overtake what follows from it. That is the next
+    /// step of a settlement, or a due that comes back to the ledger.
+    pub(super) fn holds_up_later_calls(&self) -> bool {
+        !matches!(self.load, None | Some(Load::Charge { .. }))
+    }
+
+    /// Whether another step is sure to follow its answer.
+    pub(super) fn will_go_on(&self) -> bool {
+        match &self.load {
+            #[cfg(feature = "_http")]
+            Some(Load::Settlement { settlement, .. }) => settlement.needs_more_steps(),
+            _ => false,
+        }
+    }
+
+    /// Whether it must never be applied twice. A take may be, since that only costs tokens and is rare.
+    pub(super) fn needs_marker(&self) -> bool {
+        !(self.operation.takes()
+            || matches!(self.operation, Operation::Look | Operation::Check | Operation::Pause))
+    }
+
+    /// How long its marker must last, if it goes with one.
+    pub(super) fn marker_life(&self) -> Option<Duration> {
+        let is_marked = self.needs_marker() && !self.trip.goes_unmarked;
+        is_marked.then_some(if self.load.is_some() { LONG_LIFE } else { SHORT_LIFE })
+    }
+
+    pub(super) fn marker_key(&self) -> Option<String> {
+        self.trip.marker.map(|id| format!("{}:refund:{id:016x}", self.parts[0].redis_key()))
+    }
+
+    /// Makes it ready to be sent, and says whether there is any point in that. A charge, a refund or a pause is
+    /// due even if its caller has gone.
+    pub(super) fn prepare(&mut self) -> bool {
+        #[cfg(feature = "_http")]
+        if let Some(Load::Settlement { settlement, .. }) = &self.load {
+            let Some(step) = settlement.next_step() else { return false };
+            self.operation = Operation::settle(step, false);
+        }
+        let is_for_caller =
+            self.operation.takes() || matches!(self.operation, Operation::Look | Operation::Check);
+        !self.trip.has_failed
+            && !(is_for_caller && self.caller.as_ref().is_none_or(oneshot::Sender::is_closed))
+            || self.is_undo()
+    }
+
+    /// The calls that tell Redis what its keys used in an outage.
+    pub(super) fn dues(&self) -> impl Iterator<Item = Self> {
+        let dues = self.parts.iter().flat_map(|part| self.queue.ledger().take(part.bucket_id()));
+        dues.map(|due| {
+            let Account { buckets, key, timeout } = due.account.clone();
+            let part = Part { buckets, key, n: 0, lease: None };
+            let trip =
+                Trip { marker: due.marker, may_have_run: due.marker.is_some(), ..Trip::default() };
+            let operation = Operation::settle(due.step(), true);
+            Self {
+                trip,
+                ..self.queue.clone().errand(operation, part, timeout, Some(Load::Due(due.into())))
+            }
+        })
     }
 
     /// Counts a retry, and says how long it is since the first.
@@ -190,26 +262,115 @@ impl Call {
 
     /// Tells the caller that there will be no answer. If one comes after all, its take is given back.
     pub(super) fn fail(&mut self, failure: &Failure) {
+        self.trip.has_failed = true;
+        self.trip.may_have_run |= self.trip.is_in_flight;
+        if let Some(load) = self.load.take() {
+            self.leave_in_ledger(load, failure);
+        }
         if let Some(caller) = self.caller.take() {
             let _ = caller.send(Err(failure.clone()));
         }
     }
 
-    pub(super) fn answer(self, passed: bool, replies: Vec<Reply>, time: u64) {
-        let Self { operation, parts, timeout, caller, queue, .. } = self;
-        let unclaimed = if passed && operation.takes() { parts } else { Vec::new() };
-        let answer = Answer { passed, replies, time, unclaimed, timeout, queue };
-        if let Some(caller) = caller {
+    /// Passes what Redis says of one part's bucket to its lease and its fallback. `taken` is what the step took.
+    pub(super) fn follow(&mut self, index: usize, bucket: &StoredBucket, taken: u64, now: u64) {
+        let part = &mut self.parts[index];
+        let (id, buckets) = (part.bucket_id(), &part.buckets);
+        let is_same_quota = bucket.quota == buckets.stored_quota || buckets.quota.is_unlimited();
+        if !is_same_quota || (part.lease.is_none() && buckets.local.is_none()) {
+            return;
+        }
+        let status = buckets.unpaused_status(bucket, now, 0);
+        // The fallback has counted what Redis has yet to hear of, and an answer that came too late is stale.
+        let is_behind = self.trip.has_failed || self.queue.ledger().holds(id);
+        if let Some(local) = &buckets.local {
+            local.follow(&id, status, bucket, now, (is_behind, self.operation == Operation::Look));
+        }
+        if let Some(reservation) = &mut part.lease {
+            reservation.lease.follow(status, now);
+            reservation.fill(taken.saturating_sub(part.n));
+            if bucket.pause_end.is_some() {
+                reservation.lease.forfeit();
+            }
+        }
+    }
+
+    /// Gives the caller its answer.
+    pub(super) fn answer(&mut self, replies: Vec<Reply>) {
+        match &self.load {
+            Some(Load::Due(due)) => self.queue.ledger().close(due, true),
+            #[cfg(feature = "_http")]
+            Some(Load::Settlement { settlement, .. }) => {
+                settlement.record(replies[0].settled, Some(replies[0].status));
+            }
+            _ => {}
+        }
+        let passed = replies.iter().all(|reply| reply.passed);
+        let has_tokens = passed && self.operation.takes();
+        let unclaimed = if has_tokens { std::mem::take(&mut self.parts) } else { Vec::new() };
+        let answer =
+            Answer { passed, replies, unclaimed, timeout: self.timeout, queue: self.queue.clone() };
+        if let Some(caller) = self.caller.take() {
             let _ = caller.send(Ok(answer));
+        }
+    }
+
+    /// The marker of a call that has been answered, if it would last long and nothing can repeat the call.
+    pub(super) fn spent_marker(&self) -> Option<String> {
+        let is_spent = self.marker_life() == Some(LONG_LIFE) && !self.trip.may_have_run;
+        is_spent.then(|| self.marker_key()).flatten()
+    }
+
+    /// The call for whatever follows one that has been answered.
+    pub(super) fn into_next(self) -> Option<Self> {
+        let is_settlement = !matches!(self.load, None | Some(Load::Charge { .. } | Load::Due(_)));
+        let mut next = is_settlement.then(|| Self { trip: Trip::default(), ..self })?;
+        next.prepare().then_some(next)
+    }
+
+    fn leave_in_ledger(&self, load: Load, failure: &Failure) {
+        let (part, ledger) = (&self.parts[0], self.queue.ledger());
+        let marker = self.trip.marker.filter(|_| self.trip.may_have_run);
+        // With no marker, a call that may have run can never be sent again.
+        let is_lost = matches!(failure, Failure::Foreign(_))
+            || (self.trip.may_have_run && self.trip.goes_unmarked);
+        let account =
+            Account { buckets: part.buckets.clone(), key: part.key, timeout: self.timeout };
+        match load {
+            Load::Charge { has_worked } => {
+                if !is_lost && (has_worked || matches!(failure, Failure::Outage(_))) {
+                    ledger.keep_use(account, part.n, 0, marker);
+                }
+            }
+            Load::Due(due) if is_lost => ledger.close(&due, false),
+            Load::Due(mut due) => {
+                due.marker = marker;
+                ledger.put_back(*due);
+            }
+            #[cfg(feature = "_http")]
+            Load::Settlement { settlement, moves_key } => {
+                let mut marker = marker;
+                settlement.run(|step| {
+                    if is_lost {
+                        return (ledger.lose(step), None);
+                    }
+                    let due = Due::new(account.clone(), &step, account.used(), ledger.now());
+                    let settled = ledger.keep(due.sent_as(marker.take(), moves_key), step);
+                    let local = part.buckets.local.as_ref();
+                    (settled, local.map(|it| it.key(&part.bucket_id()).settle(step).1))
+                });
+            }
         }
     }
 }
 
-impl Answer {
-    pub(super) fn receipt(&self, tokens: u64) -> Receipt {
-        Receipt { issuer: Issuer::Server, tokens, start: self.time }
+impl Reply {
+    pub(super) fn receipt(&self) -> Receipt {
+        Receipt { issuer: Issuer::Server, tokens: self.settled.tokens, start: 0, time: self.time }
     }
+}
 
+impl Answer {
     /// Keeps the tokens that were taken.
     pub(super) fn claim(&mut self) {
         self.unclaimed.clear();
@@ -218,9 +379,11 @@ impl Answer {
 
 impl Drop for Answer {
     fn drop(&mut self) {
-        for (part, reply) in self.unclaimed.drain(..).zip(&self.replies) {
-            if reply.taken > 0 {
-                self.queue.clone().undo(Part { n: reply.taken, ..part }, self.time, self.timeout);
+        for (part, Reply { settled, time, .. }) in self.unclaimed.drain(..).zip(&self.replies) {
+            if settled.tokens > 0 {
+                let (undo, part) =
+                    (Operation::Undo { taken_at: *time }, Part { n: settled.tokens, ..part });
+                self.queue.clone().errand(undo, part, self.timeout, None).send();
             }
         }
     }

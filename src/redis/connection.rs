@@ -1,9 +1,11 @@
-//! What the clones of a store share: a thread and its queue, a fallback, and a count of failures.
+//! What the clones of a store share: a thread and its queue, a fallback, a ledger and a count of failures.
 
 use super::call::Queue;
+use super::catch_up::catch_up;
 use super::error::RedisError;
 use super::failure::Failure;
 use super::fallback::Fallback;
+use super::ledger::Ledger;
 use super::link::Address;
 use super::router::route;
 use crate::sync::{Mutex, locked};
@@ -18,6 +20,7 @@ pub(super) struct Connection {
     /// The queue, and the process whose thread serves it. A forked process must start its own.
     queue: RwLock<Option<(u32, Queue)>>,
     pub(super) fallback: Arc<Fallback>,
+    pub(super) ledger: Arc<Ledger>,
     failures: Mutex<(u64, Option<Arc<str>>)>,
     /// Whether the latest call failed. It only decides what is logged.
     #[cfg(feature = "tracing")]
@@ -29,12 +32,14 @@ impl Connection {
         if urls.is_empty() {
             return Err(RedisError::Invalid("a cluster needs the URL of at least one node".into()));
         }
+        let fallback = Arc::new(Fallback::new());
         Ok(Self {
             addresses: urls.iter().map(|url| Address::parse(url)).collect::<Result<_, _>>()?,
             urls,
             is_cluster: Arc::new(is_cluster.into()),
             queue: RwLock::default(),
-            fallback: Arc::new(Fallback::new()),
+            ledger: Arc::new(Ledger::new(fallback.clock.clone())),
+            fallback,
             failures: Mutex::default(),
             #[cfg(feature = "tracing")]
             is_failing: AtomicBool::new(false),
@@ -66,6 +71,9 @@ impl Connection {
         if let Some(queue) = ours(current.as_ref()) {
             return Ok(queue);
         }
+        if current.is_some() {
+            self.ledger.clear();
+        }
         // This fails only if the process has run out of threads or files.
         let queue = self.start_thread().map_err(|_| Failure::Overloaded)?;
         *current = Some((process, queue.clone()));
@@ -73,7 +81,8 @@ impl Connection {
     }
 
     fn start_thread(&self) -> std::io::Result<Queue> {
-        let (queue, calls) = Queue::new();
+        let (queue, calls) = Queue::new(self.ledger.clone());
+        let catching_up = catch_up(self.ledger.clone(), queue.downgrade());
         let router = route(calls, self.addresses.clone(), self.is_cluster.clone());
         // The runtime is made on its own thread, since tokio forbids dropping one in a user's task.
         let (report, started) = std::sync::mpsc::channel();
@@ -81,6 +90,7 @@ impl Connection {
             match tokio::runtime::Builder::new_current_thread().enable_all().build() {
                 Ok(runtime) => {
                     let _ = report.send(Ok(()));
+                    runtime.spawn(catching_up);
                     runtime.block_on(router);
                 }
                 Err(error) => _ = report.send(Err(error)),

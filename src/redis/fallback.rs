@@ -3,15 +3,13 @@
 //! They follow every answer from Redis, so an outage starts from what this process last knew. All the
 //! limits of a connection share one map, which therefore outlives any one limiter.
 
-use super::buckets::Report;
+use super::stored::StoredBucket;
 use crate::bucket::{Status, Update};
 use crate::clock::{Clock, Stopwatch};
 use crate::limiter::keyed::{Class, Key, Map, Plan};
 use crate::limiter::named::{Classes, Digest};
-use crate::quota::{Quota, nanos};
-use crate::sync::AtomicU64;
+use crate::quota::Quota;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 /// In nanoseconds.
@@ -20,10 +18,8 @@ const JITTER: u64 = 10_000_000;
 pub(super) struct Fallback {
     map: Map<Digest>,
     /// It reads Unix time, so that windows open when they do in Redis.
-    clock: Clock,
+    pub(super) clock: Clock,
     classes: Classes,
-    /// When all that was taken in outages will have refilled. It guards no other data.
-    in_use_until: AtomicU64,
 }
 
 /// One limit's way to the fallback.
@@ -41,12 +37,11 @@ impl Fallback {
             map: Map::new(Quota::total(0), Stopwatch::since_zero(clock.clone())),
             clock,
             classes: Classes::new("fallback"),
-            in_use_until: AtomicU64::new(0),
         }
     }
 
     pub(super) fn under(self: &Arc<Self>, quota: Quota) -> LocalBuckets {
-        let class = self.classes.visit(quota, || self.map.count_change(), Arc::clone);
+        let class = self.classes.visit(quota, || self.map.new_terms(quota), Arc::clone);
         LocalBuckets { fallback: self.clone(), class }
     }
 
@@ -62,33 +57,39 @@ impl LocalBuckets {
         Key::new(&self.fallback.map, id).on_plan(Plan { class: Some(&self.class), edition: 0 })
     }
 
-    /// Notes that tokens are about to be taken which Redis will not know of.
-    pub(super) fn note_use(&self) {
-        if self.class.terms.quota.is_unlimited() {
-            return;
-        }
-        let refill_time = self.class.terms.quota.refill_time().unwrap_or(u64::MAX);
-        let until = nanos(self.fallback.clock.now()).saturating_add(refill_time);
-        self.fallback.in_use_until.fetch_max(until, Relaxed);
+    /// The units that a bucket lacks of being full, or none if it is under another quota.
+    pub(super) fn used(&self, id: &Digest) -> u64 {
+        let key = self.key(id);
+        if key.is_on_another_plan() { 0 } else { key.look_past_pause().missing() }
     }
 
-    /// Sets a bucket to what Redis says of it. After an outage that can only lower it, or else each
-    /// new outage would hand out the same tokens again.
-    pub(super) fn follow(&self, id: &Digest, in_redis: Status, report: &Report) {
-        // Each answer has a slightly different end, and storing a key again for each would be slow.
-        let known = || self.key(id).status().rest_of_pause().unwrap_or(0);
-        if let Some(rest) = report.pause.filter(|rest| *rest > known().saturating_add(JITTER)) {
-            self.key(id).pause_for(Duration::from_nanos(rest));
+    /// Sets a bucket to what Redis says of it at the microsecond `now`. If Redis `is_behind` this process, that
+    /// can only lower it. A look moves no bucket to its quota, here as in Redis.
+    pub(super) fn follow(
+        &self,
+        id: &Digest,
+        in_redis: Status,
+        bucket: &StoredBucket,
+        now: u64,
+        (is_behind, is_look): (bool, bool),
+    ) {
+        let key = self.key(id);
+        if is_look && key.is_on_another_plan() {
+            return;
         }
-        let in_use_until = self.fallback.in_use_until.load(Relaxed);
+        // Each answer has a slightly different end, and storing a key again for each would be slow.
+        let known = || key.status().rest_of_pause().unwrap_or(0);
+        let rest = bucket.pause_end.map(|end| end.saturating_sub(now).saturating_mul(1_000));
+        if let Some(rest) = rest.filter(|rest| *rest > known().saturating_add(JITTER)) {
+            key.pause_for(Duration::from_nanos(rest));
+        }
         let owed = in_redis.missing.min(in_redis.capacity.saturating_mul(2));
-        let outcome = self.key(id).adjust(|level| {
-            let may_rise = level.elapsed >= in_use_until;
-            let changes = owed > level.missing() || (may_rise && owed < level.missing());
+        let outcome = key.adjust(|level| {
+            let changes = owed > level.missing() || (!is_behind && owed < level.missing());
             changes.then_some((level.owing(owed as i64), ()))
         });
-        if let (Ok(_), Some(slices)) = (outcome, report.slices) {
-            self.key(id).set_slices(slices);
+        if let (Ok(_), Some(slices)) = (outcome, bucket.slices) {
+            key.set_slices(slices);
         }
     }
 }

@@ -123,9 +123,13 @@ impl Lease {
     /// Takes `n` tokens, which go back when the reservation is dropped unless they are kept.
     pub(super) fn lend(self: &Arc<Self>, n: u64) -> Option<(Reservation, Status, Receipt)> {
         let status = self.estimate(self.purse.lend(n)?);
-        // The answer took some time to get here, so this is early if anything. An undo then gives less.
-        let start = (self.now() / 1_000).wrapping_add(self.clock_offset.load(Relaxed));
-        let receipt = Receipt { issuer: Issuer::Server, tokens: n, start };
+        let micros = (self.now() / 1_000).wrapping_add(self.clock_offset.load(Relaxed));
+        let receipt = Receipt {
+            issuer: Issuer::Server,
+            tokens: n,
+            start: 0,
+            time: micros.saturating_mul(1_000),
+        };
         Some((Reservation { lease: self.clone(), room: n, tokens: n }, status, receipt))
     }
 

@@ -1,6 +1,5 @@
 //! The limiter whose buckets are in Redis.
 
-use super::call::Operation;
 use super::error::RedisError;
 use super::sources::Sources;
 use super::store::RedisStore;
@@ -36,7 +35,7 @@ use std::time::Duration;
 ///
 /// A limiter with the same name and another quota finds the same buckets, and their tokens follow
 /// the rule of [`RateLimiter::set_quota`](crate::RateLimiter::set_quota). A key learns of the new
-/// quota at its next call, even a refused one.
+/// quota at its next take, even a refused one, and refills at the old rate until then.
 pub struct RedisLimiter(Sources);
 
 impl RedisLimiter {
@@ -148,7 +147,7 @@ impl RedisLimiter {
     /// # Errors
     /// As [`status`](Self::status).
     pub async fn acquire_up_to(&self, key: impl AsRef<[u8]>, n: u64) -> Result<u64, RedisError> {
-        self.0.take_up_to(key.as_ref(), n, false).await
+        self.0.take_up_to(key.as_ref(), n).await
     }
 
     /// Charges the key for work that is already done. Its bucket may go into debt by up to one burst,
@@ -156,17 +155,17 @@ impl RedisLimiter {
     /// charge.
     ///
     /// # Cancel safety
-    /// Once the future has been polled, the charge goes to Redis even if it is dropped. In an outage,
-    /// only one that is awaited reaches the fallback.
+    /// Once the future has been polled, the charge goes to Redis even if it is dropped. If the outage
+    /// policy answers for it, it is sent when Redis is back.
     ///
     /// # Errors
-    /// As [`status`](Self::status).
+    /// As [`status`](Self::status). A charge that gives an error is not sent later, but may have been made.
     pub async fn charge(&self, key: impl AsRef<[u8]>, n: u64) -> Result<u64, RedisError> {
-        Ok(n.saturating_sub(self.0.take_up_to(key.as_ref(), n, true).await?))
+        Ok(n.saturating_sub(self.0.charge(key.as_ref(), n).await?))
     }
 
-    /// Looks at the key's bucket in Redis. Leased tokens count as taken. Like any call, this puts
-    /// the key under this limiter's quota.
+    /// Looks at the key's bucket in Redis. Leased tokens count as taken. It shows what a take under this
+    /// limiter's quota would find, and changes nothing.
     ///
     /// # Cancel safety
     /// Dropping the future costs nothing.
@@ -186,8 +185,7 @@ impl RedisLimiter {
     /// # Errors
     /// If Redis gives no answer. After [`RedisError::Unavailable`], the refund may have been applied.
     pub async fn refund(&self, key: impl AsRef<[u8]>, n: u64) -> Result<(), RedisError> {
-        self.0.local(key.as_ref(), |key| key.refund(n));
-        self.0.run(Operation::Refund, key.as_ref(), n).await.map(drop)
+        self.0.refund(key.as_ref(), n).await
     }
 
     /// Fills the key's bucket, ends any pause, and forgives what it used under earlier quotas.

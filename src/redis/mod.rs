@@ -6,25 +6,33 @@
 //! To reach Redis, the `store.rs` puts a `call.rs` in the queue of its `connection.rs`. From there on
 //! the work is done by a thread of our own, which no user's task can block. Its `router.rs` picks the
 //! `node.rs` that has the key. The calls in that node's `backlog.rs` go over its `link.rs` as a
-//! `batch.rs`, which is one `script.rs` if it can be.
+//! `batch.rs`, which is one `script.rs` if it can be. Its reply has each bucket as `stored.rs` reads it.
+//!
+//! Use that Redis misses in an outage waits in the `ledger.rs`, as a `due.rs` for each key. It goes ahead of the
+//! next call on that key, and `catch_up.rs` makes sure that there is one.
 
 mod backlog;
 mod batch;
 mod buckets;
 mod call;
+mod catch_up;
 mod connection;
+mod due;
 mod error;
 mod failure;
 mod fallback;
 mod lease;
+mod ledger;
 mod limiter;
 mod link;
 mod node;
+mod part;
 mod purse;
 mod router;
 mod script;
 mod sources;
 mod store;
+mod stored;
 mod take;
 
 pub use error::RedisError;

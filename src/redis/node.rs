@@ -10,6 +10,7 @@ use super::call::{Call, RETRY_TIME, Redirect};
 use super::failure::Failure;
 use super::link::{Address, Link};
 use redis::{ErrorKind, ServerErrorKind, Value};
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
 /// The most calls in a batch. Even on as many keys, it holds up Redis for only a millisecond or two.
-const MAX_BATCH: usize = 256;
+pub(super) const MAX_BATCH: usize = 256;
 
 /// The most batches in flight. With two, Redis can run one while this process deals with the other.
 const MAX_IN_FLIGHT: usize = 2;
@@ -29,7 +30,7 @@ const MAX_IN_FLIGHT: usize = 2;
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The least time between two such attempts.
-const PAUSE: Duration = Duration::from_millis(250);
+pub(super) const PAUSE: Duration = Duration::from_millis(250);
 
 /// A call that keeps coming back gets at least this many more tries.
 const RETRIES: u32 = 8;
@@ -54,6 +55,8 @@ struct Node {
     backlog: Backlog,
     /// Calls to send again. Nothing is sent until the batches behind them are back, to keep the order.
     retries: Vec<Call>,
+    /// The markers of calls that were answered, which the next batch deletes.
+    spent_markers: Vec<String>,
     health: watch::Sender<Health>,
     is_cluster: Arc<AtomicBool>,
     link: Option<Link>,
@@ -70,6 +73,7 @@ pub(super) fn start(address: Address, is_cluster: Arc<AtomicBool>) -> Handle {
         address,
         backlog: Backlog::new(calls),
         retries: Vec::new(),
+        spent_markers: Vec::new(),
         health,
         is_cluster,
         link: None,
@@ -123,22 +127,23 @@ impl Node {
         let is_cluster = self.is_cluster.load(Relaxed);
         self.backlog.read_inbox();
         let Backlog { waiting, in_flight, .. } = &mut self.backlog;
-        while in_flight.len() < MAX_IN_FLIGHT && !waiting.is_empty() {
-            let calls = std::iter::from_fn(|| waiting.pop_front()).filter_map(|mut call| {
-                if is_cluster && call.parts.len() > 1 {
-                    call.fail(&Failure::NeedsSplitting);
-                }
-                (!call.is_cancelled()).then_some(call)
-            });
+        let has_room = |in_flight: &mut VecDeque<Batch>| {
+            in_flight.len() < MAX_IN_FLIGHT
+                && !in_flight
+                    .iter_mut()
+                    .flat_map(Batch::calls)
+                    .any(|call| call.holds_up_later_calls())
+        };
+        while has_room(in_flight) {
+            let calls = next_calls(waiting, is_cluster);
+            if calls.is_empty() {
+                return true;
+            }
+            let markers = std::mem::take(&mut self.spent_markers);
             let sends_source = std::mem::take(&mut self.lacks_script);
-            in_flight.extend(Batch::new(
-                calls.take(MAX_BATCH),
-                link.clone(),
-                is_cluster,
-                sends_source,
-            ));
+            in_flight.push_back(Batch::new(calls, markers, link.clone(), is_cluster, sends_source));
         }
-        in_flight.len() < MAX_IN_FLIGHT
+        false
     }
 
     fn settle(&mut self, batch: Batch, replies: Replies) -> Result<(), Failure> {
@@ -149,7 +154,10 @@ impl Node {
         for (script, reply) in batch.scripts.into_iter().zip(replies) {
             match reply {
                 Value::ServerError(error) => self.retry_or_fail(script.into_calls(), &error.into()),
-                reply => script.answer(reply),
+                reply => script.answer(reply, |call| {
+                    self.spent_markers.extend(call.spent_marker());
+                    self.retries.extend(call.into_next());
+                }),
             }
         }
         Ok(())
@@ -158,6 +166,7 @@ impl Node {
     fn retry_or_fail(&mut self, calls: impl Iterator<Item = Call>, error: &redis::RedisError) {
         let failure = Failure::from(error);
         for mut call in calls {
+            call.trip.is_in_flight = false;
             let is_worn_out = call.count_retry() > call.timeout && call.trip.retries > RETRIES;
             if is_worn_out || !self.prepare_retry(&mut call, error) {
                 call.fail(&failure);
@@ -175,6 +184,7 @@ impl Node {
     /// changes what it must.
     fn prepare_retry(&mut self, call: &mut Call, error: &redis::RedisError) -> bool {
         let ErrorKind::Server(kind) = error.kind() else { return false };
+        let needs_marker = call.needs_marker();
         let trip = &mut call.trip;
         match kind {
             // A restart or a failover empties the script cache.
@@ -183,7 +193,7 @@ impl Node {
             ServerErrorKind::NoPerm if !trip.goes_apart => trip.goes_apart = true,
             ServerErrorKind::CrossSlot => self.is_cluster.store(true, Relaxed),
             // Neither end of a moving slot runs a script if only some of its keys are there.
-            ServerErrorKind::TryAgain if !(call.operation.gives() && trip.may_have_run) => {
+            ServerErrorKind::TryAgain if !(needs_marker && trip.may_have_run) => {
                 self.is_cluster.store(true, Relaxed);
                 (trip.goes_unmarked, trip.redirect) = (true, None);
             }
@@ -200,12 +210,12 @@ impl Node {
     }
 
     /// Queues a batch again after its link has closed, as an idle one often does. No call is repeated
-    /// twice, and none that could create tokens.
+    /// twice, and none that needs a marker and had none.
     fn repeat(&mut self, batch: Batch, failure: Failure) -> Result<(), Failure> {
         self.link = None;
         let mut outcome = Ok(());
         for mut call in batch.scripts.into_iter().flat_map(|script| script.into_calls()) {
-            let is_unsafe = call.operation.gives() && call.trip.goes_unmarked;
+            let is_unsafe = call.needs_marker() && call.trip.goes_unmarked;
             if call.count_retry() > RETRY_TIME || is_unsafe || call.trip.may_have_run {
                 call.fail(&failure);
                 outcome = Err(failure.clone());
@@ -270,4 +280,22 @@ impl Node {
             call.fail(failure);
         }
     }
+}
+
+/// Takes the calls for one batch from the front of the queue, each behind any dues of its keys.
+fn next_calls(waiting: &mut VecDeque<Call>, is_cluster: bool) -> Vec<Call> {
+    let mut calls = Vec::with_capacity(waiting.len().min(MAX_BATCH));
+    while calls.len() < MAX_BATCH
+        && !calls.last().is_some_and(Call::will_go_on)
+        && let Some(mut call) = waiting.pop_front()
+    {
+        if is_cluster && call.parts.len() > 1 {
+            call.fail(&Failure::NeedsSplitting);
+        }
+        if call.prepare() {
+            calls.extend(call.dues());
+            calls.push(call);
+        }
+    }
+    calls
 }

@@ -1,18 +1,20 @@
 //! The three places that one limit's tokens can come from, and the way back to each.
 
 use super::buckets::Buckets;
-use super::call::{Operation, Part, Reply};
+use super::call::Reply;
+use super::due::Account;
 use super::error::RedisError;
 use super::lease::{Lease, Leases};
+use super::part::{Operation, Part};
 use super::store::{Outage, RedisStore};
-#[cfg(feature = "_http")]
-use crate::bucket::{Issuer, Receipt};
 use crate::bucket::{Level, Status, Update};
 use crate::limiter::Key;
 use crate::limiter::named::{Digest, check_name, digest};
 use crate::quota::{Quota, nanos};
 use std::sync::Arc;
 use std::time::Duration;
+#[cfg(feature = "_http")]
+use {super::call::Load, crate::limiter::named::Settlement};
 
 pub(crate) struct Sources {
     pub(super) store: RedisStore,
@@ -52,11 +54,7 @@ impl Sources {
 
     /// The policy that holds for this limit.
     pub(super) fn outage(&self) -> Outage {
-        match self.store.outage {
-            Outage::Local if self.buckets.local.is_none() => Outage::Refuse,
-            Outage::Refuse if self.buckets.quota.is_unlimited() => Outage::Allow,
-            outage => outage,
-        }
+        self.store.outage_for(&self.buckets)
     }
 
     /// Visits the key's local bucket, if the limit has those.
@@ -71,7 +69,17 @@ impl Sources {
 
     /// What every bucket is with no limit, or while the outage policy is to allow.
     pub(super) fn full(&self) -> Level {
-        Level::full(self.buckets.scale, 0)
+        Level::full(self.buckets.scale, self.store.connection.ledger.now())
+    }
+
+    /// Keeps a take that the outage policy has let pass, for when Redis is back.
+    pub(super) fn owe(&self, key: &[u8], n: u64) {
+        let account = Account {
+            buckets: self.buckets.clone(),
+            key: digest(key),
+            timeout: self.store.timeout,
+        };
+        self.store.connection.ledger.keep_use(account, n, n, None);
     }
 
     /// A part that asks for nothing on behalf of the key's lease.
@@ -92,12 +100,6 @@ impl Sources {
         key: &[u8],
         n: u64,
     ) -> Result<Reply, RedisError> {
-        // With no limit, only a pause can change an answer, and these ignore that.
-        if self.buckets.quota.is_unlimited()
-            && matches!(operation, Operation::Charge { .. } | Operation::Refund)
-        {
-            return Ok(Reply { status: self.full().status(), taken: n });
-        }
         let answer = self.store.call(operation, vec![self.part(key, n)]).await;
         let mut answer = answer.map_err(|failure| self.store.error(failure))?;
         answer.claim();
@@ -108,7 +110,7 @@ impl Sources {
     pub(crate) async fn status(&self, key: &[u8], wanted: u64) -> Result<Status, RedisError> {
         let status = self.run(Operation::Look, key, wanted).await.map(|reply| reply.status);
         self.or_in_outage(status, self.full().status(), || {
-            self.local(key, |key| key.look_for(wanted).status())
+            self.local(key, |key| key.preview(wanted))
         })
     }
 
@@ -126,20 +128,36 @@ impl Sources {
         self.run(Operation::Pause, key, nanos(duration).div_ceil(1_000)).await.map(drop)
     }
 
-    /// Takes as many of `n` as there are, with up to a burst of debt if `overdraw` is set.
-    pub(super) async fn take_up_to(
-        &self,
-        key: &[u8],
-        n: u64,
-        overdraw: bool,
-    ) -> Result<u64, RedisError> {
-        let operation =
-            if overdraw { Operation::Charge { taken_at: 0 } } else { Operation::TakeUpTo };
-        let taken = self.run(operation, key, n).await.map(|reply| reply.taken);
-        let debt = if overdraw { self.buckets.scale.capacity } else { 0 };
-        self.or_in_outage(taken, self.full().take_up_to(n, debt).1, || {
-            self.buckets.local.as_ref()?.note_use();
-            self.local(key, |key| key.take_up_to(n, overdraw))
+    pub(super) async fn refund(&self, key: &[u8], n: u64) -> Result<(), RedisError> {
+        if self.buckets.quota.is_unlimited() {
+            return Ok(());
+        }
+        self.local(key, |key| key.refund(n));
+        self.run(Operation::Refund, key, n).await.map(drop)
+    }
+
+    /// Takes as many of `n` as there are, and says how many that was.
+    pub(super) async fn take_up_to(&self, key: &[u8], n: u64) -> Result<u64, RedisError> {
+        let answer = self.run(Operation::TakeUpTo, key, n).await.map(|reply| reply.settled.tokens);
+        let is_outage = answer.is_err();
+        let taken = self.or_in_outage(answer, self.full().take_up_to(n, 0).1, || {
+            self.local(key, |key| key.acquire_up_to(n))
+        })?;
+        if is_outage && taken > 0 {
+            self.owe(key, taken);
+        }
+        Ok(taken)
+    }
+
+    /// Charges as many of `n` as leave a burst of debt at most, and says how many that was. In an outage its call
+    /// leaves them in the ledger.
+    pub(super) async fn charge(&self, key: &[u8], n: u64) -> Result<u64, RedisError> {
+        if self.buckets.quota.is_unlimited() {
+            return Ok(n);
+        }
+        let answer = self.run(Operation::Charge, key, n).await.map(|reply| reply.settled.tokens);
+        self.or_in_outage(answer, self.full().take_up_to(n, self.buckets.scale.capacity).1, || {
+            self.local(key, |key| key.take_up_to(n, true))
         })
     }
 
@@ -157,29 +175,15 @@ impl Sources {
         })
     }
 
-    /// Charges for work that is done, and does not wait for that. The local bucket is charged too, in case
-    /// Redis is away. If it is not, its answer sets that bucket right.
-    ///
-    /// If this quota is that of an earlier `take`, the key may since have moved to another, and stays there.
+    /// Starts to take the steps of a settlement, and does not wait for them. With `moves_key`, the key is first
+    /// put under this quota. Otherwise it stays on any that it has moved to.
     #[cfg(feature = "_http")]
-    pub(crate) fn charge_and_go(&self, key: &[u8], take: Option<Receipt>, n: u64) {
-        self.local(key, |key| key.charge(n));
-        // A take in an outage has no time on the server's clock, so it counts as long ago.
-        let taken_at = take.map_or(0, |it| if it.issuer == Issuer::Server { it.start } else { 1 });
-        drop(self.store.call(Operation::Charge { taken_at }, vec![self.part(key, n)]));
-    }
-
-    /// Gives back what has not refilled of a take, and does not wait for that.
-    #[cfg(feature = "_http")]
-    pub(crate) fn undo(&self, key: &[u8], receipt: Receipt) {
-        use crate::limiter::all::Member;
-        match receipt.issuer {
-            Issuer::Server => {
-                if let Ok(queue) = self.store.connection.queue() {
-                    queue.undo(self.part(key, receipt.tokens), receipt.start, self.store.timeout);
-                }
-            }
-            Issuer::Word { .. } => _ = self.local(key, |key| key.undo_take(receipt, u64::MAX)),
-        }
+    pub(crate) fn settle(&self, key: &[u8], settlement: Arc<Settlement>, moves_key: bool) {
+        let Ok(queue) = self.store.connection.queue() else {
+            return settlement.run(|step| (self.store.connection.ledger.lose(step), None));
+        };
+        // Its operation is the settlement's next step, which is chosen as it is sent.
+        let load = Load::Settlement { settlement, moves_key };
+        queue.errand(Operation::Charge, self.part(key, 0), self.store.timeout, Some(load)).send();
     }
 }

@@ -1,11 +1,12 @@
 //! Where the buckets are, and what to do when that is out of reach.
 
 use super::buckets::Buckets;
-use super::call::{Answer, Operation, Part};
+use super::call::{Answer, Load};
 use super::connection::Connection;
 use super::error::RedisError;
 use super::failure::Failure;
 use super::node::CONNECT_TIMEOUT;
+use super::part::{Operation, Part};
 use crate::quota::Quota;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -46,7 +47,7 @@ struct History {
     rejection: OnceLock<Arc<str>>,
 }
 
-/// How takes are answered while Redis is away.
+/// How takes are answered while Redis is away. Those that pass are charged to Redis when it is back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(rename_all = "kebab-case"))]
 #[non_exhaustive]
@@ -158,6 +159,19 @@ impl RedisStore {
         self.connection.failures().1.map(|cause| cause.to_string())
     }
 
+    /// The tokens that were used or refunded in an outage, and that Redis has yet to be told of. They are sent
+    /// as soon as it is back, and are lost if the process ends first. So wait for this to be zero before you stop.
+    #[must_use]
+    pub fn unsent(&self) -> u64 {
+        self.connection.ledger.counts().unsent
+    }
+
+    /// How many such tokens have been given up, because too many keys had some or a key held a foreign value.
+    #[must_use]
+    pub fn dropped(&self) -> u64 {
+        self.connection.ledger.counts().dropped
+    }
+
     /// The start of the keys of the limit called `name`.
     pub(super) fn stem(&self, name: &str) -> Result<String, RedisError> {
         if self.prefix.contains(['{', '}']) {
@@ -176,9 +190,16 @@ impl RedisStore {
         operation: Operation,
         parts: Vec<Part>,
     ) -> impl Future<Output = Result<Answer, Failure>> + use<> {
+        let has_worked = self.history.has_worked.load(Relaxed);
+        let is_rejected = !has_worked && self.history.rejection.get().is_some();
+        // A charge that gives its caller an error is the caller's to make again.
+        let is_owed = operation == Operation::Charge
+            && !is_rejected
+            && self.outage_for(&parts[0].buckets) != Outage::Refuse;
+        let load = is_owed.then_some(Load::Charge { has_worked });
         let queue = self.connection.queue();
-        let answer = queue.and_then(|queue| queue.call(operation, parts, self.timeout));
-        let unproven = (!self.history.has_worked.load(Relaxed)).then(|| self.history.clone());
+        let answer = queue.and_then(|queue| queue.call(operation, parts, self.timeout, load));
+        let unproven = (!has_worked).then(|| self.history.clone());
         #[cfg(feature = "tracing")]
         let on_recovery = self.connection.on_recovery();
         async move {
@@ -187,11 +208,20 @@ impl RedisStore {
             #[cfg(feature = "tracing")]
             on_recovery.into_iter().for_each(|report| report());
             if let Some(history) = unproven
-                && answer.replies.iter().any(|reply| reply.taken > 0)
+                && answer.replies.iter().any(|reply| reply.settled.tokens > 0)
             {
                 history.has_worked.store(true, Relaxed);
             }
             Ok(answer)
+        }
+    }
+
+    /// The policy that holds for one limit.
+    pub(super) fn outage_for(&self, buckets: &Buckets) -> Outage {
+        match self.outage {
+            Outage::Local if buckets.local.is_none() => Outage::Refuse,
+            Outage::Refuse if buckets.quota.is_unlimited() => Outage::Allow,
+            outage => outage,
         }
     }
 
@@ -231,6 +261,7 @@ impl RedisStore {
 
     pub(crate) fn set_max_local_keys(&self, keys: usize) {
         self.connection.fallback.set_max_keys(keys);
+        self.connection.ledger.set_max_keys(keys);
     }
 }
 

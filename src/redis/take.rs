@@ -1,9 +1,10 @@
 //! Taking from several Redis buckets, all or nothing, and what to do if Redis is away.
 
-use super::call::{Answer, Operation, Part};
+use super::call::Answer;
 use super::error::RedisError;
 use super::failure::Failure;
 use super::lease::{Lease, Reservation};
+use super::part::{Operation, Part};
 use super::sources::Sources;
 use super::store::Outage;
 use crate::limiter::Refused;
@@ -96,8 +97,10 @@ impl Attempt<'_, '_> {
     async fn take_from_redis(&mut self, exact: &[usize]) -> Result<(), Error> {
         let per_call = if self.fit_one_call(exact) { exact.len().max(1) } else { 1 };
         if self.refusal.is_some() || per_call < exact.len() {
-            let looks: Vec<_> =
-                exact.chunks(per_call).map(|indices| self.call(Operation::Look, indices)).collect();
+            let looks: Vec<_> = exact
+                .chunks(per_call)
+                .map(|indices| self.call(Operation::Check, indices))
+                .collect();
             for (indices, look) in exact.chunks(per_call).zip(looks) {
                 self.note(indices, look.await)?;
             }
@@ -147,7 +150,7 @@ impl Attempt<'_, '_> {
             let Take { bucket: target, n, .. } = self.takes[index];
             let denied = reply.status.deny(n);
             if answer.passed {
-                self.takes[index].taken = Some((reply.status, answer.receipt(n)));
+                self.takes[index].taken = Some((reply.status, reply.receipt()));
             } else if denied.wait() != Some(0) {
                 let lease = target.lease();
                 // A call that was ahead of this one may have moved Redis's last tokens to the lease.
@@ -189,11 +192,10 @@ impl Attempt<'_, '_> {
         for &index in &self.in_outage {
             let Take { bucket: Target { sources, .. }, n, ref mut taken } = self.takes[index];
             let full = sources.full();
-            if let Some(buckets) = &sources.buckets.local {
-                buckets.note_use();
+            if sources.buckets.local.is_some() {
                 local.push(index);
             } else if full.take(n).is_some() {
-                *taken = Some((full.status(), full.receipt(0)));
+                *taken = Some((full.status(), full.receipt(n)));
             } else {
                 return Err(Refused { index, denied: full.status().deny(n) });
             }
@@ -203,6 +205,10 @@ impl Attempt<'_, '_> {
         all::take_all(&mut takes, &LocalBucket)
             .map_err(|refused| Refused { index: local[refused.index], ..refused })?;
         local.into_iter().zip(takes).for_each(|(index, take)| self.takes[index] = take);
+        for &index in &self.in_outage {
+            let Take { bucket: Target { sources, key }, n, .. } = self.takes[index];
+            sources.owe(key, n);
+        }
         Ok(())
     }
 }

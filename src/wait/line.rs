@@ -13,7 +13,7 @@ use super::estimate::{
 use super::queue::{ENDLESS_SLACK, Queue, Ticket};
 use super::reservation::Reservation;
 use super::turn::{Turn, Turns};
-use crate::bucket::{Denied, History, Level, Purpose, Receipt, Refill, Terms, Update};
+use crate::bucket::{Contents, Denied, Level, Purpose, Receipt, Refill, Terms, Update};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::task::Waker;
 
@@ -117,23 +117,19 @@ impl Line {
         self.turns.give(&mut self.queue, bucket, None);
     }
 
-    /// Applies a change of quota to `level`, and to the reservation in it and its `history` if `line` has
-    /// one. It can run in a swap. Pass the reservation on to [`changed`](Self::changed).
-    pub(crate) fn carry<T>(
+    /// Applies a change of quota to a bucket, and to the reservation in it if `line` has one. It can run in a
+    /// swap. Pass the reservation on to [`changed`](Self::changed).
+    pub(crate) fn carry(
         line: Option<&Self>,
-        (level, history): (Level, &mut Option<History>),
+        contents: Contents,
         to: &Terms,
-        change: impl Fn(Level) -> (Level, T),
-    ) -> (Level, T, Option<Reservation>) {
+        change: impl Fn(Contents) -> Contents,
+    ) -> (Contents, Option<Reservation>) {
         match line.and_then(|line| Some((line, line.turns.current()?))) {
             Some((line, Turn { ticket, reservation: Some(reservation), .. })) => {
-                reservation.remove_from(history, &level);
-                reservation.carry(line.queue.place(ticket).n, level, to, change)
+                reservation.carry(line.queue.place(ticket).n, contents, to, change)
             }
-            _ => {
-                let (level, result) = change(level);
-                (level, result, None)
-            }
+            _ => (change(contents), None),
         }
     }
 

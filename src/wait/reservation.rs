@@ -1,7 +1,7 @@
 //! Tokens set aside for a waiter.
 
 use super::estimate::{LEEWAY, units_until};
-use crate::bucket::{History, Level, MARKS, Receipt, Refill, Terms, Update};
+use crate::bucket::{Contents, History, Level, MARKS, Receipt, Refill, Terms, Update};
 
 /// A take that is written into the word ahead of its tokens, as debt. Other takers are refused
 /// until it has refilled, so they cannot starve it.
@@ -51,7 +51,7 @@ impl Reservation {
         let (units, due) = (after - before, level.position.wrapping_add(wait));
         let tokens = units.div_ceil(scale.token);
         let start = level.position.wrapping_add(after).wrapping_sub(tokens * scale.token);
-        let receipt = Receipt { issuer: level.issuer(), tokens, start };
+        let receipt = Receipt { start, ..level.receipt(tokens) };
         Some((level.owing(after as i64), Self { due, receipt, units }))
     }
 
@@ -135,7 +135,7 @@ impl Reservation {
     }
 
     /// Takes it out of the history of a sliding window that is at `level`.
-    pub(super) fn remove_from(&self, history: &mut Option<History>, level: &Level) {
+    fn remove_from(&self, history: &mut Option<History>, level: &Level) {
         if let Some(history) = history {
             history.remove(
                 level.position.wrapping_sub(self.receipt.start),
@@ -184,30 +184,40 @@ impl Reservation {
             _ if level.units_until(began) > 0 => level.position,
             _ => began,
         };
-        Some((level, Receipt { tokens: n, start, ..self.receipt }))
+        // Tokens of a window that has ended count as taken long ago, so no refund reaches this one.
+        let is_earlier_window = level.window_lasts() < u64::MAX && start != level.position;
+        let time = if is_earlier_window { 0 } else { level.elapsed };
+        Some((level, Receipt { tokens: n, start, time, ..self.receipt }))
     }
 
     /// Applies a change to the terms `to` to a bucket that has this reservation for `n` tokens. It is
     /// made again under the new quota. If it does not fit, or there is a ring to fill, it is let go, and
     /// its waiter starts again.
-    pub(super) fn carry<T>(
+    pub(super) fn carry(
         self,
         n: u64,
-        level: Level,
+        contents: Contents,
         to: &Terms,
-        change: impl Fn(Level) -> (Level, T),
-    ) -> (Level, T, Option<Self>) {
+        change: impl Fn(Contents) -> Contents,
+    ) -> (Contents, Option<Self>) {
         let can_hold = !to.has_ring() && !to.quota.is_unlimited();
-        if self.is_due(&level) && can_hold {
+        if self.is_due(&contents.level) && can_hold {
             // It is paid for, so it stays granted. Only the right to cancel it is lost.
-            let (level, result) = change(level);
-            return (level, result, Some(Self::taken_at(&level, 0)));
+            let contents = change(contents);
+            let granted = Self::taken_at(&contents.level, 0);
+            return (contents, Some(granted));
         }
-        let (level, result) = change(self.left_out_of(level));
-        match Self::new(level, n, 0).filter(|_| can_hold) {
-            Some((level, reservation)) => (level, result, Some(reservation)),
-            None => (level, result, None),
+        let contents = change(self.without(contents));
+        match Self::new(contents.level, n, 0).filter(|_| can_hold) {
+            Some((level, reservation)) => (Contents { level, ..contents }, Some(reservation)),
+            None => (contents, None),
         }
+    }
+
+    /// All that a bucket would hold without this reservation.
+    fn without(&self, mut contents: Contents) -> Contents {
+        self.remove_from(&mut contents.history, &contents.level);
+        Contents { level: self.left_out_of(contents.level), ..contents }
     }
 }
 
@@ -219,14 +229,10 @@ pub(crate) struct Reserved(pub(super) [Option<Reservation>; 2]);
 #[cfg(feature = "serde")]
 impl Reserved {
     /// A bucket as it would be if those waiters left.
-    pub(crate) fn cancel(
-        self,
-        (mut level, mut history): (Level, Option<History>),
-    ) -> (Level, Option<History>) {
-        for reservation in self.0.into_iter().flatten() {
-            reservation.remove_from(&mut history, &level);
-            level = reservation.left_out_of(level);
-        }
-        (level, history)
+    pub(crate) fn cancel(self, contents: Contents) -> Contents {
+        self.0
+            .iter()
+            .flatten()
+            .fold(contents, |contents, reservation| reservation.without(contents))
     }
 }

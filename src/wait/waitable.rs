@@ -64,10 +64,15 @@ pub(crate) trait Waitable: Update + Sized {
     /// Applies an operation that adds tokens, and tells any waiters.
     fn give(&self, operation: impl Fn(Level) -> Level) -> Level {
         let (level, units) = self.add(operation);
-        if self.line_count().any_after_write() {
-            self.visit_line(false, |line| line.gained(self, &level, units));
-        }
+        self.tell_of_gain(&level, units);
         level
+    }
+
+    /// Tells any waiters that the bucket was given `units`, which left it at `level`.
+    fn tell_of_gain(&self, level: &Level, units: u64) {
+        if self.line_count().any_after_write() {
+            self.visit_line(false, |line| line.gained(self, level, units));
+        }
     }
 
     /// Gives back what has not refilled of a take, but no more than `most` tokens.

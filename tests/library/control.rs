@@ -7,8 +7,9 @@ fn a_change_keeps_the_tokens_cut_to_the_new_burst_and_adds_an_upgrade() {
     let shapes = ["/s", "/h fixed window", " total"];
     for (from, to) in shapes.iter().flat_map(|from| shapes.map(|to| (from, to))) {
         let more = if to == " total" { 0 } else { 40 };
+        let lowered = if to.ends_with("window") { 1 } else { 5 };
         for (taken, burst, left) in
-            [(4, 50, 6 + more), (4, 5, 5), (10, 50, more), (0, 50, 50), (0, 0, 0)]
+            [(4, 50, 6 + more), (4, 5, lowered), (10, 50, more), (0, 50, 50), (0, 0, 0)]
         {
             let (limiter, _) = manual(&format!("10{from}"));
             limiter.try_acquire(taken).unwrap();

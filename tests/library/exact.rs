@@ -49,9 +49,9 @@ struct Model {
     low: BigInt,
     high: BigInt,
     now: u64,
-    /// The largest burst since the last reset.
-    largest: u64,
-    has_cut_debt: bool,
+    /// Whether its quota has changed since the last reset. This model keeps nothing of earlier quotas, so it
+    /// follows one change at a time, over the whole range of numbers.
+    has_changed: bool,
 }
 
 impl Model {
@@ -130,26 +130,28 @@ impl Model {
     }
 
     fn fill(&mut self) {
-        (self.largest, self.has_cut_debt) = (self.spec.burst, false);
         self.change(self.spec, true);
-    }
-
-    /// Whether a change to `spec` could draw on an earlier burst, which this model does not follow.
-    fn is_restored_by(&self, spec: Spec) -> bool {
-        self.largest > self.spec.burst && (spec.burst > self.spec.burst || self.has_cut_debt)
+        self.has_changed = false;
     }
 
     /// A change may round down by a unit of either quota.
     fn change(&mut self, spec: Spec, was_full: bool) {
         let old_unit = self.two_nanoseconds();
-        let upgrade = if spec.count > 0 { spec.burst.saturating_sub(self.spec.burst) } else { 0 };
-        (self.spec, self.largest) = (spec, self.largest.max(spec.burst));
-        let (burst, upgrade) = (self.tokens(spec.burst), self.tokens(upgrade));
-        let unit =
-            if spec.count == 0 { self.tokens(self.largest) >> 58 } else { self.two_nanoseconds() };
-        self.has_cut_debt |= self.low < -&burst;
+        let more = if spec.count > 0 {
+            self.tokens(spec.burst) - self.tokens(self.spec.burst)
+        } else {
+            BigInt::ZERO
+        };
+        (self.spec, self.has_changed) = (spec, true);
+        let burst = self.tokens(spec.burst);
+        let unit = if spec.count == 0 {
+            self.tokens(spec.burst.max(1)) >> 58
+        } else {
+            self.two_nanoseconds()
+        };
         let convert = |level: BigInt| {
-            let level = (level + &upgrade).clamp(-&burst, burst.clone());
+            let kept = if spec.window { level.clone().min(BigInt::ZERO) } else { level.clone() };
+            let level = (level + &more).max(kept).clamp(-&burst, burst.clone());
             let level = if was_full { burst.clone() } else { level };
             if spec.window { (level + &burst) / &self.one * &self.one - &burst } else { level }
         };
@@ -166,8 +168,7 @@ fn run(seed: u64, operations: u8) {
     let one =
         specs.iter().fold(BigInt::from(1_000_000_000_000u64) << 64, |one, spec| one * spec.period);
     let (low, high) = (BigInt::ZERO, BigInt::ZERO);
-    let mut model =
-        Model { spec: specs[0], one, low, high, now: 0, largest: 0, has_cut_debt: false };
+    let mut model = Model { spec: specs[0], one, low, high, now: 0, has_changed: false };
     model.fill();
     let clock = Clock::manual();
     let limiter = RateLimiter::with_clock(specs[0].quota, clock.clone());
@@ -245,13 +246,13 @@ fn run(seed: u64, operations: u8) {
             11 => cancel_a_wait(&limiter, n, &mut model),
             _ => {
                 let spec = rng.choice(specs).unwrap();
-                let was_full = limiter.status().reset_after() == Some(Duration::ZERO);
-                let is_restored = model.is_restored_by(spec);
-                limiter.set_quota(spec.quota);
-                model.change(spec, was_full);
-                if is_restored {
+                if model.has_changed {
                     limiter.reset();
                     model.fill();
+                } else if spec.quota != model.spec.quota {
+                    let was_full = limiter.status().reset_after() == Some(Duration::ZERO);
+                    limiter.set_quota(spec.quota);
+                    model.change(spec, was_full);
                 }
             }
         }

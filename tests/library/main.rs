@@ -16,12 +16,15 @@ mod joint;
 mod key_cap;
 #[cfg(feature = "keyed")]
 mod keyed;
+mod modelled;
 mod pauses;
 #[cfg(feature = "tokio")]
 mod pieces;
 mod quota;
 #[cfg(all(feature = "serde", feature = "keyed"))]
 mod saving;
+#[path = "../support/series.rs"]
+mod series;
 #[cfg(feature = "sharded")]
 mod sharded;
 #[cfg(feature = "tokio")]
@@ -42,6 +45,7 @@ mod sync {
 }
 
 use atomic_limiter::{Clock, Quota, RateLimiter};
+use series::seeds;
 use std::time::Duration;
 
 fn quota(text: &str) -> Quota {
@@ -51,11 +55,6 @@ fn quota(text: &str) -> Quota {
 fn manual(text: &str) -> (RateLimiter, Clock) {
     let clock = Clock::manual();
     (RateLimiter::with_clock(quota(text), clock.clone()), clock)
-}
-
-/// How many seeds a property test tries. `SEEDS` asks for more.
-fn seeds(usual: u64) -> u64 {
-    std::env::var("SEEDS").map_or(usual, |seeds| seeds.parse().unwrap())
 }
 
 fn ms(n: u64) -> Duration {

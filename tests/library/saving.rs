@@ -120,7 +120,7 @@ fn a_changed_quota_follows_the_usual_rule() {
         ("100 total", 70, "150 total", 30),
         ("5 per calendar day", 1, "1000/month", 999),
         ("100/day sliding window", 70, "80/week sliding window", 10),
-        ("100/day sliding window", 70, "80/day fixed window", 30),
+        ("100/day sliding window", 70, "80/day fixed window", 10),
         ("100/day fixed window", 70, "80/day sliding window", 10),
         ("100/day", 70, "unlimited", u64::MAX),
     ] {
@@ -298,4 +298,78 @@ fn a_key_that_json_cannot_hold_is_an_error() {
     let keys = KeyedLimiter::new(quota("10/day"));
     keys.charge(&std::collections::BTreeMap::from([((1, 2), 3)]), 1);
     assert!(keys.save().unwrap_err().to_string().contains("cannot be written as JSON"));
+}
+
+/// The file has snapshots that commit 34b94ff wrote, and the tokens that it said were left after a restore under a
+/// quota at a date. It may never change.
+#[test]
+fn released_snapshots_give_the_answers_of_the_release_that_wrote_them() {
+    for line in include_str!("../released/snapshots.jsonl").lines() {
+        let case: serde_json::Value = serde_json::from_str(line).unwrap();
+        let answers: Vec<(String, u64, u64)> =
+            serde_json::from_value(case["answers"].clone()).unwrap();
+        let restored = |text: &str, date| {
+            let clock = Clock::manual_at(UNIX_EPOCH + Duration::from_micros(date));
+            let (one, keys) =
+                (RateLimiter::with_clock(quota(text), clock.clone()), keyed(text, &clock));
+            one.restore(case["one"].as_str().unwrap().as_bytes()).unwrap();
+            keys.restore(case["keyed"].as_str().unwrap().as_bytes()).unwrap();
+            (one, keys)
+        };
+        for (text, date, left) in &answers {
+            let (one, keys) = restored(text, *date);
+            keys.set_key_quota("own", Some(quota(text)));
+            let all = [one.status(), keys.status("key"), keys.status("own")];
+            assert_eq!(all.map(|it| it.remaining()), [*left; 3], "{}: {text}", case["made by"]);
+        }
+        // What a lowered bucket remembered lasts through a save in the new form.
+        let ((first, date, _), (next, _, left)) = (&answers[0], answers.last().unwrap());
+        let again = RateLimiter::with_clock(
+            quota(next),
+            Clock::manual_at(UNIX_EPOCH + Duration::from_micros(*date)),
+        );
+        again.restore(&restored(first, *date).0.save()).unwrap();
+        assert_eq!(again.status().remaining(), *left, "{}", case["made by"]);
+    }
+}
+
+#[test]
+fn an_idle_limiter_keeps_its_edges_for_any_quota_that_it_has_or_gets() {
+    for first in ["5/day fixed window", "5/s"] {
+        let (clock, window) = (at(0), quota("5/day fixed window"));
+        let (old_one, old_keys) =
+            (RateLimiter::with_clock(quota(first), clock.clone()), keyed(first, &clock));
+        for has_own in [false, true] {
+            old_keys.set_key_quota("own", has_own.then_some(window));
+            let (one, keys) = (RateLimiter::with_clock(quota(first), at(9)), keyed(first, &at(9)));
+            keys.set_key_quota("own", has_own.then_some(window));
+            one.restore(&old_one.save()).unwrap();
+            keys.restore(&old_keys.save().unwrap()).unwrap();
+            one.set_quota(window);
+            keys.set_quota(window);
+            for answer in
+                [one.try_acquire(1), keys.try_acquire("new", 1), keys.try_acquire("own", 1)]
+            {
+                assert_eq!(answer.unwrap().reset_after(), Some(15 * HOUR), "{first}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_reset_mends_a_snapshot_from_a_date_far_ahead_and_new_keys_never_see_it() {
+    let (text, ahead) = ("5 per calendar day", at(10 * 365 * 24));
+    let (old_one, old_keys) =
+        (RateLimiter::with_clock(quota(text), ahead.clone()), keyed(text, &ahead));
+    assert_eq!((old_one.charge(5), old_keys.charge("key", 5)), (0, 0));
+    let (one, keys) = (RateLimiter::with_clock(quota(text), at(1)), keyed(text, &at(1)));
+    one.restore(&old_one.save()).unwrap();
+    keys.restore(&old_keys.save().unwrap()).unwrap();
+    assert!(one.try_acquire(1).is_err() && keys.try_acquire("key", 1).is_err());
+    let newcomer = keys.try_acquire("new", 5);
+    one.reset();
+    keys.reset("key");
+    for answer in [one.try_acquire(5), keys.try_acquire("key", 5), newcomer] {
+        assert_eq!(answer.unwrap().reset_after(), Some(23 * HOUR));
+    }
 }

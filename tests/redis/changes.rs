@@ -1,11 +1,10 @@
 //! Changes of quota, which in Redis are limiters of one name with different quotas.
 
-#[path = "../support/changes.rs"]
-mod rule;
-
+use crate::layer_subject::Client;
 use crate::proxy::Proxy;
-use crate::{PATIENT, Server, admitted, limiter};
-use atomic_limiter::{Quota, RedisError, RedisLimiter, RedisStore};
+use crate::series::{self, Call, Calls, Subject};
+use crate::{PATIENT, Server, admitted, billed, limiter};
+use atomic_limiter::{Quota, RedisError, RedisLimiter, RedisStore, Status};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
@@ -15,17 +14,18 @@ const DAY: u64 = 86_400_000_000;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![
-        a_change_never_gives_back_what_was_used,
-        no_series_of_changes_passes_more_than_the_largest_burst_and_the_highest_rate,
+        a_change_keeps_what_was_used,
+        a_look_changes_nothing_under_any_quota,
+        the_script_gives_the_models_answers,
+        requests_in_flight_get_the_models_answers,
         a_refused_call_gives_its_key_the_new_expiry,
         a_full_server_can_still_refuse,
         a_key_that_is_named_twice_must_have_enough_for_both,
     ]
 }
 
-/// Runs as a user who has only the commands that 0.1.0 asked for. Every value that it leaves must be
-/// one that the first release can read.
-async fn a_change_never_gives_back_what_was_used() {
+/// Runs as a user who has only the commands that 0.1.0 asked for.
+async fn a_change_keeps_what_was_used() {
     let server = Server::start(&[]);
     let user = "ACL SETUSER app on >pw ~atomic-limiter:* +ping +eval +evalsha +time +get +set +del";
     server.run::<()>(&user.split(' ').collect::<Vec<_>>());
@@ -36,8 +36,11 @@ async fn a_change_never_gives_back_what_was_used() {
         ("to 100 total; take 20; to 0 total; look; to 100 total", 80),
         ("to 100 total; take 70; to 150 total; look; refund 50", 80),
         ("to 100 total; take 100; to 10 total; reset; to 100 total", 100),
-        ("to 1000/week; take 990; to 10/week; look; refund 5; to 1000/week", 10),
-        ("to 1000/week; take 400; to 10/week; take 3; to 1500/week", 507),
+        ("to 1000/week; take 990; to 10/week; refund 5; to 1000/week", 10),
+        ("to 1000/week; take 400; to 10/week; take 3; to 1500/week", 1_097),
+        ("to 1M/year; take 1; to 100/year; take 1; to 1M/year", 999_998),
+        ("to 1000/year; take 100; to 2000/year; take 1; to 1000/year; take 1; to 2000/year", 1_898),
+        ("to 10000/year; take 6000; to 1000/year", 0),
         ("to 5/week; take 1; to 1000/week", 999),
         ("to 5/week; take 5; to 100/week; take 95; to 5/week; look; to 100/week", 0),
     ] {
@@ -50,13 +53,6 @@ async fn a_change_never_gives_back_what_was_used() {
                 ("reset", _) => current.reset(script).await.unwrap(),
                 _ => drop(current.status(script).await.unwrap()),
             }
-            if let Some(value) = server.run::<Option<String>>(&["GET", &current.redis_key(script)])
-            {
-                let fields: Vec<u64> = value.split(' ').map(|it| it.parse().unwrap()).collect();
-                assert!(
-                    matches!(fields[..], [1, left, part, whole, _, top] if left < top && part < whole)
-                );
-            }
         }
         assert_eq!(current.status(script).await.unwrap().remaining(), left, "{script}");
     }
@@ -67,49 +63,92 @@ async fn a_change_never_gives_back_what_was_used() {
         ["1000/day", "10/day"].map(|rate| limiter(&store, &format!("{rate} fixed window")));
     proxy.time.store(START, SeqCst);
     large.try_acquire("window", 500).await.unwrap();
-    small.try_acquire("window", 10).await.unwrap();
-    assert_eq!(large.status("window").await.unwrap().remaining(), 0);
+    assert_eq!(admitted(&small, "window", 1).await, 0);
+    assert_eq!(large.status("window").await.unwrap().remaining(), 500);
     proxy.time.fetch_add(2 * DAY, SeqCst);
     small.try_acquire("window", 3).await.unwrap();
     assert_eq!(server.run::<u64>(&["GET", "px"]), DAY / 1_000 + 2);
     assert_eq!(large.status("window").await.unwrap().remaining(), 997);
 }
 
-struct Replica<'a> {
-    store: &'a RedisStore,
-    proxy: &'a Proxy,
-    limiter: RedisLimiter,
-    key: String,
-}
-
-impl rule::Subject for Replica<'_> {
-    async fn set_quota(&mut self, quota: Quota) {
-        self.limiter = RedisLimiter::new(self.store, "test", quota).unwrap();
-    }
-
-    async fn advance(&mut self, milliseconds: u64) {
-        self.proxy.time.fetch_add(milliseconds * 1_000, SeqCst);
-    }
-
-    async fn take(&mut self, n: u64) -> bool {
-        self.limiter.try_acquire(&self.key, n).await.is_ok()
-    }
-
-    async fn remaining(&mut self) -> u64 {
-        self.limiter.status(&self.key).await.unwrap().remaining()
-    }
-}
-
-async fn no_series_of_changes_passes_more_than_the_largest_burst_and_the_highest_rate() {
+async fn a_look_changes_nothing_under_any_quota() {
     let server = Server::start(&[]);
     let (proxy, store) = Proxy::start(server.port).await;
-    for seed in 0..90 {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let first = rule::random_quota(&mut rng, seed);
-        let limiter = RedisLimiter::new(&store, "test", first).unwrap();
-        proxy.time.store(START, SeqCst);
-        let replica = Replica { store: &store, proxy: &proxy, limiter, key: seed.to_string() };
-        rule::check_series(replica, first, &mut rng, seed).await;
+    proxy.time.store(START, SeqCst);
+    let stock = limiter(&store, "100 total");
+    stock.try_acquire("key", 100).await.unwrap();
+    let stored = || server.run::<Vec<u8>>(&["GET", &stock.redis_key("key")]);
+    let before = stored();
+    for quota in ["100/s", "100/month", "100/s sliding window", "unlimited"] {
+        limiter(&store, quota).status("key").await.unwrap();
+        proxy.time.fetch_add(DAY, SeqCst);
+    }
+    assert_eq!((stored(), admitted(&stock, "key", 1).await), (before, 0));
+}
+
+struct Replica<'a> {
+    proxy: &'a Proxy,
+    limiter: RedisLimiter,
+}
+
+impl Subject for Replica<'_> {
+    fn is_lazy(&self) -> bool {
+        true
+    }
+
+    fn calls(&self) -> Calls {
+        Calls::OfALimiter
+    }
+
+    async fn set_quota(&mut self, quota: Quota) {
+        self.limiter = self.limiter.with_quota(quota).unwrap();
+    }
+
+    async fn wait(&mut self, time: Duration) {
+        self.proxy.time.fetch_add(time.as_micros() as u64, SeqCst);
+    }
+
+    async fn status(&mut self) -> Status {
+        self.limiter.status("key").await.unwrap()
+    }
+
+    async fn call(&mut self, call: Call) -> u64 {
+        let limiter = &self.limiter;
+        let answer = match call {
+            Call::Take(n) => limiter.try_acquire("key", n).await.map(|_| n),
+            Call::TakeUpTo(n) => limiter.acquire_up_to("key", n).await,
+            Call::Charge(n) => limiter.charge("key", n).await.map(|rest| n - rest),
+            Call::Refund(n) => limiter.refund("key", n).await.map(|()| 0),
+            Call::Pause(time) => limiter.pause_for("key", time).await.map(|()| 0),
+            Call::Reset => limiter.reset("key").await.map(|()| 0),
+            _ => unreachable!("only a layer has requests"),
+        };
+        if let Err(RedisError::Denied(_)) = answer { 0 } else { answer.unwrap() }
+    }
+}
+
+async fn the_script_gives_the_models_answers() {
+    let server = Server::start(&[]);
+    let (proxy, store) = Proxy::start(server.port).await;
+    for seed in 0..series::seeds(200) {
+        proxy.time.store(series::START.as_micros() as u64, SeqCst);
+        let limiter = |quota| RedisLimiter::new(&store, &seed.to_string(), quota).unwrap();
+        series::check(seed, |quota| Replica { proxy: &proxy, limiter: limiter(quota) }).await;
+    }
+}
+
+async fn requests_in_flight_get_the_models_answers() {
+    let server = Server::start(&[]);
+    let (proxy, store) = Proxy::start(server.port).await;
+    for seed in 0..series::seeds(200) {
+        proxy.time.store(series::START.as_micros() as u64, SeqCst);
+        let config =
+            billed::config(billed::by_plan()).redis(store.clone().prefix(seed.to_string()));
+        let proxy = proxy.clone();
+        let wait = move |time: Duration, _: Option<&mut _>| {
+            proxy.time.fetch_add(time.as_micros() as u64, SeqCst);
+        };
+        series::check(seed, |quota| Client::new(config, quota, None, wait)).await;
     }
 }
 

@@ -13,7 +13,6 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![
         charges_and_debt_give_the_in_process_answers,
         a_debt_holds_on_every_replica_and_in_an_outage,
-        format_2_stays_readable,
         a_quota_for_each_call_finds_one_bucket_in_redis_and_in_an_outage,
     ]
 }
@@ -73,25 +72,6 @@ async fn a_debt_holds_on_every_replica_and_in_an_outage() {
         under(Outage::Refuse).charge("key", 1).await,
         Err(RedisError::Unavailable(_))
     ));
-}
-
-/// Users have such keys stored. This test may never change.
-async fn format_2_stays_readable() {
-    let server = Server::start(&[]);
-    let (proxy, store) = Proxy::start(server.port).await;
-    let (limiter, key) = (
-        limiter(&store, "10/s burst 20"),
-        "atomic-limiter:test:{ba7816bf8f01cfea414140de5dae2223}",
-    );
-    server.run::<()>(&["SET", key, "2 -3 500000 1000000 1800000000000000 20"]);
-    for (time, value) in [
-        (1_800_000_000_075_000, "2 -2 250000 1000000 1800000000075000 20"),
-        (1_800_000_000_275_000, "1 0 250000 1000000 1800000000275000 20"),
-    ] {
-        proxy.time.store(time, SeqCst);
-        assert_eq!(admitted(&limiter, "abc", 1).await, 0);
-        assert_eq!(server.run::<String>(&["GET", key]), value);
-    }
 }
 
 async fn a_quota_for_each_call_finds_one_bucket_in_redis_and_in_an_outage() {

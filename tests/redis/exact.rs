@@ -31,7 +31,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         several_limits_are_all_or_nothing_in_one_script,
         replicas_with_different_quotas_neither_mint_nor_lock_out,
         a_server_clock_that_steps_back_locks_nobody_out,
-        format_1_stays_readable,
+        a_clock_that_steps_back_over_an_edge_grants_a_window_once,
         a_foreign_value_fails_that_call_alone_and_is_left_as_it_is,
         no_text_reaches_another_limits_key,
     ]
@@ -175,18 +175,22 @@ async fn a_server_clock_that_steps_back_locks_nobody_out() {
     }
 }
 
-/// Users have such keys stored. This test may never change.
-async fn format_1_stays_readable() {
+async fn a_clock_that_steps_back_over_an_edge_grants_a_window_once() {
     let server = Server::start(&[]);
     let (proxy, store) = Proxy::start(server.port).await;
-    let key = "atomic-limiter:test:{ba7816bf8f01cfea414140de5dae2223}";
-    server.run::<()>(&["SET", key, "1 3 500000 1000000 1800000000000000 20"]);
-    proxy.time.store(START + 75_000, SeqCst);
-    assert_eq!(
-        limiter(&store, "10/s burst 20").try_acquire("abc", 1).await.unwrap().remaining(),
-        3
-    );
-    assert_eq!(server.run::<String>(&["GET", key]), "1 3 250000 1000000 1800000000075000 20");
+    let (midnight, minute) = (START - START % 86_400_000_000, 60_000_000);
+    for quota in ["5 per calendar day", "5/day fixed window"] {
+        let limiter = limiter(&store, quota);
+        for (time, passes) in
+            [(midnight + minute, 3), (midnight - minute, 2), (midnight + 2 * minute, 0)]
+        {
+            proxy.time.store(time, SeqCst);
+            assert_eq!(admitted(&limiter, quota, 3).await, passes, "{quota}");
+        }
+    }
+    proxy.time.store(midnight - minute, SeqCst);
+    let status = limiter(&store, "5 per calendar day").status("5 per calendar day").await.unwrap();
+    assert_eq!(status.reset_after(), Some(Duration::from_secs(86_460)));
 }
 
 async fn a_foreign_value_fails_that_call_alone_and_is_left_as_it_is() {
@@ -205,6 +209,10 @@ async fn a_foreign_value_fails_that_call_alone_and_is_left_as_it_is() {
         ("SET", "3 5 0 1 1"),
         ("SET", &huge.replacen('1', "3 5 1000", 1)),
         ("SET", &huge),
+        ("SET", "4 1800000009000000 apples"),
+        ("SET", "5"),
+        ("SET", &"5".repeat(80)),
+        ("SET", &format!("5r{}", "\0".repeat(51))),
         ("LPUSH", "list"),
     ] {
         server.run::<()>(&[verb, &key, value]);

@@ -19,7 +19,7 @@ fn config(server: &Server, quota: &str) -> Config {
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![
         servers_on_every_framework_share_one_limit_from_a_file,
-        a_late_refund_gives_only_what_has_not_refilled,
+        a_late_refund_is_whole_but_gives_nothing_to_a_later_window,
         a_layer_in_redis_has_every_shape_and_no_state_to_save,
     ]
 }
@@ -31,9 +31,8 @@ async fn servers_on_every_framework_share_one_limit_from_a_file() {
         (serve(framework, [limits.clone(), transparent()], Gate::default()), limits)
     });
     for (address, _) in &fleet {
-        assert!(header(&get(*address, "/fail", &[]).await, "ratelimit") == "\"address\";r=9");
-        eventually(async || server.run::<Vec<String>>(&["KEYS", "app:address:*}"]).is_empty())
-            .await;
+        assert_eq!(header(&get(*address, "/fail", &[]).await, "ratelimit"), "\"address\";r=10;t=0");
+        assert!(server.run::<Vec<String>>(&["KEYS", "app:address:*}"]).is_empty());
     }
     for ((address, _), passes) in fleet.iter().zip([4, 4, 2]) {
         assert_eq!(admitted(4, *address, "/", &[]).await, passes);
@@ -47,10 +46,13 @@ async fn servers_on_every_framework_share_one_limit_from_a_file() {
     assert_eq!((response.status().as_u16(), &*header(&response, "retry-after")), (503, "1"));
 }
 
-async fn a_late_refund_gives_only_what_has_not_refilled() {
-    for (quota, pause) in
-        [("4/4s fixed window", 3_999), ("4/4s fixed window", 4_000), ("4/4s", 1_000), ("4/4s", 600)]
-    {
+async fn a_late_refund_is_whole_but_gives_nothing_to_a_later_window() {
+    for (quota, pause, left) in [
+        ("4/4s fixed window", 3_999, 2),
+        ("4/4s fixed window", 4_000, 2),
+        ("4/4s", 1_000, 3),
+        ("4/4s", 600, 2),
+    ] {
         let server = Server::start(&[]);
         let (proxy, store) = Proxy::start(server.port).await;
         proxy.time.store(1_800_000_000_000_000, SeqCst);
@@ -72,9 +74,7 @@ async fn a_late_refund_gives_only_what_has_not_refilled() {
         drop(closed);
         slow.await.unwrap();
         eventually(async || server.scripts_run() == 3).await;
-        // Any fraction too many would make a third token by now.
-        proxy.time.fetch_add(if quota == "4/4s" { 999_999 } else { 0 }, SeqCst);
-        assert_eq!(admitted(4, address, "/", &[]).await, 2, "{quota} after {pause} ms");
+        assert_eq!(admitted(4, address, "/", &[]).await, left, "{quota} after {pause} ms");
     }
 }
 

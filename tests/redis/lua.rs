@@ -3,10 +3,10 @@
 use libtest_mimic::{Completion, Trial};
 use std::process::Command;
 
-/// Enough of a server for the script. As a real one would, it refuses an expiry or a reply that is
-/// not a whole number.
+/// Enough of a server for the script. As a real one would, it refuses an expiry that is not a whole number. Each
+/// run prints the verdict, the tokens and the whole tokens left of each step.
 const SERVER: &str = "
-    local values = {}
+    local values = { b = '2 -3 500000 1000000 1800000000000000 20' }
     local function call(command, key, value, option, expiry)
       if command == 'TIME' then return { '1800000000', tostring(MICROS) } end
       if command == 'GET' then return values[key] or false end
@@ -14,19 +14,25 @@ const SERVER: &str = "
       values[key] = value
       return { ok = 'OK' }
     end
-    redis = { call = call, pcall = call }
+    redis, struct = { call = call, pcall = call }, { pack = string.pack, unpack = string.unpack }
     local function run(micros, ...)
       MICROS, KEYS, ARGV = micros, { 'a', 'b' }, { ... }
-      local reply = assert(load(os.getenv('SCRIPT')))()
-      for _, number in ipairs(reply) do assert(math.type(number) == 'integer') end
-      print(table.concat(reply, ' ', 2), values.a)
+      local reply, place, words = assert(load(os.getenv('SCRIPT')))(), 9, {}
+      while place <= #reply do
+        local verdict, tokens, value
+        verdict, tokens, value, place = string.unpack('<Bds2', reply, place)
+        words[#words + 1] = string.format('%d %d %d', verdict, tokens, (string.unpack('<d', value, 30)))
+      end
+      print(table.concat(words, ', '))
     end
-    local large = 'take --- 1000000000000000 1 0 0 999999999999989 86400000000 1000000000000000'
-    run(0, 'take j-- 2 1 0 0 3 1000000 3', large)
-    run(100001, 'charge --- 0 1 4 0 3 1000000 3', large)
-    run(100002, 'give --- 5 1 0 18446744073709551615 3 1000000 3', 'look --w 0 1 0 0 7 1000000 7')
-    run(100003, 'take --s 1 1 0 0 3 1000000 3', 'take --m 2 1 0 0 7 2678400000000 7')
-    run(100004, 'pause --s 7 1 0 0 3 1000000 3', 'pause --u 9 1 0 0 0 0 0')";
+    local large = 'take - 1000000000000000 1 0 0 r 0 0 999999999999989 86400000000 1000000000000000'
+    run(0, 'take - 2 1 0 0 r 0 0 3 1000000 3', 'check - 0 1 0 0 r 0 0 10 1000000 20')
+    run(0, 'charge j 0 1 4 0 r 0 0 3 1000000 3', 'reset - 0 1 0 0 r 0 0 10 1000000 20')
+    run(100001, 'undo - 2 1 0 1800000000000000 r 0 0 3 1000000 3', large)
+    run(100002, 'give - 5 1 0 0 r 0 0 3 1000000 3', large)
+    run(100003, 'take - 1 1 0 0 s 0 0 3 1000000 3', 'look - 0 1 0 0 f 0 0 7 1000000 7')
+    run(100004, 'take - 2 1 0 0 c 20 420 7 2678400000000 7', 'pause - 9 1 0 0 u 0 0 0 1000000 0')
+    run(100005, 'add - 2 1 0 1800000000100003 s 0 0 3 1000000 3', 'take - 1 1 0 0 t 0 0 0 1000000 5')";
 
 pub fn trials() -> Vec<Trial> {
     vec![Trial::ignorable_test("the_script_runs_on_lua_5_4", || {
@@ -39,14 +45,13 @@ pub fn trials() -> Vec<Trial> {
         assert_eq!(
             String::from_utf8_lossy(&output.stdout).lines().collect::<Vec<_>>(),
             [
-                "2 1 0 1000000000000000 0 0 0\t1 1 0 1000000 1800000000000000 3",
-                "4 -3 300003 -1 1157418981 41598899989 0\t2 -3 300003 1000000 1800000000100001 3",
-                "0 2 300006 0 7 0 0\t1 2 300006 1000000 1800000000100002 3",
-                &format!("1 1 7 2 5 0 2{}\t3 3 1000000 1800000000100003 2", " 0".repeat(21)),
-                &format!(
-                    "0 1 7 0 0 0 2{} 1 7 2 9 2\t4 1800000000100011 3 3 1000000 1800000000100004 2",
-                    " 0".repeat(20)
-                ),
+                "0 2 1, 1 0 -3",
+                "0 4 -3, 0 0 20",
+                "0 2 -1, 0 1000000000000000 0",
+                "0 4 3, 1 0 11574",
+                "0 1 2, 0 0 0",
+                "0 2 4, 0 0 34722",
+                "3 2 2, 1 0 5",
             ]
         );
         Ok(Completion::Completed)

@@ -1,6 +1,8 @@
 //! `RedisLimiter` against real servers. With none installed, these show as ignored.
 
 mod api;
+#[path = "../support/billed.rs"]
+mod billed;
 mod changes;
 mod charges;
 #[path = "../support/client.rs"]
@@ -11,20 +13,25 @@ mod deployments;
 mod exact;
 #[path = "../support/example.rs"]
 mod example;
-mod first_release;
 mod forks;
+mod formats;
 #[path = "../support/frameworks.rs"]
 mod frameworks;
 #[path = "../support/jobs.rs"]
 mod jobs;
+#[path = "../support/layer_subject.rs"]
+mod layer_subject;
 mod layers;
 mod leased;
+mod ledger;
 mod lua;
 mod outages;
 mod pauses;
 mod proxy;
 #[path = "../support/redis_server.rs"]
 mod redis_server;
+#[path = "../support/series.rs"]
+mod series;
 mod settings;
 mod windows;
 
@@ -128,11 +135,12 @@ fn main() {
         crowds::trials(),
         leased::trials(),
         outages::trials(),
+        ledger::trials(),
         settings::trials(),
         deployments::trials(),
         clusters::trials(),
         forks::trials(),
-        first_release::trials(),
+        formats::trials(),
         lua::trials(),
         layers::trials(),
         api::trials(),

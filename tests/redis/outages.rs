@@ -179,8 +179,8 @@ async fn a_window_in_the_fallback_ends_when_it_does_in_redis() {
 async fn outage_after_outage_hands_out_no_token_twice() {
     let server = Server::start(&[]);
     let limiter = limiter(&server.store(), "10/day");
-    for in_outage in [9, 0, 0] {
-        assert_eq!(admitted(&limiter, "key", 1).await, 1);
+    for (outside, in_outage) in [(1, 9), (0, 0), (0, 0)] {
+        assert_eq!(admitted(&limiter, "key", 1).await, outside);
         server.run::<()>(&["ACL", "SETUSER", "default", "-@scripting"]);
         assert_eq!(admitted(&limiter, "key", 20).await, in_outage);
         server.run::<()>(&["ACL", "SETUSER", "default", "+@scripting"]);

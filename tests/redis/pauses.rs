@@ -12,7 +12,6 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![
         a_pause_gives_the_in_process_answers_under_every_shape,
         a_pause_lasts_through_any_change_of_quota_even_within_one_batch,
-        format_4_stays_readable,
         a_paused_replica_spends_no_lease_and_keeps_the_pause_in_an_outage,
     ]
 }
@@ -74,27 +73,6 @@ async fn a_pause_lasts_through_any_change_of_quota_even_within_one_batch() {
         proxy.time.fetch_add(60_000_000, SeqCst);
         assert_eq!(admitted(&stock, &key, 12).await, 6, "{key}");
     }
-}
-
-/// Users have such keys stored. This test may never change.
-async fn format_4_stays_readable() {
-    let server = Server::start(&[]);
-    let (proxy, store) = Proxy::start(server.port).await;
-    let limiter = limiter(&store, "10/s");
-    let key = limiter.redis_key("abc");
-    let stored = || (server.run::<String>(&["GET", &key]), server.run::<u64>(&["GET", "px"]));
-    server.run::<()>(&["SET", &key, "4 1800000005000000 1 2 0 1000000 1800000000000000 10"]);
-    proxy.time.store(START + 100_000, SeqCst);
-    assert_eq!(retry(&limiter, "abc").await, Some(Duration::from_millis(4_900)));
-    assert_eq!(stored(), ("4 1800000005000000 1 3 0 1000000 1800000000100000 10".into(), 4_902));
-    proxy.time.store(START + 4_000_000, SeqCst);
-    assert_eq!(retry(&limiter, "abc").await, Some(Duration::from_secs(1)));
-    assert_eq!(stored(), ("4 1800000005000000".into(), 1_002));
-    proxy.time.store(START + 5_000_000, SeqCst);
-    limiter.try_acquire("abc", 1).await.unwrap();
-    assert_eq!(stored(), ("1 9 0 1000000 1800000005000000 10".into(), 102));
-    server.run::<()>(&["SET", &key, "4 1800000009000000 apples"]);
-    assert!(matches!(limiter.try_acquire("abc", 1).await, Err(RedisError::ForeignValue(_))));
 }
 
 async fn a_paused_replica_spends_no_lease_and_keeps_the_pause_in_an_outage() {

@@ -11,6 +11,32 @@ use tokio::net::{TcpListener, TcpStream, tcp::OwnedReadHalf};
 
 const SCRIPT: &str = include_str!("../../src/redis/bucket.lua");
 
+/// It goes in front of the script, and takes the time from a last argument. Like a 32-bit server's, its `%d`
+/// holds only 32 bits.
+const FAKE_SERVER: &str = "
+    local real, now, format = redis, tonumber(ARGV[#ARGV]), string.format
+    local function fake(run)
+      return function(command, key, value, px, ...)
+        if command == 'TIME' then return { format('%.0f', math.floor(now / 1e6)), format('%.0f', now % 1e6) } end
+        if command == 'GET' then
+          return tonumber(run('HGET', 'expiries', key) or now) >= now and run(command, key)
+        end
+        if command == 'DEL' then return run('HDEL', 'expiries', key) and run(command, key) end
+        if px == 'NX' then return run(command, key, value, px, ...) end
+        run('HSET', 'expiries', key, format('%.0f', now + (... or 1e13) * 1000))
+        return run('MSET', key, value, 'px', ... or 'never')
+      end
+    end
+    local redis = { call = fake(real.call), pcall = fake(real.pcall) }
+    local string = setmetatable({}, { __index = string })
+    function string.format(text, ...)
+      for _, number in ipairs(text:find('%%d') and { ... } or {}) do
+        assert(type(number) ~= 'number' or math.abs(number) < 2 ^ 31, 'too large for %d')
+      end
+      return format(text, ...)
+    end
+";
+
 #[derive(Default)]
 pub struct Proxy {
     pub address: OnceLock<SocketAddr>,
@@ -18,8 +44,8 @@ pub struct Proxy {
     pub port: AtomicU16,
     /// Passes the next script on and then closes the connection, so that its reply is lost.
     pub lose_next_reply: AtomicBool,
-    /// If not zero, the microsecond that scripts get from `TIME`. Keys then never expire; the
-    /// expiry that a script asks for goes to the key `px`.
+    /// If not zero, the microsecond that scripts get from `TIME`. Keys then expire by that time, and
+    /// the latest expiry that a script has asked for goes to the key `px`.
     pub time: AtomicU64,
     /// How long each piece of the server's replies is kept back.
     pub delay_ms: AtomicU64,
@@ -53,7 +79,8 @@ impl Proxy {
                 let mut command = read_command(&mut from_client).await?;
                 let is_script = command[0].starts_with("EVAL");
                 if let (true, time @ 1..) = (is_script, self.time.load(SeqCst)) {
-                    command.splice(..2, ["EVAL".into(), at_time(SCRIPT, time)]);
+                    command.splice(..2, ["EVAL".into(), format!("{FAKE_SERVER}{SCRIPT}")]);
+                    command.push(time.to_string());
                 }
                 to_server
                     .write_all(&redis::Cmd::new().arg(command).get_packed_command())
@@ -79,25 +106,6 @@ impl Proxy {
         };
         tokio::select! { biased; _ = requests => None, _ = replies => None }
     }
-}
-
-/// A script that gets this microsecond from `TIME`.
-pub fn at_time(script: &str, time: u64) -> String {
-    let (seconds, micros) = (time / 1_000_000, time % 1_000_000);
-    format!(
-        "local real = redis
-         local function fake(run)
-           return function(command, key, value, px, ...)
-             if command == 'TIME' then return {{ '{seconds}', '{micros}' }} end
-             if command == 'GET' or command == 'DEL' then return run(command, key) end
-             if px == 'KEEPTTL' then return run(command, key, value) end
-             if px == 'NX' then return run(command, key, value, px, ...) end
-             return run('MSET', key, value, 'px', ... or 'never')
-           end
-         end
-         local redis = {{ call = fake(real.call), pcall = fake(real.pcall) }}
-         {script}"
-    )
 }
 
 async fn read_command(client: &mut BufReader<OwnedReadHalf>) -> Option<Vec<String>> {

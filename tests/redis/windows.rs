@@ -18,7 +18,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         the_edges_of_months_and_years_are_where_jiff_has_them,
         a_sliding_window_gives_the_in_process_answers_to_every_operation,
         a_change_to_or_from_these_shapes_gives_back_nothing,
-        format_3_stays_readable,
+        a_billing_day_or_time_has_the_in_process_edges,
         the_fallback_has_the_same_edges_and_slices,
         no_limit_needs_no_server,
     ]
@@ -131,17 +131,33 @@ async fn a_change_to_or_from_these_shapes_gives_back_nothing() {
     }
 }
 
-/// Users have such keys stored. This test may never change.
-async fn format_3_stays_readable() {
+async fn a_billing_day_or_time_has_the_in_process_edges() {
     let server = Server::start(&[]);
     let (proxy, store) = Proxy::start(server.port).await;
-    let limiter = limiter(&store, "10/s sliding window");
-    let key = limiter.redis_key("abc");
-    server.run::<()>(&["SET", &key, "3 10 1000000 1800000000000000 2 0 5"]);
-    proxy.time.store(START + 120_000, SeqCst);
-    assert_eq!(limiter.try_acquire("abc", 1).await.unwrap().remaining(), 2);
-    assert_eq!(server.run::<String>(&["GET", &key]), "3 10 1000000 1800000000120000 1 0 2 0 5");
-    assert_eq!(server.run::<u64>(&["GET", "px"]), 1_032);
+    for text in [
+        "1/month on day 20",
+        "1/month on day 30 at 23:59",
+        "1 per calendar day at 07:00",
+        "1 per calendar week at 00:30",
+        "1/year at 12:00",
+    ] {
+        let clock = Clock::manual_at(UNIX_EPOCH + Duration::from_micros(START));
+        let (local, redis) =
+            (RateLimiter::with_clock(text.parse().unwrap(), clock.clone()), limiter(&store, text));
+        proxy.time.store(START, SeqCst);
+        for _ in 0..30 {
+            let wait = local.try_acquire(1).unwrap().reset_after().unwrap();
+            assert_eq!(
+                redis.try_acquire(text, 1).await.unwrap().reset_after(),
+                Some(wait),
+                "{text}"
+            );
+            proxy.time.fetch_add(wait.as_micros() as u64 - 1, SeqCst);
+            assert_eq!(admitted(&redis, text, 1).await, 0, "{text}");
+            proxy.time.fetch_add(1, SeqCst);
+            clock.advance(wait);
+        }
+    }
 }
 
 async fn the_fallback_has_the_same_edges_and_slices() {

@@ -138,16 +138,17 @@ async fn a_failed_request_is_refunded_to_every_limit() {
 }
 
 #[tokio::test]
-async fn a_late_refund_gives_only_what_has_not_refilled_in_the_same_window_and_quota() {
+async fn a_late_refund_is_whole_but_gives_nothing_to_a_later_window_or_another_shape() {
     // `/fail` takes four, and is refunded after the pause, a reload, and a take of one.
     for (text, pause, reloaded, left) in [
         ("4/10s fixed window", 11_000, "4/10s fixed window", 3),
         ("5/10s fixed window", 9_000, "5/10s fixed window", 4),
         ("2/10s burst 9 fixed window", 11_000, "2/10s burst 9 fixed window", 6),
-        ("4/10s", 11_000, "4/10s", 3),
-        ("1/s burst 9", 1_000, "1/s burst 9", 8),
-        ("9 total", 0, "8 total", 4),
-        ("9/h", 0, "9/day", 4),
+        ("4/10s", 11_000, "4/10s", 4),
+        ("1/s burst 9", 1_000, "1/s burst 9", 9),
+        ("9 total", 0, "8 total", 8),
+        ("9/h", 0, "9/day", 8),
+        ("9/h", 0, "9 total", 4),
     ] {
         // `/look` costs too much ever to pass, and its refusal shows the tokens left.
         let config = |text| {

@@ -9,8 +9,12 @@ macro_rules! in_process {
             for framework in 0..3 {
                 let (config, seen) = jobs::config();
                 let crate::Server { address, limits, clock, gate } = crate::server(framework, config);
+                let add_store = Box::new({
+                    let clock = clock.clone();
+                    move |config: atomic_limiter::http::Config| config.clock(clock.clone())
+                });
                 let advance = Box::new(move |time| clock.advance(time));
-                jobs::$job(Api { address, limits, gate, advance, add_store: Box::new(|config| config) }, seen).await;
+                jobs::$job(Api { address, limits, gate, advance, add_store }, seen).await;
             }
         }
     )*};

@@ -2,6 +2,8 @@
 
 mod answers;
 mod api;
+#[path = "../support/billed.rs"]
+mod billed;
 #[path = "../support/client.rs"]
 mod client;
 mod config;
@@ -11,9 +13,13 @@ mod grpc;
 #[path = "../support/jobs.rs"]
 mod jobs;
 mod keys;
+#[path = "../support/layer_subject.rs"]
+mod layer_subject;
 mod patterns;
 mod plans;
 mod reports;
+#[path = "../support/series.rs"]
+mod series;
 mod windows;
 
 use atomic_limiter::http::{Config, Limit, Limits};

@@ -1,15 +1,14 @@
 //! Changes of quota by a reload or a change of plan. These call the layer with no socket.
 
-#[path = "../support/changes.rs"]
-mod rule;
-
-use crate::quota;
+use crate::layer_subject::Client;
+use crate::{billed, quota, series};
 use atomic_limiter::http::{Config, Headers, Limit, Limits};
 use atomic_limiter::{Clock, Quota};
 use futures_util::FutureExt;
 use hyper::{Request, Response};
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 use tower::{Layer, Service};
 
 pub fn respond(limits: &Limits, key: &str, plan: &str, cost: u64) -> Response<()> {
@@ -110,53 +109,87 @@ fn a_flood_of_strangers_leaves_a_plan_its_own_room() {
     }
 }
 
-/// Changes a client's quota by reloading it, in one of four ways.
-struct Reloaded {
-    limits: Limits,
-    clock: Clock,
-    way: u64,
-    reloads: u64,
-}
-
-fn reloaded(quota: Quota, way: u64, reloads: u64, clock: &Clock) -> Config {
-    let other = Quota::per_second(1_000);
-    let limit = match way {
-        0 => Limit::global("user", quota),
-        1 => per_user(quota),
-        2 => per_user(other).plan("pro", quota, []),
-        _ if reloads.is_multiple_of(3) => per_user(quota).plan("0", other, []),
-        _ => per_user(other).plan(reloads.to_string(), quota, ["ann"]),
-    };
-    config(limit, clock)
-}
-
-impl rule::Subject for Reloaded {
-    async fn set_quota(&mut self, quota: Quota) {
-        self.reloads += 1;
-        self.limits.reload(reloaded(quota, self.way, self.reloads, &self.clock)).unwrap();
-    }
-
-    async fn advance(&mut self, milliseconds: u64) {
-        self.clock.advance(Duration::from_millis(milliseconds));
-        (0..130).for_each(|_| _ = left(&self.limits, "sweeps", ""));
-    }
-
-    async fn take(&mut self, n: u64) -> bool {
-        n == 0 || call(&self.limits, "ann", "pro", n).0
-    }
-
-    async fn remaining(&mut self) -> u64 {
-        left(&self.limits, "ann", "pro")
+/// One of four ways in which a reload can change a client's quota.
+fn reloaded(quota: Quota, way: u64, reloads: u64) -> Limit {
+    let other = billed::budget(Quota::per_second(1_000), false);
+    match way {
+        0 | 1 => billed::budget(quota, way == 0),
+        2 => other.plan("pro", quota, ["acme"]),
+        _ if reloads.is_multiple_of(3) => {
+            billed::budget(quota, false).plan("0", Quota::total(1), [])
+        }
+        _ => other.plan(reloads.to_string(), quota, ["acme"]),
     }
 }
 
 #[test]
-fn no_series_of_reloads_passes_more_than_the_largest_burst_and_the_highest_rate() {
-    for seed in 0..120 {
-        let (mut rng, clock, way) = (fastrand::Rng::with_seed(seed), Clock::manual(), seed % 4);
-        let first = rule::random_quota(&mut rng, seed);
-        let limits = Limits::new(reloaded(first, way, 0, &clock)).unwrap();
-        let subject = Reloaded { limits, clock, way, reloads: 0 };
-        rule::check_series(subject, first, &mut rng, seed).now_or_never().unwrap();
+fn requests_in_flight_through_reloads_get_the_models_answers() {
+    for seed in 0..series::seeds(240) {
+        let (clock, reloads) = (Clock::manual_at(UNIX_EPOCH + series::START), Cell::new(0));
+        let for_config = clock.clone();
+        let config = move |quota| {
+            reloads.set(reloads.get() + 1);
+            billed::config(reloaded(quota, seed % 7 % 4, reloads.get())).clock(for_config.clone())
+        };
+        let client = |quota| {
+            let wait = move |time, _: Option<&mut Limits>| clock.advance(time);
+            let mut client = Client::new(config(quota), quota, Some(Box::new(config)), wait);
+            // A late charge puts a full key on the request's own plan, which a reload may have replaced. When
+            // that happens depends on the sweeps.
+            if seed % 7 % 4 > 1 {
+                client.calls = series::Calls::RequestsThatNeverEnd;
+            }
+            client
+        };
+        series::check(seed, client).now_or_never().unwrap();
     }
+}
+
+#[test]
+fn requests_that_name_their_quota_get_the_models_answers_through_restarts() {
+    for seed in 0..series::seeds(400) {
+        let mut date = UNIX_EPOCH + series::START;
+        let mut clock = Clock::manual_at(date);
+        let config = |clock: &Clock| billed::config(billed::by_plan()).clock(clock.clone());
+        let first = config(&clock);
+        let wait = move |time, limits: Option<&mut Limits>| {
+            date += time;
+            let Some(limits) = limits else { return clock.advance(time) };
+            clock = Clock::manual_at(date);
+            let saved = std::mem::replace(limits, Limits::new(config(&clock)).unwrap()).save();
+            limits.restore(&saved.unwrap()).unwrap();
+        };
+        series::check(seed, |quota| Client::new(first, quota, None, wait)).now_or_never().unwrap();
+    }
+}
+
+/// Commit 34b94ff wrote the snapshot, ten minutes after its limits were made. The file may never change.
+#[test]
+fn every_client_keeps_its_use_and_its_edges_through_a_released_snapshot_and_an_idle_one() {
+    let start = |minutes: u64| {
+        let clock =
+            Clock::manual_at(UNIX_EPOCH + Duration::from_secs(1_800_000_000 + 60 * minutes));
+        let limit = per_user(quota("5/h fixed window"))
+            .plan("pro", quota("50/day fixed window"), ["ann"])
+            .quota_of(|request| request.header("plan")?.parse().ok());
+        let config = config(limit, &clock).limit(Limit::global("all", quota("100/month")));
+        Limits::new(config).unwrap()
+    };
+    let check = |limits: &Limits, left: [u64; 3], minutes: [u64; 3]| {
+        let clients = [("ann", ""), ("bob", ""), ("cal", "9/2h fixed window")];
+        let state = clients.map(|(key, plan)| {
+            let response = respond(limits, key, plan, 1);
+            ["x-ratelimit-remaining", "x-ratelimit-reset"]
+                .map(|name| response.headers()[name].to_str().unwrap().parse::<u64>().unwrap())
+        });
+        assert_eq!((state.map(|it| it[0]), state.map(|it| it[1] / 60)), (left, minutes));
+    };
+    let limits = start(25);
+    limits.restore(include_bytes!("../released/limits.snapshot")).unwrap();
+    assert_eq!(limits.status("all", "").now_or_never().unwrap().unwrap().remaining(), 87);
+    check(&limits, [42, 2, 4], [1_415, 35, 95]);
+
+    let limits = start(25);
+    limits.restore(&start(0).save().unwrap()).unwrap();
+    check(&limits, [49, 4, 8], [1_415, 35, 95]);
 }

@@ -1,5 +1,6 @@
 //! The same small app on each framework: `/fail` answers 500 once the gate lets it, `/stream`
-//! never ends, `/settle/N` settles its bill at N, and every other path answers 200.
+//! never ends, `/settle/N` settles its bill at N as it streams, `/report/N` does so and never ends, `/paid/N` does
+//! so before it answers, and every other path answers 200.
 
 use atomic_limiter::http::{Bill, Limits};
 use axum::body::{Body, Bytes};
@@ -26,16 +27,26 @@ fn endless() -> impl Stream<Item = Result<Bytes, Infallible>> {
     stream::iter([Ok(Bytes::from("chunk"))]).chain(stream::pending())
 }
 
-/// Settles each cost in a path such as `/settle/7,9` once the response has begun and the gate lets it.
+/// Settles each cost in a path such as `/settle/7,9`, or with `name=7` for one limit.
+fn settle(path: &str, bill: &Bill) {
+    for cost in path.rsplit('/').next().unwrap().split(',') {
+        match cost.split_once('=') {
+            Some((name, cost)) => bill.settle_limit(name, cost.parse().unwrap()),
+            None => bill.settle(cost.parse().unwrap()),
+        }
+    }
+}
+
+/// Settles once the response has begun and the gate lets it.
 fn settling(
     path: &str,
     bill: Bill,
     gate: Gate,
 ) -> impl Stream<Item = Result<Bytes, Infallible>> + use<> {
-    let costs = path.rsplit('/').next().unwrap().to_owned();
+    let path = path.to_owned();
     stream::iter([Ok(Bytes::from("begun"))]).chain(stream::once(async move {
         drop(gate.read().await);
-        costs.split(',').for_each(|cost| bill.settle(cost.parse().unwrap()));
+        settle(&path, &bill);
         Ok(Bytes::from(", settled"))
     }))
 }
@@ -49,6 +60,13 @@ async fn respond(path: String, bill: Bill, gate: Gate) -> hyper::Response<Body> 
         "/stream" => hyper::Response::new(Body::from_stream(endless())),
         path if path.starts_with("/settle/") => {
             hyper::Response::new(Body::from_stream(settling(path, bill, gate)))
+        }
+        path if path.starts_with("/report/") => {
+            hyper::Response::new(Body::from_stream(settling(path, bill, gate).chain(endless())))
+        }
+        path if path.starts_with("/paid/") => {
+            settle(path, &bill);
+            hyper::Response::new("paid".into())
         }
         _ => hyper::Response::new("hello".into()),
     }
@@ -113,6 +131,12 @@ pub fn serve(framework: Framework, [outer, inner]: [Limits; 2], gate: Gate) -> S
                         "/stream" => HttpResponse::Ok().streaming(endless()),
                         path if path.starts_with("/settle/") => {
                             HttpResponse::Ok().streaming(settling(path, bill, gate))
+                        }
+                        path if path.starts_with("/report/") => HttpResponse::Ok()
+                            .streaming(settling(path, bill, gate).chain(endless())),
+                        path if path.starts_with("/paid/") => {
+                            settle(path, &bill);
+                            HttpResponse::Ok().body("paid")
                         }
                         _ => HttpResponse::Ok().body("hello"),
                     }

@@ -1,5 +1,6 @@
 //! The ordinary jobs of an API, from one file. They run with the buckets in this process and in Redis.
 
+use crate::billed;
 use crate::client::{admitted, eventually, get, header, open};
 use crate::frameworks::Gate;
 use atomic_limiter::http::{Config, Limit, Limits};
@@ -192,6 +193,7 @@ pub async fn settling_leaves_a_tenant_on_the_plan_that_it_has_moved_to(api: Api,
         ("1000/day sliding window", "1000 total", 750),
         ("1000/s fixed window", "1000/day", 750),
         ("1000/s", "1000/day sliding window", 750),
+        ("1000/s", "1000 total", 750),
     ] {
         api.limits.reset("budget", "acme").await.unwrap();
         let on = |plan: &'static str| [TENANT[0], ("plan", plan.as_bytes())];
@@ -211,6 +213,7 @@ pub async fn settling_follows_a_reload_and_never_charges_twice(api: Api, _: Seen
         ("1000/day", "1000000/day", "/settle/50", 999_950),
         ("100000/day", "1000/day", "/settle/501", 500),
         ("1000/day", "1000/day", "/settle/800,100,800", 200),
+        ("1000/day", "1000/day", "/settle/800,100", 900),
     ] {
         api.load(&file(old));
         api.limits.reset("own", "").await.unwrap();
@@ -228,6 +231,96 @@ pub async fn an_estimate_of_zero_is_still_settled(api: Api, _: Seen) {
     api.limits.reload((api.add_store)(Config::new().limit(limit))).unwrap();
     get(api.address, "/settle/700", &[]).await;
     assert_eq!(api.left("own", "").await, 300);
+}
+
+impl Api {
+    /// Enforces only these limits, which are global and settled, and refunds a 500.
+    fn settle_under(&self, estimate: u64, limits: &[(&str, &str)]) {
+        let config = limits.iter().fold(Config::new(), |config, (name, quota)| {
+            config.limit(
+                Limit::global(*name, quota.parse().unwrap()).cost(move |_| estimate).settled(),
+            )
+        });
+        self.limits.reload((self.add_store)(config.refund_when(|status| status == 500))).unwrap();
+    }
+}
+
+pub async fn twenty_slow_failures_are_all_refunded(api: Api, _: Seen) {
+    api.settle_under(1, &[("own", "10/s burst 20")]);
+    let closed = api.gate.write().await;
+    let failing: JoinSet<_> = (0..20).map(|_| get(api.address, "/fail", &[])).collect();
+    eventually(async || api.left("own", "").await == 0).await;
+    (api.advance)(Duration::from_millis(200));
+    drop(closed);
+    assert!(failing.join_all().await.iter().all(|response| response.status() == 500));
+    assert_eq!(api.left("own", "").await, 20);
+}
+
+pub async fn streams_hold_their_estimates_and_then_pay_what_they_last_reported(api: Api, _: Seen) {
+    api.settle_under(4_000, &[("own", "90000/min")]);
+    let mut streams = Vec::new();
+    for path in ["/report/20,500"; 19].into_iter().chain(["/report/20,4500"]) {
+        let mut body = open(api.address, path, &[]).await.into_body();
+        while !body.frame().await.unwrap().unwrap().into_data().unwrap().ends_with(b"chunk") {}
+        streams.push(body);
+    }
+    assert_eq!(api.left("own", "").await, 9_500);
+    (api.advance)(Duration::from_secs(3));
+    streams.drain(..7);
+    eventually(async || api.left("own", "").await == 9_500 + 4_500 + 7 * 3_500).await;
+    drop(streams);
+    eventually(async || api.left("own", "").await == 90_000 + 4_500 - 19 * 500 - 4_500).await;
+}
+
+pub async fn each_limit_has_its_own_cost_and_the_headers_show_it(api: Api, _: Seen) {
+    api.settle_under(100, &[("in", "5000 total"), ("out", "300 total")]);
+    for (path, left) in [
+        ("/paid/in=700,out=40", [4_300, 260]),
+        ("/paid/9,out=1,nothing=5", [4_291, 259]),
+        ("/paid/in=2", [4_289, 159]),
+        ("/fail", [4_289, 159]),
+    ] {
+        let state = header(&get(api.address, path, &[]).await, "ratelimit");
+        assert_eq!(state, format!("\"in\";r={}, \"out\";r={}", left[0], left[1]));
+    }
+}
+
+pub async fn a_request_pays_its_last_cost_once_whatever_its_plan_has_become(api: Api, _: Seen) {
+    let limit = billed::by_plan();
+    api.limits.reload((api.add_store)(billed::config(limit))).unwrap();
+    let left = async |plan: &str| {
+        api.limits.status_under("budget", "acme", plan.parse().unwrap()).await.unwrap().remaining()
+    };
+    let home = "10000/month";
+    for (other, costs, under_other, back_home) in [
+        ("20000/month", &[100, 4_000][..], 15_999, 5_999),
+        ("10000/week", &[100, 4_000], 5_999, 5_999),
+        ("10000/week", &[100], 5_999, 9_899),
+        ("0 total", &[9_000], 0, 1_000),
+        ("100/month", &[9_000], 0, 1_000),
+        ("100/month", &[40], 60, 9_960),
+    ] {
+        api.limits.reset("budget", "acme").await.unwrap();
+        let request = billed::begin(&api.limits, home, 4_000).await.unwrap();
+        billed::begin(&api.limits, other, 1).await;
+        costs.iter().for_each(|cost| request.bill.settle(*cost));
+        assert_eq!(
+            [left(other).await, left(home).await],
+            [under_other, back_home],
+            "{other}: {costs:?}"
+        );
+    }
+}
+
+pub async fn a_look_under_another_quota_changes_nothing(api: Api, _: Seen) {
+    api.limits.reload((api.add_store)(billed::config(billed::by_plan()))).unwrap();
+    let left = async |plan: &str| {
+        api.limits.status_under("budget", "acme", plan.parse().unwrap()).await.unwrap().remaining()
+    };
+    billed::begin(&api.limits, "100/day", 100).await.unwrap();
+    assert_eq!(left("1000/s").await, 900);
+    (api.advance)(Duration::from_secs(864));
+    assert_eq!(left("100/day").await, 1);
 }
 
 /// Each address can wait for a minute, and the clock stands still.
@@ -332,6 +425,11 @@ macro_rules! for_each_job {
             settling_leaves_a_tenant_on_the_plan_that_it_has_moved_to,
             settling_follows_a_reload_and_never_charges_twice,
             an_estimate_of_zero_is_still_settled,
+            twenty_slow_failures_are_all_refunded,
+            streams_hold_their_estimates_and_then_pay_what_they_last_reported,
+            each_limit_has_its_own_cost_and_the_headers_show_it,
+            a_request_pays_its_last_cost_once_whatever_its_plan_has_become,
+            a_look_under_another_quota_changes_nothing,
             a_delayed_client_holds_up_no_other,
             delayed_requests_follow_a_reset_and_a_reload,
             a_shadow_blocks_nobody,

@@ -43,22 +43,53 @@ fn a_look_never_mixes_two_scales() {
     let found = explore_within::<Rig>(
         Some(2),
         || Rig::of("1/s burst 9", 5),
-        &[Rig::left, |s| s.set("70 total") + s.set("6/h fixed window")],
+        &[Rig::left, |s| s.set("70 total") + s.set("9/h fixed window")],
         Rig::left,
     );
     assert_eq!(found, exactly(&[[5, 0, 5]]));
 }
 
-/// A take under the lower burst also costs the tokens that were kept above it.
 #[test]
-fn lowering_and_restoring_never_gives_back_a_racing_take() {
+fn lowering_and_restoring_counts_a_racing_take_once() {
     let found = explore_within::<Rig>(
         Some(2),
         || Rig::of("1/s burst 9", 5),
         &[|s| s.take(2), |s| s.set("1/s burst 3") + s.set("1/s burst 9")],
         Rig::left,
     );
-    assert_eq!(found, exactly(&[[1, 0, 3], [1, 0, 1]]));
+    assert_eq!(found, exactly(&[[1, 0, 3]]));
+}
+
+/// Nine are used and eight are hidden. The word refills for one second, and spills for three.
+fn fading() -> Rig {
+    let rig = Rig::of("1/s burst 9", 0);
+    rig.set("1/s burst 1");
+    rig.advance(4);
+    rig
+}
+
+/// If the take clears the overflow and the change misses its count, the hidden use has not faded.
+#[test]
+fn a_spill_that_races_with_a_change_is_counted_once_or_not_at_all() {
+    let found = explore_within::<Rig>(
+        Some(2),
+        fading,
+        &[|s| s.take(1), |s| s.set("1/s burst 9")],
+        Rig::left,
+    );
+    assert_eq!(found, exactly(&[[1, 0, 3], [1, 0, 0]]));
+}
+
+/// The first change has counted the overflow, so a late addition must not make the rest fade again.
+#[test]
+fn a_late_spill_never_reaches_a_later_quota() {
+    let found =
+        explore_within::<Rig>(Some(2), fading, &[|s| s.take(1), |s| s.set("1/s burst 2")], |s| {
+            (0..2).map(|_| s.limiter.acquire_up_to(2) + s.advance(2)).sum::<u64>() * 10
+                + s.set("1/s burst 9")
+                + s.left()
+        });
+    assert_eq!(found, exactly(&[[1, 0, 25], [1, 0, 22]]));
 }
 
 fn both((first, second): &(Rig, Rig)) -> u64 {

@@ -16,6 +16,7 @@ mod pauses;
 mod permits;
 mod plans;
 mod rooms;
+mod settling;
 mod sharded;
 mod sliding;
 mod waiting;

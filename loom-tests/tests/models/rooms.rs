@@ -5,7 +5,7 @@ use loom_tests::Rooms;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
-struct Unpark(loom::thread::Thread);
+pub struct Unpark(pub loom::thread::Thread);
 
 impl Wake for Unpark {
     fn wake(self: Arc<Self>) {

@@ -80,7 +80,8 @@ where
         let any = || {
             let held = shard.find(&guard, hash, key)?;
             let Terms { quota, scale, pause_end, .. } = &held.class.terms;
-            (quota.is_plain() && *pause_end == 0).then_some((held.place.word, scale))
+            let is_plain = quota.is_plain() && *pause_end == 0 && held.remembering.is_none();
+            is_plain.then_some((held.place.word, scale))
         };
         if let Some((word, scale)) = shard.find_plain(&guard, hash, key).or_else(any) {
             *found = Some(Found { word, scale, seen: word.load(Acquire) });

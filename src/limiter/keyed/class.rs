@@ -3,9 +3,8 @@
 use crate::bucket::{Refill, Terms};
 use crate::sync::AtomicU64;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-/// What keys with the same quota and the same past have in common. They share one in an `Arc`.
+/// What keys with the same terms have in common. They share one in an `Arc`.
 pub(crate) struct Class {
     pub(crate) terms: Terms,
     pub(crate) group: Arc<Group>,
@@ -21,8 +20,6 @@ pub(crate) struct Group {
     pub(crate) held: AtomicU64,
     /// Those of the keys held that have a quota of their own.
     pub(super) own: AtomicU64,
-    /// How far a restore has moved the edges of its windows. Only new classes read it.
-    pub(super) shift: AtomicU64,
 }
 
 /// The quota that a caller says a key is under.
@@ -85,12 +82,6 @@ impl Class {
 
 impl Group {
     pub(crate) fn new(name: &str) -> Self {
-        let [held, own, shift] = [0; 3].map(AtomicU64::new);
-        Self { name: name.into(), held, own, shift }
-    }
-
-    /// `terms` with this group's edges.
-    pub(crate) fn align(&self, terms: Terms) -> Terms {
-        terms.shifted(self.shift.load(Relaxed))
+        Self { name: name.into(), held: AtomicU64::new(0), own: AtomicU64::new(0) }
     }
 }

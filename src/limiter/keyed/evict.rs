@@ -41,7 +41,9 @@ pub(super) fn evict<K: Storable>(
                 let (seen, place) = (held.place.word.load(Acquire), held.place);
                 let (terms, layout) = (&held.class.terms, held.layout(writer.stopwatch));
                 // A key that is paused goes only if the whole sample is.
-                let used = (elapsed < terms.pause_end, terms.used(&layout.level(seen, elapsed)));
+                let past = held.past_at(&layout, seen, elapsed);
+                let used =
+                    (elapsed < terms.pause_end, terms.used(&layout.level(seen, elapsed), &past));
                 if fullest.is_none_or(|(least, ..)| used < least) {
                     fullest = Some((used, place, seen));
                 }

@@ -195,23 +195,16 @@ where
         Self(Lookup { plan: Some(plan), ..self.0 })
     }
 
-    /// The same key, which is put on its plan only if it is not held.
-    #[cfg(feature = "_http")]
-    pub(crate) fn unless_held(self) -> Self {
-        // Only the latest edition may move a key, and none has this number.
-        let plan = self.0.plan.map(|plan| Plan { edition: u64::MAX, ..plan });
-        Self(Lookup { plan, ..self.0 })
-    }
-
     /// Says when the tokens that a sliding window owes were taken.
     #[cfg(feature = "redis")]
     pub(crate) fn set_slices(&self, slices: crate::bucket::Slices) {
         self.0.map.write(self.shard(), |writer| {
             let held = writer.get(self.0.hash, self.0.key);
             if let Some(held) = held.filter(|held| held.class.terms.has_ring()) {
-                let (key, (level, _)) = (held.key.clone(), writer.take_out(&held));
-                let history = crate::bucket::History::new(&level, slices);
-                writer.insert((self.0.hash, key), &level, Some(&history), held.class);
+                writer.reclassify((self.0.hash, &held), held.class.terms, |contents| {
+                    let history = Some(crate::bucket::History::new(&contents.level, slices));
+                    crate::bucket::Contents { history, ..contents }
+                });
             }
         });
     }

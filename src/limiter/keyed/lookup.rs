@@ -15,7 +15,7 @@ use super::words::Storable;
 use super::writer::Writer;
 use crate::bucket::cas::{self, Outcome};
 use crate::bucket::word::FLAG;
-use crate::bucket::{Level, Purpose, Refill, Scale, Terms};
+use crate::bucket::{Level, Purpose, Refill, Scale, Terms, Tries};
 use crate::sync::Guard;
 use std::borrow::Borrow;
 use std::convert::identity;
@@ -143,20 +143,23 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         purpose: Purpose,
         operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> Option<Outcome<T>> {
-        let (stopwatch, word, mut looks) = (&self.map.stopwatch, held.place.word, 0);
+        let (stopwatch, word) = (&self.map.stopwatch, held.place.word);
+        let mut tries = Tries::default();
         let step = identity(
             #[inline(always)]
-            move |seen, _| {
+            |seen, _| {
                 if seen & FLAG != 0 {
                     return Some(Err(None));
                 }
                 let (layout, elapsed) = (held.layout(stopwatch), stopwatch.elapsed());
                 let tried =
-                    layout.try_update((word, seen), elapsed, &mut looks, purpose, operation);
+                    layout.try_update((word, seen), elapsed, &mut tries, purpose, operation);
                 tried.map(|tried| tried.map_err(Some))
             },
         );
-        cas::replace(word, step).map_or_else(identity, Some)
+        let outcome = cas::replace(word, step).map_or_else(identity, Some)?;
+        tries.finish();
+        Some(outcome)
     }
 
     #[inline(never)]
@@ -174,7 +177,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         self.write(|writers| {
             let writer = &writers[shard_of(hash) % writers.len()];
             if let Some(held) = writer.get(hash, key) {
-                writer.reclassify((hash, &held), held.class.terms.paused_until(end), |level| level);
+                writer.reclassify((hash, &held), held.class.terms.paused_until(end), identity);
                 return Some(());
             }
             let class = writer.class_of(plan);
@@ -186,7 +189,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     /// Runs `visit` with the key's shard locked. If it gives `None`, because it needs all the shards to
     /// make room, it is run again with them all.
     #[inline]
-    fn write<T>(&self, visit: impl Fn(&[Writer<'_, K>]) -> Option<T>) -> T {
+    pub(super) fn write<T>(&self, visit: impl Fn(&[Writer<'_, K>]) -> Option<T>) -> T {
         let in_shard = self.map.write(shard_of(self.hash), |writer| visit(from_ref(writer)));
         in_shard.or_else(|| self.map.write_all(&visit)).expect("every shard was locked")
     }
@@ -202,8 +205,9 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         let writer = &writers[shard_of(hash) % writers.len()];
         let (class, mut held) = (writer.class_of(plan), writer.get(hash, key));
         if held.is_some() && plan.is_some_and(|plan| plan.edition == map.edition.load(Relaxed)) {
-            writer
-                .change_key((hash, key), class, |(level, _), from, to| map.change(level, from, to));
+            writer.change_key((hash, key), class, |contents, from, to| {
+                map.change(contents, from, to)
+            });
             held = writer.get(hash, key);
         }
         if let Some(held) = held {
@@ -228,7 +232,12 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     /// Stores a key that is not held, and says whether there was room. It is a visit for
     /// [`write`](Self::write).
     #[inline]
-    fn store(&self, writers: &[Writer<'_, K>], level: &Level, class: &Arc<Class>) -> Option<bool> {
+    pub(super) fn store(
+        &self,
+        writers: &[Writer<'_, K>],
+        level: &Level,
+        class: &Arc<Class>,
+    ) -> Option<bool> {
         let (Self { map, key, hash, .. }, now) = (*self, level.elapsed);
         let writer = &writers[shard_of(hash) % writers.len()];
         // The user's `Clone` code runs before the key is counted, in case it panics.

@@ -4,8 +4,8 @@ use super::class::{Class, Group};
 use super::schedule::{ROUND, SHARDS, Schedule};
 use super::shard::{Locks, Shard, WriterState};
 use super::words::Storable;
-use super::writer::{Contents, Writer};
-use crate::bucket::{Level, Status, Terms, cas};
+use super::writer::Writer;
+use crate::bucket::{Contents, Status, Terms, cas};
 use crate::clock::Stopwatch;
 use crate::quota::Quota;
 use crate::sync::{AtomicU64, Guard, Mutex, MutexGuard, free_retired, locked, try_locked};
@@ -30,6 +30,9 @@ pub(crate) struct Map<K> {
     /// The latest list of plans. It is set before a reload moves any key, and read under the lock
     /// that a move takes, so `Relaxed` is enough.
     pub(crate) edition: AtomicU64,
+    /// How long before time zero its windows are counted from, as an `i64`. Only a restore moves it, and only
+    /// new classes read it, so `Relaxed` is enough.
+    pub(super) shift: AtomicU64,
     counts: CachePadded<Counts>,
     /// The common quota. It is locked for the length of a change.
     pub(super) quota: Mutex<Quota>,
@@ -68,6 +71,7 @@ impl<K> Map<K> {
             schedule: Schedule::new(),
             group,
             edition: AtomicU64::new(0),
+            shift: AtomicU64::new(0),
             counts,
             quota: Mutex::new(quota),
         }
@@ -91,13 +95,26 @@ impl<K> Map<K> {
     }
 
     /// Gives each new quota a number of its own, for [`Terms::new`].
-    pub(crate) fn count_change(&self) -> u64 {
+    pub(super) fn count_change(&self) -> u64 {
         self.counts.changes.fetch_add(1, Relaxed) + 1
     }
 
+    /// The terms of a new class.
+    pub(crate) fn new_terms(&self, quota: Quota) -> Terms {
+        self.align(Terms::new(quota, self.count_change()))
+    }
+
+    /// `terms` with this map's edges.
+    pub(crate) fn align(&self, terms: Terms) -> Terms {
+        terms.shifted(self.shift())
+    }
+
+    pub(super) fn shift(&self) -> i64 {
+        self.shift.load(Relaxed) as i64
+    }
+
     pub(super) fn new_class(&self, quota: Quota, is_own: bool) -> Arc<Class> {
-        let terms = self.group.align(Terms::new(quota, self.count_change()));
-        Arc::new(Class { terms, group: self.group.clone(), is_own })
+        Arc::new(Class { terms: self.new_terms(quota), group: self.group.clone(), is_own })
     }
 
     /// Counts one more key in `group`, if it has room.
@@ -124,20 +141,27 @@ impl<K> Map<K> {
     }
 
     /// [`Terms::change`], on this map's clock.
-    pub(super) fn change(&self, level: Level, from: &Terms, to: &Terms) -> (Level, Terms) {
-        from.change(level, to, |scale| self.stopwatch.dated(scale))
+    pub(super) fn change(&self, contents: Contents, from: &Terms, to: &Terms) -> Contents {
+        from.change(contents, to, |scale| self.stopwatch.dated(scale))
     }
 
     /// Changes a key's terms along with its line, if it has one. Adds whom to wake to `woken`.
     pub(super) fn change_with_line(
         &self,
         line: Option<&mut Box<Line>>,
-        contents: Contents<'_>,
+        contents: Contents,
         from: &Terms,
         to: &Terms,
         woken: &mut Vec<Waker>,
-    ) -> (Level, Terms) {
-        replace_with_line(line, contents, from, to, |level| self.change(level, from, to), woken)
+    ) -> Contents {
+        replace_with_line(
+            line,
+            contents,
+            from,
+            to,
+            |contents| self.change(contents, from, to),
+            woken,
+        )
     }
 
     /// Runs `visit` under a shard's lock.
@@ -243,7 +267,7 @@ impl<K: Storable> Map<K> {
     pub(super) fn list(&self, shard: usize) -> Vec<(K, Status)> {
         self.write(shard, |writer| {
             let keys = writer.keys().map(|held| {
-                let (level, _) = held.contents(&self.stopwatch);
+                let level = held.contents(&self.stopwatch).level;
                 (held.key.clone(), held.class.terms.visible(level).status())
             });
             keys.collect()
@@ -278,26 +302,28 @@ impl<K: Storable> Map<K> {
 /// [`Map::change_with_line`] for any `change` that ends under the quota of `to`.
 pub(super) fn replace_with_line(
     line: Option<&mut Box<Line>>,
-    (level, history): Contents<'_>,
+    contents: Contents,
     from: &Terms,
     to: &Terms,
-    change: impl Fn(Level) -> (Level, Terms),
+    change: impl Fn(Contents) -> Contents,
     woken: &mut Vec<Waker>,
-) -> (Level, Terms) {
-    let Some(line) = line else { return change(level) };
-    let (after, terms, reservation) = Line::carry(Some(line), (level, history), to, change);
-    woken.extend(line.changed(&from.visible(level), &terms.visible(after), reservation));
-    (after, terms)
+) -> Contents {
+    let Some(line) = line else { return change(contents) };
+    let before = from.visible(contents.level);
+    let (after, reservation) = Line::carry(Some(line), contents, to, change);
+    woken.extend(line.changed(&before, &to.visible(after.level), reservation));
+    after
 }
 
 /// The tables are freed now, and not whenever this thread next uses a keyed limiter.
 impl<K> Drop for Map<K> {
     fn drop(&mut self) {
-        for Shard { plain, classed, own, sliding, .. } in self.shards.iter() {
+        for Shard { plain, classed, own, sliding, remembering, .. } in self.shards.iter() {
             plain.clear();
             classed.clear();
             own.clear();
             sliding.clear();
+            remembering.clear();
         }
         free_retired();
     }

@@ -12,9 +12,13 @@ mod key;
 mod limiter;
 mod lookup;
 mod map;
+#[cfg(feature = "_named")]
+mod preview;
 #[cfg(feature = "serde")]
 mod saving;
 mod schedule;
+#[cfg(any(feature = "_http", atomic_limiter_loom))]
+mod settling;
 mod shard;
 mod table;
 mod words;
@@ -22,7 +26,7 @@ mod writer;
 
 pub use key::Key;
 pub use limiter::KeyedLimiter;
-#[cfg(feature = "_http")]
+#[cfg(feature = "_named")]
 pub(crate) use map::DEFAULT_MAX_KEYS;
 #[cfg(all(feature = "serde", feature = "_http"))]
 pub(crate) use saving::SavedKeys;

@@ -6,12 +6,12 @@ use super::map::{Map, replace_with_line};
 use super::schedule::{SHARDS, shard_of};
 use super::words::Storable;
 use super::writer::Writer;
-use crate::bucket::{Date, History, Layout, Resumed, SavedBucket, SavedTerms};
+use crate::bucket::{Date, History, Layout, Past, Restart, Resumed, SavedBucket, SavedTerms};
 use crate::limiter::snapshot::{self, SnapshotError};
 use crate::sync::{Guard, locked};
 use crate::wait::Line;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -31,6 +31,21 @@ pub(crate) struct SavedKeys<K> {
     plan: String,
     own: bool,
     keys: Vec<(K, SavedBucket)>,
+    /// What some of the keys remember, by their places in that list.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pasts: BTreeMap<usize, Box<Past>>,
+}
+
+impl<K> SavedKeys<K> {
+    fn new(class: &Class, date: Date, elapsed: u64, shift: i64) -> Self {
+        Self {
+            terms: SavedTerms::new(&class.terms, date, elapsed, shift),
+            plan: class.group.name.clone(),
+            own: class.is_own,
+            keys: Vec::new(),
+            pasts: BTreeMap::new(),
+        }
+    }
 }
 
 /// The class that some keys had when they were saved.
@@ -44,6 +59,7 @@ struct Arrival<'a, K> {
     hash: u64,
     key: K,
     bucket: SavedBucket,
+    past: Option<Box<Past>>,
     from: &'a SavedClass,
     /// `None` keeps it in its saved class.
     plan: Option<Plan<'a>>,
@@ -95,7 +111,14 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
 impl<K: Storable> Map<K> {
     pub(crate) fn save(&self) -> Vec<SavedKeys<K>> {
         let date = self.stopwatch.date();
-        (0..SHARDS).flat_map(|shard| self.save_shard(shard, date)).collect()
+        let mut saved: Vec<_> =
+            (0..SHARDS).flat_map(|shard| self.save_shard(shard, date)).collect();
+        if saved.is_empty() {
+            // Even with no keys, there are the edges of its windows to keep.
+            let common = self.new_class(self.quota(), false);
+            saved.push(SavedKeys::new(&common, date, self.stopwatch.elapsed(), self.shift()));
+        }
+        saved
     }
 
     /// It holds the shard's locks only while it reads the words. After that, the epoch guard keeps the keys
@@ -114,21 +137,21 @@ impl<K: Storable> Map<K> {
 
         let mut classes = HashMap::<_, _, ahash::RandomState>::default();
         for run in words.chunk_by(|(_, a), (_, b)| Arc::ptr_eq(a.class, b.class)) {
-            let class @ Class { terms, group, is_own } = &**run[0].1.class;
-            let keys = run.iter().filter_map(|(seen, held)| {
+            let class @ Class { terms, is_own, .. } = &**run[0].1.class;
+            let saved = classes.entry(std::ptr::from_ref(class));
+            let saved = saved.or_insert_with(|| SavedKeys::new(class, date, elapsed, self.shift()));
+            for (seen, held) in run {
                 let layout = Layout { scale: terms.scale.on(date), ..held.layout(&self.stopwatch) };
                 let reserved = reserved.get(held.key).copied().unwrap_or_default();
-                let contents = reserved.cancel(layout.contents(*seen, elapsed));
-                let matters = *is_own || !terms.is_as_new(&contents.0);
-                matters.then(|| (held.key.clone(), SavedBucket::new(contents)))
-            });
-            let saved = classes.entry(std::ptr::from_ref(class)).or_insert_with(|| SavedKeys {
-                terms: SavedTerms::new(terms, date, elapsed),
-                plan: group.name.clone(),
-                own: *is_own,
-                keys: Vec::new(),
-            });
-            saved.keys.extend(keys);
+                let contents = reserved.cancel(held.contents_at(&layout, *seen, elapsed));
+                if !is_own && terms.is_as_new(&contents.level, &contents.past) {
+                    continue;
+                }
+                saved.keys.push((held.key.clone(), SavedBucket::new(&contents)));
+                if !contents.past.is_empty() {
+                    saved.pasts.insert(saved.keys.len() - 1, Box::new(contents.past));
+                }
+            }
         }
         classes.into_values().filter(|saved| !saved.keys.is_empty()).collect()
     }
@@ -140,26 +163,25 @@ impl<K: Storable> Map<K> {
         saved: Vec<SavedKeys<K>>,
         plan_of: impl Fn(&K, &str) -> Option<Plan<'a>>,
     ) {
-        let start_date = snapshot::start_date(&self.stopwatch, saved.iter().map(|it| &it.terms));
-        let resume = |SavedKeys::<K> { terms, plan, own, keys }| {
-            let resumed = terms.resume(start_date, self.count_change());
+        let all_terms = || saved.iter().map(|it| &it.terms);
+        let restart = Restart::new(self.stopwatch.date(), self.stopwatch.elapsed(), all_terms());
+        if let Some(shift) = restart.shift(all_terms()) {
+            self.shift.store(shift as u64, Relaxed);
+        }
+        let resume = |SavedKeys::<K> { terms, plan, own, keys, pasts }| {
+            let resumed = terms.resume(&restart, self.count_change());
             let group = if own { self.group.clone() } else { Arc::new(Group::new(&plan)) };
             let class = Arc::new(Class { terms: resumed.terms, group, is_own: own });
-            (SavedClass { resumed, class }, keys)
+            (SavedClass { resumed, class }, (keys, pasts))
         };
         let (classes, keys): (Vec<_>, Vec<_>) = saved.into_iter().map(resume).unzip();
 
         let mut shards: Vec<_> = (0..SHARDS).map(|_| Vec::new()).collect();
-        for (from, keys) in classes.iter().zip(keys) {
-            for (key, bucket) in keys {
-                let name = &from.class.group.name;
-                let plan = plan_of(&key, name).filter(|_| !from.class.is_own);
-                let group = plan.map(|plan| plan.class.map_or(&self.group, |class| &class.group));
-                if let Some(group) = group.filter(|group| group.name == *name) {
-                    group.shift.store(from.class.terms.scale.shift, Relaxed);
-                }
-                let hash = self.hasher.hash_one(&key);
-                shards[shard_of(hash)].push(Arrival { hash, key, bucket, from, plan });
+        for (from, (keys, mut pasts)) in classes.iter().zip(keys) {
+            for (place, (key, bucket)) in keys.into_iter().enumerate() {
+                let plan = plan_of(&key, &from.class.group.name).filter(|_| !from.class.is_own);
+                let (hash, past) = (self.hasher.hash_one(&key), pasts.remove(&place));
+                shards[shard_of(hash)].push(Arrival { hash, key, bucket, past, from, plan });
             }
         }
         self.adopt_edges();
@@ -208,7 +230,7 @@ impl<K: Storable> Map<K> {
     fn restore_key(
         &self,
         writer: &Writer<'_, K>,
-        (Arrival { hash, key, bucket, from, plan }, to_come): (Arrival<'_, K>, usize),
+        (Arrival { hash, key, bucket, past, from, plan }, to_come): (Arrival<'_, K>, usize),
         mut line: Option<&mut Box<Line>>,
         latest: &mut Arc<Class>,
         woken: &mut Vec<Waker>,
@@ -223,30 +245,32 @@ impl<K: Storable> Map<K> {
             Some(held) if held.class.is_own => held.class,
             _ => plan.map_or(&from.class, |plan| writer.class_of(Some(plan))),
         };
-        let (mut level, mut history, mut terms) =
-            from.resumed.bucket(&bucket, self.stopwatch.elapsed(), &to.terms, |scale| {
-                self.stopwatch.dated(scale)
-            });
-        if terms.is_as_new(&level) {
+        let (mut contents, mut terms) = from.resumed.bucket(
+            (&bucket, past.as_deref()),
+            self.stopwatch.elapsed(),
+            &self.align(to.terms),
+            |scale| self.stopwatch.dated(scale),
+        );
+        // A key with its own quota stays held while it is full, and so must be given the saved edges.
+        if !to.is_own && terms.is_as_new(&contents.level, &contents.past) {
             return;
         }
         if let Some(held) = held {
-            let ((live, mut live_history), old) = (writer.take_out(&held), &held.class.terms);
-            let reserved = Line::reserved(line.as_deref().map(Box::as_ref));
-            if old.used(&reserved.cancel((live, None)).0) >= terms.used(&level) {
+            let (live, old) = (writer.take_out(&held), &held.class.terms);
+            let waiterless = Line::reserved(line.as_deref().map(Box::as_ref)).cancel(live.clone());
+            let live_use = old.used(&waiterless.level, &waiterless.past);
+            if live_use > 0 && live_use >= terms.used(&contents.level, &contents.past) {
                 let class = Class::shared(latest, old.paused_until(terms.pause_end), held.class);
-                return writer.insert((hash, key), &live, live_history.as_ref(), &class);
+                return writer.store((hash, key), live, &class, 1);
             }
             terms = terms.paused_until(old.pause_end);
             held.class.group.held.fetch_sub(1, Relaxed);
-            let (saved, live) = ((level, terms), (live, &mut live_history));
-            level = replace_with_line(line, live, old, &terms, |_| saved, woken).0;
-            history = History::merge(&level, history, live_history);
+            contents.history =
+                History::merge(&contents.level, contents.history, waiterless.history);
+            contents = replace_with_line(line, live, old, &terms, |_| contents.clone(), woken);
         }
         let class = Class::shared(latest, terms, to);
         class.group.held.fetch_add(1, Relaxed);
-        // Most keys end up in the same table, so it grows once, for all that are to come.
-        writer.make_room_for(&class, if class.is_own { 1 } else { to_come }, level.elapsed);
-        writer.insert((hash, key), &level, history.as_ref(), &class);
+        writer.store((hash, key), contents, &class, if class.is_own { 1 } else { to_come });
     }
 }

@@ -3,7 +3,7 @@
 use super::class::Class;
 use super::table::{Entry, Place};
 use super::words::Words;
-use crate::bucket::{History, Layout, Level, Refill, Ring, Scale, Terms, word};
+use crate::bucket::{Contents, Layout, Memory, Past, Refill, Ring, Scale, Spill, Terms, word};
 use crate::clock::Stopwatch;
 use crate::sync::{AtomicU64, Guard, Mutex};
 use crate::wait::{Line, LineCount};
@@ -16,13 +16,22 @@ use std::sync::atomic::Ordering::Acquire;
 pub(super) struct Shard<K> {
     /// Keys on the common quota that remember no other. They need nothing but a word.
     pub(super) plain: Words<K, (), Arc<Class>>,
-    /// Keys that are on a plan, follow the calendar, are switched off or paused, or remember a larger burst.
+    /// Keys that are on a plan, follow the calendar, or are switched off or paused.
     pub(super) classed: Words<K, Arc<Class>, ()>,
     /// Keys with a quota of their own. They are never dropped, so no sweep or sample visits them.
     pub(super) own: Words<K, Arc<Class>, ()>,
     /// Keys with a sliding window, of any class.
     pub(super) sliding: Words<K, Arc<Sliding>, ()>,
+    /// Keys that remember use from an earlier quota, of any class and shape.
+    pub(super) remembering: Words<K, Arc<Remembering>, ()>,
     pub(super) line_count: LineCount,
+}
+
+pub(super) struct Remembering {
+    pub(super) class: Arc<Class>,
+    pub(super) memory: Memory,
+    pub(super) spill: Spill,
+    pub(super) ring: Option<Box<Ring>>,
 }
 
 /// In this order, the class and the head are on the same cache line.
@@ -55,6 +64,7 @@ pub(super) struct Held<'g, K> {
     pub(super) class: &'g Arc<Class>,
     pub(super) place: Place<'g>,
     pub(super) ring: Option<&'g Ring>,
+    pub(super) remembering: Option<&'g Remembering>,
 }
 
 impl<K> Locks<K> {
@@ -67,7 +77,8 @@ impl<K> Locks<K> {
 impl<K> Shard<K> {
     pub(super) fn new() -> Self {
         let (plain, classed, own) = (Words::new(), Words::new(), Words::new());
-        Self { plain, classed, own, sliding: Words::new(), line_count: LineCount::default() }
+        let (sliding, remembering) = (Words::new(), Words::new());
+        Self { plain, classed, own, sliding, remembering, line_count: LineCount::default() }
     }
 
     /// The first place to look for a key. The word may be flagged as moved or gone.
@@ -121,35 +132,66 @@ impl<K> Shard<K> {
             |words: &'g Words<_, _, _>| Some(Held::classed(words.find(guard, hash, key)?.0));
         let plain = || self.plain.find(guard, hash, key).map(|(it, class)| Held::plain(it, class));
         let sliding = self.sliding.find(guard, hash, key).map(|(it, ())| Held::sliding(it));
-        sliding.or_else(|| classed(&self.classed)).or_else(plain).or_else(|| classed(&self.own))
+        let remembering = || Some(Held::remembering(self.remembering.find(guard, hash, key)?.0));
+        let common = sliding.or_else(|| classed(&self.classed)).or_else(plain);
+        common.or_else(|| classed(&self.own)).or_else(remembering)
     }
 }
 
 impl<'g, K> Held<'g, K> {
     pub(super) fn plain(entry: Entry<'g, K, ()>, class: &'g Arc<Class>) -> Self {
-        Self { key: entry.key, class, place: entry.place, ring: None }
+        Self { key: entry.key, class, place: entry.place, ring: None, remembering: None }
     }
 
     pub(super) fn classed(entry: Entry<'g, K, Arc<Class>>) -> Self {
-        Self { key: entry.key, class: entry.value, place: entry.place, ring: None }
+        Self {
+            key: entry.key,
+            class: entry.value,
+            place: entry.place,
+            ring: None,
+            remembering: None,
+        }
     }
 
     pub(super) fn sliding(entry: Entry<'g, K, Arc<Sliding>>) -> Self {
         let Sliding { class, ring } = &**entry.value;
-        Self { key: entry.key, class, place: entry.place, ring: Some(ring) }
+        Self { key: entry.key, class, place: entry.place, ring: Some(ring), remembering: None }
+    }
+
+    pub(super) fn remembering(entry: Entry<'g, K, Arc<Remembering>>) -> Self {
+        let it @ Remembering { class, ring, .. } = &**entry.value;
+        Self {
+            key: entry.key,
+            class,
+            place: entry.place,
+            ring: ring.as_deref(),
+            remembering: Some(it),
+        }
     }
 
     #[inline(always)]
     pub(super) fn layout(&self, stopwatch: &Stopwatch) -> Layout<'g> {
         let terms = &self.class.terms;
         let (scale, is_off) = (stopwatch.dated(terms.scale), terms.quota.is_unlimited());
-        Layout { scale, ring: self.ring, is_off, pause_end: terms.pause_end }
+        let spill = self.remembering.map(|it| &it.spill);
+        Layout { scale, ring: self.ring, is_off, pause_end: terms.pause_end, spill }
     }
 
     /// The key's bucket as of now, with no write.
-    pub(super) fn contents(&self, stopwatch: &Stopwatch) -> (Level, Option<History>) {
+    pub(super) fn contents(&self, stopwatch: &Stopwatch) -> Contents {
         let seen = self.place.word.load(Acquire);
-        self.layout(stopwatch).contents(seen, stopwatch.elapsed())
+        self.contents_at(&self.layout(stopwatch), seen, stopwatch.elapsed())
+    }
+
+    /// The key's bucket at the time `elapsed`, if its word then held `seen`.
+    pub(super) fn contents_at(&self, layout: &Layout<'_>, seen: u64, elapsed: u64) -> Contents {
+        layout.contents(seen, elapsed, &self.class.terms, self.remembering.map(|it| &it.memory))
+    }
+
+    /// The past of [`contents_at`](Self::contents_at), which for most keys takes no work.
+    #[inline]
+    pub(super) fn past_at(&self, layout: &Layout<'_>, seen: u64, elapsed: u64) -> Past {
+        self.remembering.map(|_| self.contents_at(layout, seen, elapsed).past).unwrap_or_default()
     }
 
     /// Drops the key if it was the same as a new one at the time `elapsed`, and still is.
@@ -159,6 +201,8 @@ impl<'g, K> Held<'g, K> {
             Some(_) => Some(layout.level(seen, elapsed)),
             None => word::unpack(seen, layout.scale, elapsed),
         };
-        level.is_some_and(|level| self.class.terms.is_as_new(&level)) && self.place.remove_if(seen)
+        let is_as_new =
+            |level| self.class.terms.is_as_new(&level, &self.past_at(&layout, seen, elapsed));
+        level.is_some_and(is_as_new) && self.place.remove_if(seen)
     }
 }

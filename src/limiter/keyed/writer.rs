@@ -6,10 +6,10 @@
 
 use super::class::{Class, Plan};
 use super::schedule::ROUND;
-use super::shard::{Held, Shard, Sliding, WriterState};
+use super::shard::{Held, Remembering, Shard, Sliding, WriterState};
 use super::table::slots_for;
 use super::words::{Storable, Words};
-use crate::bucket::{History, Level, Ring, Terms, word};
+use crate::bucket::{Contents, History, Level, Memory, Progress, Ring, Spill, Terms, word};
 use crate::clock::Stopwatch;
 use crate::sync::{Guard, MutexGuard};
 use ahash::RandomState;
@@ -34,9 +34,6 @@ const ROOMY: Size = |keys, old_slots| slots_for(keys).max(SMALL.min(8 * old_slot
 
 /// A ring takes 200 bytes, and this keeps such a key under 256 with its slot.
 const TIGHT: Size = |keys, _| keys * 8 / 5 + 3;
-
-/// A bucket that is being changed. Any reservation must leave its history too.
-pub(super) type Contents<'a> = (Level, &'a mut Option<History>);
 
 pub(super) struct Writer<'g, K> {
     pub(super) shard: &'g Shard<K>,
@@ -74,7 +71,13 @@ impl<'g, K: Storable> Writer<'g, K> {
         let sliding = self.shard.sliding.current(self.guard).into_iter();
         let sliding = sliding.flat_map(move |it| it.table.entries(hash).map(Held::sliding));
         let classed = classed.flat_map(move |it| it.table.entries(hash).map(Held::classed));
-        classed.chain(sliding.filter(|held| !held.class.is_own))
+        let others = sliding.chain(self.remembering_keys(hash));
+        classed.chain(others.filter(|held| !held.class.is_own))
+    }
+
+    fn remembering_keys(&self, hash: u64) -> impl Iterator<Item = Held<'g, K>> + use<'g, K> {
+        let remembering = self.shard.remembering.current(self.guard).into_iter();
+        remembering.flat_map(move |it| it.table.entries(hash).map(Held::remembering))
     }
 
     /// Every key of the shard.
@@ -83,10 +86,37 @@ impl<'g, K: Storable> Writer<'g, K> {
         let classed = classed.into_iter().flatten().flat_map(|it| it.table.entries(0));
         let sliding = self.shard.sliding.current(self.guard).into_iter();
         let sliding = sliding.flat_map(|it| it.table.entries(0));
-        self.plain_keys(0).chain(classed.map(Held::classed)).chain(sliding.map(Held::sliding))
+        let others = sliding.map(Held::sliding).chain(self.remembering_keys(0));
+        self.plain_keys(0).chain(classed.map(Held::classed)).chain(others)
     }
 
-    /// Stores a key that is not held. The caller counts it in its group.
+    /// Stores a key that is not held, with all that it remembers. Its table grows once, for so many keys
+    /// `to_come`, since most keys of one change end up in the same one. The caller counts it in its group.
+    pub(super) fn store(
+        &self,
+        (hash, key): (u64, K),
+        Contents { level, history, past }: Contents,
+        class: &Arc<Class>,
+        to_come: usize,
+    ) {
+        if past.is_empty() {
+            self.make_room_for(class, to_come, level.elapsed);
+            return self.insert((hash, key), &level, history.as_ref(), class);
+        }
+        let sweep = || self.sweep_classed(level.elapsed);
+        self.make_room(&self.shard.remembering, (to_come, ROOMY), sweep, || ());
+        let ring = class.terms.has_ring().then(|| Ring::holding(&level, history.as_ref()));
+        let word = ring.as_ref().map_or_else(|| word::pack(&level), |(_, word)| *word);
+        let remembering = Remembering {
+            class: class.clone(),
+            memory: Memory::new(past, Progress::fresh(&level)),
+            spill: Spill::new(&level),
+            ring: ring.map(|(ring, _)| Box::new(ring)),
+        };
+        self.shard.remembering.insert(self.guard, hash, key, Arc::new(remembering), word);
+    }
+
+    /// [`store`](Self::store) for a key that remembers nothing.
     pub(super) fn insert(
         &self,
         (hash, key): (u64, K),
@@ -126,7 +156,7 @@ impl<'g, K: Storable> Writer<'g, K> {
         &self,
         (hash, key): (u64, &Q),
         to: &Arc<Class>,
-        change: impl FnOnce(Contents<'_>, &Terms, &Terms) -> (Level, Terms),
+        change: impl FnOnce(Contents, &Terms, &Terms) -> Contents,
     ) where
         K: Borrow<Q>,
     {
@@ -136,32 +166,37 @@ impl<'g, K: Storable> Writer<'g, K> {
         }
         let key = key.to_owned();
         let from = held.as_ref().map_or(&self.state.common, |held| held.class);
-        let (level, mut history) = match &held {
+        let contents = match &held {
             Some(held) => self.take_out(held),
-            None => (self.stopwatch.full(from.terms.scale), None),
+            None => self.stopwatch.full(from.terms.scale).into(),
         };
-        let (level, terms) = change((level, &mut history), &from.terms, &to.terms);
+        let contents = change(contents, &from.terms, &to.terms);
         from.group.held.fetch_sub(held.is_some().into(), Relaxed);
         to.group.held.fetch_add(1, Relaxed);
         from.group.own.fetch_sub(from.is_own.into(), Relaxed);
         to.group.own.fetch_add(to.is_own.into(), Relaxed);
-        let class = Class::shared(&mut to.clone(), terms, to);
-        self.insert((hash, key), &level, history.as_ref(), &class);
+        let class = Class::shared(&mut to.clone(), from.terms.next(&to.terms), to);
+        self.store((hash, key), contents, &class, 1);
     }
 
-    /// Makes a key forget any pause or larger burst that it had. One that is switched off is filled too,
-    /// since no other operation reaches its word.
+    /// Makes a key forget any pause, its past, and a calendar window that is ahead of the date. One that is
+    /// switched off is filled too, since no refund reaches its word.
     pub(super) fn forget<Q: Eq + ?Sized>(&self, hash: u64, key: &Q)
     where
         K: Borrow<Q>,
     {
         let Some(held) = self.get(hash, key) else { return };
-        let terms = held.class.terms.forgetting();
-        if terms.quota.is_unlimited() {
-            self.reclassify((hash, &held), terms, |level| level.refund(u64::MAX));
-        } else if terms != held.class.terms {
-            self.reclassify((hash, &held), terms, |level| level);
+        let terms = held.class.terms.reset();
+        if terms == held.class.terms && held.remembering.is_none() && !terms.quota.is_unlimited() {
+            return;
         }
+        self.reclassify((hash, &held), terms, |Contents { level, history, .. }| {
+            let full = self.stopwatch.full(terms.scale);
+            if terms.quota.is_unlimited() {
+                return full.into();
+            }
+            Contents { history, ..full.owing(level.missing() as i64).into() }
+        });
     }
 
     /// Stores a key again under other `terms`, which have the same scale.
@@ -169,11 +204,11 @@ impl<'g, K: Storable> Writer<'g, K> {
         &self,
         (hash, held): (u64, &Held<'_, K>),
         terms: Terms,
-        adjust: impl FnOnce(Level) -> Level,
+        adjust: impl FnOnce(Contents) -> Contents,
     ) {
-        let (key, class) = (held.key.clone(), Arc::new(held.class.with_terms(terms)));
-        let (level, history) = self.take_out(held);
-        self.insert((hash, key), &adjust(level), history.as_ref(), &class);
+        let (key, class) =
+            (held.key.clone(), Class::shared(&mut held.class.clone(), terms, held.class));
+        self.store((hash, key), adjust(self.take_out(held)), &class, 1);
     }
 
     /// Moves each key that has no quota of its own to the class that `target` gives for it, which
@@ -181,7 +216,7 @@ impl<'g, K: Storable> Writer<'g, K> {
     pub(super) fn change_classes<'a>(
         &mut self,
         target: impl Fn(&Class) -> Option<&'a Arc<Class>>,
-        mut change: impl FnMut(&K, Contents<'_>, &Terms, &Terms) -> (Level, Terms),
+        mut change: impl FnMut(&K, Contents, &Terms, &Terms) -> Contents,
     ) {
         let new_class = |class: &Class| target(class).filter(|to| !class.follows(to));
         let common = new_class(&self.state.common);
@@ -200,16 +235,16 @@ impl<'g, K: Storable> Writer<'g, K> {
         }
         let (mut latest, mut left) = (self.state.common.clone(), moving.len());
         for ((hash, key, held, to), word) in moving.into_iter().zip(words) {
-            let (level, mut history) = held.layout(self.stopwatch).contents(word, elapsed);
-            let (level, terms) = change(&key, (level, &mut history), &held.class.terms, &to.terms);
-            let class = Class::shared(&mut latest, terms, to);
-            // Most keys end up in the same table, so it grows once, for all that are left.
-            self.make_room_for(&class, left, elapsed);
-            self.insert((hash, key), &level, history.as_ref(), &class);
+            let from = &held.class.terms;
+            let contents = held.contents_at(&held.layout(self.stopwatch), word, elapsed);
+            let contents = change(&key, contents, from, &to.terms);
+            let class = Class::shared(&mut latest, from.next(&to.terms), to);
+            self.store((hash, key), contents, &class, left);
             left -= 1;
         }
         self.shrink(&self.shard.classed, ROOMY, || ());
         self.shrink(&self.shard.sliding, TIGHT, || ());
+        self.shrink(&self.shard.remembering, ROOMY, || ());
     }
 
     /// Gives the plain keys another class. There must be none at the time.
@@ -226,11 +261,12 @@ impl<'g, K: Storable> Writer<'g, K> {
         }
         self.sweep_plain(elapsed);
         self.sweep_classed(elapsed);
-        self.forget_pauses(elapsed);
+        self.forget_what_is_over(elapsed);
         self.shrink(&self.shard.plain, ROOMY, || self.state.common.clone());
         self.shrink(&self.shard.classed, ROOMY, || ());
         self.shrink(&self.shard.own, ROOMY, || ());
         self.shrink(&self.shard.sliding, TIGHT, || ());
+        self.shrink(&self.shard.remembering, ROOMY, || ());
     }
 
     fn sweep_plain(&self, elapsed: u64) {
@@ -243,18 +279,25 @@ impl<'g, K: Storable> Writer<'g, K> {
         }
     }
 
-    /// Lets keys whose pause is over be plain ones again, which are quicker to take from.
-    fn forget_pauses(&self, elapsed: u64) {
-        let Some(classed) = self.shard.classed.current(self.guard) else { return };
-        let keys = classed.table.entries(start_of_sweep(elapsed)).take(MOST_KEPT);
-        let is_over = |held: &Held<'_, K>| (1..=elapsed).contains(&held.class.terms.pause_end);
-        let over: Vec<_> = keys.map(|entry| Held::classed(entry)).filter(is_over).collect();
+    /// Stores again the keys whose pause or past is over, in tables that are smaller and quicker to take from.
+    fn forget_what_is_over(&self, elapsed: u64) {
+        let start = start_of_sweep(elapsed);
+        let pause_is_over =
+            |held: &Held<'_, K>| (1..=elapsed).contains(&held.class.terms.pause_end);
+        let classed = self.shard.classed.current(self.guard).into_iter();
+        let classed = classed.flat_map(|it| it.table.entries(start)).take(MOST_KEPT);
+        let unpaused = classed.map(|entry| Held::classed(entry)).filter(pause_is_over);
+        let remembering = self.remembering_keys(start).take(MOST_KEPT);
+        let forgotten = remembering.filter(|held| held.contents(self.stopwatch).past.is_empty());
+        let over: Vec<_> = unpaused.chain(forgotten).collect();
         let over = over.into_iter().map(|held| (self.hasher.hash_one(held.key), held.key));
         // Storing one key may replace the table, so each is found again.
         for (hash, held) in over.filter_map(|(hash, key)| Some((hash, self.get(hash, key)?))) {
             let mut terms = held.class.terms;
-            terms.pause_end = 0;
-            self.reclassify((hash, &held), terms, |level| level);
+            if pause_is_over(&held) {
+                terms.pause_end = 0;
+            }
+            self.reclassify((hash, &held), terms, |contents| contents);
         }
     }
 
@@ -266,6 +309,7 @@ impl<'g, K: Storable> Writer<'g, K> {
         if let Some(sliding) = self.shard.sliding.current(self.guard) {
             self.sweep_some(sliding.table.entries(start).map(Held::sliding), elapsed);
         }
+        self.sweep_some(self.remembering_keys(start), elapsed);
     }
 
     fn sweep_some(&self, keys: impl Iterator<Item = Held<'g, K>>, elapsed: u64) {
@@ -290,9 +334,9 @@ impl<'g, K: Storable> Writer<'g, K> {
     }
 
     /// Removes a key, and gives its bucket. The clock is read after the last take has landed.
-    pub(super) fn take_out(&self, held: &Held<'_, K>) -> (Level, Option<History>) {
+    pub(super) fn take_out(&self, held: &Held<'_, K>) -> Contents {
         let word = held.place.remove();
-        held.layout(self.stopwatch).contents(word, self.stopwatch.elapsed())
+        held.contents_at(&held.layout(self.stopwatch), word, self.stopwatch.elapsed())
     }
 
     /// If `words` has no room, sweeps it and replaces it with a table that has room for `more` keys.

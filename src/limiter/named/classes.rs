@@ -19,11 +19,17 @@ impl Classes {
         Self { group: Arc::new(Group::new(name)), by_quota: ShardedLock::default() }
     }
 
-    /// Runs `visit` on the class of `quota`. A new class gets the number of its change from `count_change`.
+    /// Makes each class again when it is next needed, since the edges of its windows may have moved.
+    #[cfg(all(feature = "serde", feature = "_http"))]
+    pub(crate) fn clear(&self) {
+        locked(self.by_quota.write()).clear();
+    }
+
+    /// Runs `visit` on the class of `quota`. A new class gets its terms from `new_terms`.
     pub(crate) fn visit<T>(
         &self,
         quota: Quota,
-        count_change: impl FnOnce() -> u64,
+        new_terms: impl FnOnce() -> Terms,
         visit: impl FnOnce(&Arc<Class>) -> T,
     ) -> T {
         if let Some(class) = locked(self.by_quota.read()).get(&quota) {
@@ -37,8 +43,7 @@ impl Classes {
             classes.reserve(in_use);
         }
         let class = classes.entry(quota).or_insert_with(|| {
-            let terms = self.group.align(Terms::new(quota, count_change()));
-            Arc::new(Class { terms, group: self.group.clone(), is_own: false })
+            Arc::new(Class { terms: new_terms(), group: self.group.clone(), is_own: false })
         });
         let class = class.clone();
         drop(classes);

@@ -6,6 +6,8 @@ mod digest;
 mod name;
 #[cfg(any(feature = "_http", atomic_limiter_loom))]
 mod plans;
+#[cfg(any(feature = "_http", atomic_limiter_loom))]
+mod settlement;
 
 #[cfg(feature = "redis")]
 pub(crate) use classes::Classes;
@@ -13,3 +15,5 @@ pub(crate) use digest::{Digest, digest};
 pub(crate) use name::check_name;
 #[cfg(any(feature = "_http", atomic_limiter_loom))]
 pub use plans::Plans;
+#[cfg(any(feature = "_http", atomic_limiter_loom))]
+pub use settlement::Settlement;

@@ -2,7 +2,6 @@
 
 use super::classes::Classes;
 use super::digest::Digest;
-use crate::bucket::Terms;
 use crate::clock::{Clock, Stopwatch};
 use crate::limiter::keyed::{Class, Group, Key, Map, Plan};
 use crate::quota::Quota;
@@ -48,13 +47,10 @@ impl Plans {
         let (mut classes, mut has_changed_plan) = (Vec::new(), false);
         for (name, quota) in named {
             let in_group = |group: Arc<Group>| {
-                let terms = group.align(Terms::new(quota, map.count_change()));
-                Arc::new(Class { terms, group, is_own: false })
+                Arc::new(Class { terms: map.new_terms(quota), group, is_own: false })
             };
             classes.push(match old_classes.get(name) {
-                Some(&old)
-                    if old.terms.quota == quota && old.group.align(old.terms) == old.terms =>
-                {
+                Some(&old) if old.terms.quota == quota && map.align(old.terms) == old.terms => {
                     old.clone()
                 }
                 Some(old) => {
@@ -94,7 +90,7 @@ impl Plans {
     /// Runs `visit` on the class of a quota that the caller gives.
     #[inline(never)]
     pub(crate) fn with_class<T>(&self, quota: Quota, visit: impl FnOnce(&Arc<Class>) -> T) -> T {
-        self.given.visit(quota, || self.map.count_change(), visit)
+        self.given.visit(quota, || self.map.new_terms(quota), visit)
     }
 
     /// Puts the new quotas on the buckets. `moved` lists the keys that are known to have changed
@@ -102,8 +98,8 @@ impl Plans {
     pub fn take_over(&self, moved: &[(Digest, usize)]) {
         self.map.set_max_keys(self.max_keys);
         self.map.edition.store(self.edition, Relaxed);
-        // Any call moves a key to its plan. Each goes straight to its new quota, since a stop at
-        // another on the way could add to its burst.
+        // Such a look moves a key to its plan. Each goes straight to its new quota, since a stop at a
+        // lower one on the way could cost it tokens.
         let move_keys = |to_common| {
             for (key, plan) in moved.iter().filter(|(_, plan)| (*plan == 0) == to_common) {
                 let _ = self.key(*plan, key).status();
@@ -143,6 +139,7 @@ impl Plans {
                 listed(key).map(|plan| &self.classes[plan - 1]).or(classes.get(name).copied());
             (class.is_some() || name.is_empty()).then_some(Plan { class, edition: self.edition })
         });
+        self.given.clear();
     }
 
     fn classes_by_name(&self) -> HashMap<&str, &Arc<Class>> {

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "serde")]
 pub(super) mod saving;
+#[cfg(any(feature = "_http", atomic_limiter_loom))]
+mod settling;
 mod slots;
 mod waits;
 
@@ -10,14 +12,15 @@ pub use waits::OwnedAcquire;
 
 use super::all::{Member, Sealed};
 use crate::bucket::{
-    Denied, History, Layout, Level, Purpose, Refill, Ring, Status, Terms, Update, cas, word,
+    Contents, Denied, Layout, Level, Memory, Progress, Purpose, Refill, Ring, Status, Terms, Tries,
+    Update, cas, word,
 };
 use crate::clock::{Clock, Stopwatch};
 use crate::quota::{Quota, nanos};
 use crate::sync::{AtomicU64, Mutex, MutexGuard, locked};
 use crate::wait::{Line, LineCount, Lined, Waitable};
 use crossbeam_utils::CachePadded;
-use slots::{Setting, Slots};
+use slots::{Mark, Setting, Slots};
 use std::convert::{Infallible, identity};
 use std::fmt;
 use std::sync::OnceLock;
@@ -48,6 +51,9 @@ pub struct RateLimiter {
 /// What only waiters and changes of quota touch.
 struct Control {
     terms: Terms,
+    memory: Memory,
+    /// How long before time zero its windows are counted from. Only a restore moves it.
+    shift: i64,
     changes: u64,
     /// The ring that is in use, if any is.
     ring: usize,
@@ -65,7 +71,8 @@ impl RateLimiter {
     #[must_use]
     pub fn with_clock(quota: Quota, clock: Clock) -> Self {
         let terms = Terms::new(quota, 0);
-        let control = Control { terms, changes: 0, ring: 0, line: None };
+        let control =
+            Control { terms, memory: Memory::default(), shift: 0, changes: 0, ring: 0, line: None };
         let mut limiter = Self {
             word: CachePadded::new(AtomicU64::new(0)),
             slots: Slots::new(Setting::of(&terms, 0)),
@@ -149,11 +156,14 @@ impl RateLimiter {
     pub fn reset(&self) {
         let mut control = locked(self.control.lock());
         let woken = self.end_pause_at(&mut control, 0);
-        control.terms = control.terms.forgetting();
-        if control.terms.quota.is_unlimited() {
-            let new = Terms::new(control.terms.quota, control.count_change());
-            let full = |level: Level| (Level::full(new.scale, level.elapsed), new);
-            self.replace(control, &new, full, |_, _| None);
+        control.memory = Memory::default();
+        self.slots.count_spill(None, 0);
+        let terms = control.terms;
+        let was_ahead = self.stopwatch.forget_later_dates() || terms.reset() != terms;
+        if was_ahead || terms.quota.is_unlimited() {
+            // A refund cannot reach a word that is switched off, or bring it back from a later window.
+            let new = Terms::new(terms.quota, control.count_change()).shifted(control.shift);
+            self.replace(control, new, |_| self.stopwatch.full(new.scale).into());
         } else {
             drop(control);
             self.refund(u64::MAX);
@@ -187,10 +197,10 @@ impl RateLimiter {
 
     /// Changes the quota while the limiter is in use, between any two shapes.
     ///
-    /// A change never gives back what was used. The bucket keeps its tokens, fractions too, cut to
-    /// the new burst. A burst above the largest that it has had adds the difference, so an upgrade
-    /// counts at once. A burst that is lowered and restored, at no higher a rate, gives no more
-    /// than if it had never changed. A fixed window forgets a larger burst when the next one opens.
+    /// A change keeps what was used. The bucket then has the new burst less that, so an upgrade counts at
+    /// once. If that is too little, a steady rate or a total keeps its tokens, cut to the new burst, and a
+    /// window has none until the next one opens. A change back finds all the earlier use again, even after a
+    /// spell on a quota that has refilled.
     ///
     /// ```
     /// # use atomic_limiter::*;
@@ -224,9 +234,9 @@ impl RateLimiter {
         if from.quota == quota {
             return;
         }
-        let to = Terms::new(quota, control.count_change()).shifted(from.scale.shift);
-        let change = |level| from.change(level, &to, |scale| self.stopwatch.dated(scale));
-        self.replace(control, &from.next(&to), change, |_, history| history);
+        let to = Terms::new(quota, control.count_change()).shifted(control.shift);
+        let change = |contents| from.change(contents, &to, |scale| self.stopwatch.dated(scale));
+        self.replace(control, from.next(&to), change);
     }
 }
 
@@ -248,42 +258,55 @@ impl RateLimiter {
         control.line.as_mut().map(|line| line.pause_changed(self)).unwrap_or_default()
     }
 
-    /// Swaps in another bucket, under terms that have the quota and the scale of `like`. `convert` gives
-    /// its level from the old one's, and `new_history` gives its history from that level and the old
-    /// history. Both may run several times.
+    /// Swaps in another bucket, under new terms. `convert` gives it from the old one, and may run several times.
     fn replace(
         &self,
-        mut guard: MutexGuard<'_, Control>,
-        like: &Terms,
-        convert: impl Fn(Level) -> (Level, Terms),
-        new_history: impl Fn(&Level, Option<History>) -> Option<History>,
+        mut control: MutexGuard<'_, Control>,
+        terms: Terms,
+        convert: impl Fn(Contents) -> Contents,
     ) {
-        let Control { terms, ring, line, .. } = &mut *guard;
-        let (old, setting) = (self.layout(Setting::of(terms, *ring)), Setting::of(like, 1 - *ring));
-        let new = self.layout(setting);
+        let setting = Setting::of(&terms, 1 - control.ring);
+        let (old, new) = (self.locked_layout(&control), self.layout(setting));
         let step = |seen, _| {
-            let (before, mut history) = old.contents(seen, self.stopwatch.elapsed());
-            let (after, terms, reservation) =
-                Line::carry(line.as_deref(), (before, &mut history), like, &convert);
-            let history = new_history(&after, history);
-            let word = new.write(&Level { flag: word::FLAG, ..after }, history.as_ref());
-            Some(Ok::<_, Infallible>((word, (before, after, terms, reservation))))
+            let elapsed = self.stopwatch.elapsed();
+            let before = old.contents(seen, elapsed, &control.terms, Some(&control.memory));
+            let level_before = before.level;
+            let (after, reservation) =
+                Line::carry(control.line.as_deref(), before, &terms, &convert);
+            let word = new.write(&Level { flag: word::FLAG, ..after.level }, &after);
+            Some(Ok::<_, Infallible>((word, (level_before, after, reservation))))
         };
-        let Ok((before, after, mut new_terms, reservation)) =
+        let Ok((before, Contents { level: after, past, .. }, reservation)) =
             self.slots.change(&self.word, setting, || cas::replace(&self.word, step));
-        let (before, after) = (terms.visible(before), new_terms.visible(after));
-        (new_terms.pause_end, *ring) = (terms.pause_end, setting.ring);
-        *terms = new_terms;
-        let woken = line.as_mut().map(|line| line.changed(&before, &after, reservation));
-        drop(guard);
+        let before = control.terms.visible(before);
+        control.terms = Terms { pause_end: control.terms.pause_end, ..terms };
+        control.ring = setting.ring;
+        self.slots.spill.restart(&after);
+        self.remember(&mut control, Memory::new(past, Progress::fresh(&after)), &after);
+        let after = terms.visible(after);
+        let woken = control.line.as_mut().map(|line| line.changed(&before, &after, reservation));
+        drop(control);
         woken.into_iter().flatten().for_each(Waker::wake);
+    }
+
+    /// Gives the bucket a memory that was made when its word was at `level`.
+    fn remember(&self, control: &mut Control, memory: Memory, level: &Level) {
+        let until = memory.count_until(level, control.terms.counted);
+        self.slots.count_spill(until, control.count_change());
+        control.memory = memory;
+    }
+
+    /// What the word means for as long as the lock is held.
+    fn locked_layout(&self, control: &Control) -> Layout<'_> {
+        let layout = self.layout(Setting::of(&control.terms, control.ring));
+        Layout { spill: Some(&self.slots.spill), ..layout }
     }
 
     #[inline(always)]
     fn layout(&self, Setting { scale, is_off, ring }: Setting) -> Layout<'_> {
         let rings = || self.rings.get_or_init(|| Box::new([Ring::empty(), Ring::empty()]));
         let ring = matches!(scale.refill, Refill::Sliding { .. }).then(|| &rings()[ring]);
-        Layout { scale: self.stopwatch.dated(scale), ring, is_off, pause_end: 0 }
+        Layout { scale: self.stopwatch.dated(scale), ring, is_off, pause_end: 0, spill: None }
     }
 
     /// Any try but the first at a plain shape. A take from a sliding window has a short way of its own.
@@ -318,17 +341,20 @@ impl RateLimiter {
         purpose: Purpose,
         operation: impl Fn(Level) -> Option<(Level, T)>,
     ) -> cas::Outcome<T> {
-        let mut looks = 0;
+        let mut tries = Tries::default();
         let step = identity(
             #[inline(always)]
             |seen, _| {
                 let elapsed = self.stopwatch.elapsed();
-                let (setting, pause_end) = self.slots.read(&self.word, seen, elapsed)?;
-                let layout = Layout { pause_end, ..self.layout(setting) };
-                layout.try_update((&self.word, seen), elapsed, &mut looks, purpose, &operation)
+                let (setting, Mark { pause_end, spill }) =
+                    self.slots.read(&self.word, seen, elapsed)?;
+                let layout = Layout { pause_end, spill, ..self.layout(setting) };
+                layout.try_update((&self.word, seen), elapsed, &mut tries, purpose, &operation)
             },
         );
-        cas::keep_trying(&self.word, step).unwrap_or_else(identity)
+        let outcome = cas::keep_trying(&self.word, step).unwrap_or_else(identity);
+        tries.finish();
+        outcome
     }
 }
 

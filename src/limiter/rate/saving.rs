@@ -1,7 +1,7 @@
 //! Saving one bucket, and going on from it.
 
-use super::{RateLimiter, Setting};
-use crate::bucket::{History, Layout, Level, SavedBucket, SavedTerms, Terms};
+use super::RateLimiter;
+use crate::bucket::{Contents, History, Layout, Past, Restart, SavedBucket, SavedTerms, Terms};
 use crate::limiter::snapshot::{self, SnapshotError};
 use crate::sync::locked;
 use crate::wait::Line;
@@ -14,6 +14,8 @@ const KIND: &str = "RateLimiter";
 pub(crate) struct SavedLimiter {
     terms: SavedTerms,
     bucket: SavedBucket,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    past: Option<Past>,
 }
 
 impl RateLimiter {
@@ -40,7 +42,7 @@ impl RateLimiter {
     ///
     /// The saved bucket refills under its own quota for the time since the save, which is none if the
     /// date has gone back. It then moves to this limiter's quota, by the rule of
-    /// [`set_quota`](Self::set_quota). A window that is in use keeps its edges. If this limiter has
+    /// [`set_quota`](Self::set_quota). Windows keep their edges. If this limiter has
     /// used more than the saved one, it stays as it is, so restoring twice does no harm.
     ///
     /// # Errors
@@ -52,41 +54,44 @@ impl RateLimiter {
     pub(crate) fn saved(&self) -> SavedLimiter {
         let control = locked(self.control.lock());
         let (terms, date) = (&control.terms, self.stopwatch.date());
-        let layout = self.layout(Setting::of(terms, control.ring));
-        let layout = Layout { scale: terms.scale.on(date), ..layout };
+        let layout = Layout { scale: terms.scale.on(date), ..self.locked_layout(&control) };
         let (seen, elapsed) = (self.word.load(Acquire), self.stopwatch.elapsed());
-        let reserved = Line::reserved(control.line.as_deref());
-        let contents = reserved.cancel(layout.contents(seen, elapsed));
+        let contents = layout.contents(seen, elapsed, terms, Some(&control.memory));
+        let contents = Line::reserved(control.line.as_deref()).cancel(contents);
         SavedLimiter {
-            terms: SavedTerms::new(terms, date, elapsed),
-            bucket: SavedBucket::new(contents),
+            terms: SavedTerms::new(terms, date, elapsed, control.shift),
+            bucket: SavedBucket::new(&contents),
+            past: Some(contents.past).filter(|past| !past.is_empty()),
         }
     }
 
-    pub(crate) fn resume(&self, SavedLimiter { terms, bucket }: SavedLimiter) {
-        let start_date = snapshot::start_date(&self.stopwatch, [&terms]);
+    pub(crate) fn resume(&self, SavedLimiter { terms, bucket, past }: SavedLimiter) {
+        let restart = Restart::new(self.stopwatch.date(), self.stopwatch.elapsed(), [&terms]);
+        let shift = restart.shift([&terms]).unwrap_or(0);
         let changes = locked(self.control.lock()).count_change();
-        let resumed = terms.resume(start_date, changes);
+        let resumed = terms.resume(&restart, changes);
         self.pause_until(resumed.terms.pause_end);
-        let control = locked(self.control.lock());
+
+        let mut control = locked(self.control.lock());
         let from = control.terms;
-        let layout = self.layout(Setting::of(&from, control.ring));
-        let live = layout.level(self.word.load(Acquire), self.stopwatch.elapsed());
-        let to = Terms::new(from.quota, changes).shifted(resumed.terms.scale.shift);
-        let (saved, history, terms) =
-            resumed.bucket(&bucket, live.elapsed, &to, |scale| self.stopwatch.dated(scale));
-        let reserved = Line::reserved(control.line.as_deref());
-        let (waiterless, _) = reserved.cancel((live, None));
-        if terms.used(&saved) <= from.used(&waiterless).max(0) {
+        let (seen, elapsed) = (self.word.load(Acquire), self.stopwatch.elapsed());
+        let live =
+            self.locked_layout(&control).contents(seen, elapsed, &from, Some(&control.memory));
+        let live = Line::reserved(control.line.as_deref()).cancel(live);
+        let to = Terms::new(from.quota, changes).shifted(shift);
+        let dated = |scale| self.stopwatch.dated(scale);
+        let (saved, terms) = resumed.bucket((&bucket, past.as_ref()), elapsed, &to, dated);
+        let live_use = from.used(&live.level, &live.past);
+        if live_use > 0 && live_use >= terms.used(&saved.level, &saved.past) {
             return;
         }
-        let with_later_takes = |level: Level| {
-            let later =
-                level.missing().saturating_sub(waiterless.missing()).div_ceil(level.scale.token);
-            (saved.take_up_to(later, saved.scale.capacity).0, terms)
-        };
-        self.replace(control, &terms, with_later_takes, |level, live| {
-            History::merge(level, history, live)
+        control.shift = shift;
+        self.replace(control, terms, |now| {
+            let later = now.level.missing().saturating_sub(live.level.missing());
+            let later = later.div_ceil(now.level.scale.token);
+            let level = saved.level.take_up_to(later, saved.level.scale.capacity).0;
+            let history = History::merge(&level, saved.history, now.history);
+            Contents { level, history, past: saved.past.clone() }
         });
     }
 }

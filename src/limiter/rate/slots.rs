@@ -7,10 +7,11 @@
 //! so it never waits for a change, and memory does not grow with their number.
 //!
 //! A pause leaves the word alone. It marks the slot's kind, which sends takers the long way, where they
-//! compare the time with the pause's end. The first who finds it over takes the mark off again.
+//! compare the time with the pause's end. The same mark makes them count what spills from the word while hidden
+//! use is fading. The first who finds both over takes the mark off again.
 
 use crate::bucket::word::FLAG;
-use crate::bucket::{Refill, Scale, Terms};
+use crate::bucket::{CountUntil, Level, Refill, Scale, Spill, Terms};
 use crate::quota::{Calendar, Edges};
 use crate::sync::{AtomicU64, fence, load_all, load_hint};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -26,14 +27,17 @@ const CALENDAR: u64 = 3;
 const SLIDING: u64 = 4;
 /// Added to the kind.
 const OFF: u64 = 8;
-/// Added to the kind, times the number of the pause. That keeps a slow taker from unmarking a later one.
-const PAUSED: u64 = 16;
+/// Added to the kind, times the number of the mark. That keeps a slow taker from taking off a later one.
+const MARKED: u64 = 16;
 
 pub(super) struct Slots {
     usual: Slot,
     spare: Slot,
-    /// It is written before the mark, which publishes it.
+    /// These three are written before the mark, which publishes them.
     pause_end: AtomicU64,
+    count_until_time: AtomicU64,
+    count_until_count: AtomicU64,
+    pub(super) spill: Spill,
 }
 
 /// What a slot holds.
@@ -45,6 +49,13 @@ pub(super) struct Setting {
     pub(super) ring: usize,
 }
 
+/// What a taker must heed, beside the word and its scale.
+#[derive(Default)]
+pub(super) struct Mark<'a> {
+    pub(super) pause_end: u64,
+    pub(super) spill: Option<&'a Spill>,
+}
+
 impl Setting {
     pub(super) fn of(terms: &Terms, ring: usize) -> Self {
         Self { scale: terms.scale, is_off: terms.quota.is_unlimited(), ring }
@@ -54,7 +65,9 @@ impl Setting {
 impl Slots {
     pub(super) fn new(setting: Setting) -> Self {
         let slot = || encode(setting).map(AtomicU64::new);
-        Self { usual: slot(), spare: slot(), pause_end: AtomicU64::new(0) }
+        let [pause_end, count_until_time, count_until_count] = [0; 3].map(AtomicU64::new);
+        let spill = Spill::new(&Level::full(setting.scale, 0));
+        Self { usual: slot(), spare: slot(), pause_end, count_until_time, count_until_count, spill }
     }
 
     /// A hint that [`read_plain`](Self::read_plain) will work.
@@ -82,25 +95,56 @@ impl Slots {
         load(&self.usual, word, seen).filter(|fields| fields[KIND] == SLIDING).map(decode)
     }
 
-    /// The setting of `seen`, a value just read from `word`, and the end of any pause that is not over
-    /// at the time `elapsed`. It gives `None` to try again.
+    /// The setting of `seen`, a value just read from `word`, and what any mark asks of a taker at the time
+    /// `elapsed`. It gives `None` to try again.
     #[inline(always)]
-    pub(super) fn read(&self, word: &AtomicU64, seen: u64, elapsed: u64) -> Option<(Setting, u64)> {
+    pub(super) fn read(
+        &self,
+        word: &AtomicU64,
+        seen: u64,
+        elapsed: u64,
+    ) -> Option<(Setting, Mark<'_>)> {
         let slot = if seen & FLAG == 0 { &self.usual } else { &self.spare };
         let fields = load(slot, word, seen)?;
         let kind = fields[KIND];
-        let pause_end = if kind < PAUSED { 0 } else { self.pause_end.load(Relaxed) };
-        if kind >= PAUSED && pause_end <= elapsed {
-            let _ = self.usual[KIND].compare_exchange(kind, kind % PAUSED, Relaxed, Relaxed);
-        }
-        Some((decode(fields), pause_end))
+        let mark = if kind < MARKED { Mark::default() } else { self.read_mark(kind, elapsed) };
+        Some((decode(fields), mark))
     }
 
-    /// Sets the end of the pause. Each call needs its own `number`, above zero, and no change may be
-    /// running.
+    fn read_mark(&self, kind: u64, elapsed: u64) -> Mark<'_> {
+        let pause_end = self.pause_end.load(Relaxed);
+        let counts = elapsed < self.count_until_time.load(Relaxed)
+            && !self.spill.has_reached(self.count_until_count.load(Relaxed));
+        if pause_end <= elapsed && !counts {
+            let _ = self.usual[KIND].compare_exchange(kind, kind % MARKED, Relaxed, Relaxed);
+        }
+        Mark { pause_end, spill: counts.then_some(&self.spill) }
+    }
+
+    /// Sets the end of the pause. `number` is as for [`mark`](Self::mark).
     pub(super) fn pause_until(&self, end: u64, number: u64) {
         self.pause_end.store(end, Relaxed);
-        self.usual[KIND].swap(self.usual[KIND].load(Relaxed) % PAUSED + number * PAUSED, Release);
+        self.mark(number);
+    }
+
+    /// Sets for how long takers count what spills, if at all. `number` is as for [`mark`](Self::mark).
+    pub(super) fn count_spill(&self, until: Option<CountUntil>, number: u64) {
+        match until {
+            Some(CountUntil { count, time }) => {
+                self.count_until_count.store(count, Relaxed);
+                self.count_until_time.store(time, Relaxed);
+                self.mark(number);
+            }
+            None if self.count_until_time.load(Relaxed) > 0 => {
+                self.count_until_time.store(0, Relaxed)
+            }
+            None => {}
+        }
+    }
+
+    /// Sends takers the long way. Each call needs its own `number`, above zero, and no change may be running.
+    fn mark(&self, number: u64) {
+        self.usual[KIND].swap(self.usual[KIND].load(Relaxed) % MARKED + number * MARKED, Release);
     }
 
     /// Makes `setting` the current one. Only one change may run at a time.
@@ -111,7 +155,7 @@ impl Slots {
         convert_and_flag: impl FnOnce() -> T,
     ) -> T {
         let mut fields = encode(setting);
-        fields[KIND] += self.usual[KIND].load(Relaxed) / PAUSED * PAUSED;
+        fields[KIND] += self.usual[KIND].load(Relaxed) / MARKED * MARKED;
         store(&self.spare, fields);
         let result = convert_and_flag();
         store(&self.usual, fields);

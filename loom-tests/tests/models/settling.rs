@@ -1,0 +1,52 @@
+//! Settling a request. A lost wake-up shows as a deadlock, which loom reports.
+
+use crate::rooms::Unpark;
+use crate::{Rig, Subject, exactly, explore_within};
+use loom_tests::Settlement;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+type Request = (Rig, Settlement);
+
+/// It has taken six of nine.
+fn request() -> Request {
+    let rig = Rig::of("9/h fixed window", 9);
+    let settlement = Settlement::begin(&rig.limiter, 6);
+    (rig, settlement)
+}
+
+fn settle((rig, settlement): &Request, cost: u64) -> u64 {
+    settlement.settle(&rig.limiter, cost);
+    0
+}
+
+/// Gives the tokens that the response would say are left.
+fn settle_and_answer(request: &Request) -> u64 {
+    settle(request, 2);
+    let waker = Waker::from(Arc::new(Unpark(loom::thread::current())));
+    loop {
+        match request.1.poll_status(&waker) {
+            Poll::Ready(status) => return status.remaining(),
+            Poll::Pending => loom::thread::park(),
+        }
+    }
+}
+
+#[test]
+fn of_two_costs_at_once_the_last_is_paid_and_the_response_shows_one_of_them() {
+    let found =
+        explore_within(Some(2), request, &[settle_and_answer, |s| settle(s, 8)], |s| s.0.left());
+    assert_eq!(found, exactly(&[[7, 0, 7], [7, 0, 1], [1, 0, 1]]));
+}
+
+/// Four are still used after the refund, so nothing passes under a burst of three.
+#[test]
+fn a_refund_that_races_with_a_lower_window_frees_nothing_above_its_burst() {
+    let found = explore_within(
+        Some(2),
+        request,
+        &[|s| settle(s, 4), |s| s.0.set("3/h fixed window") + s.0.take(1)],
+        |s| s.0.set("9/h fixed window") + s.0.left(),
+    );
+    assert_eq!(found, exactly(&[[0, 0, 5]]));
+}

@@ -1,0 +1,257 @@
+//! One step in settling a request: a refund or a charge, under whatever quota its bucket is on by then.
+//!
+//! A refund lowers what was used by all that it names, if the bucket is still under a quota of the same shape
+//! and in the same window. A charge always reaches the bucket in force. Both also reach the request's own window
+//! or total, if the bucket has left that and remembers it.
+//!
+//! `settle` in `src/redis/bucket.lua` takes the same steps.
+
+use super::history::MARKS;
+use super::level::Level;
+use super::status::Status;
+use crate::quota::Quota;
+#[cfg(any(feature = "_http", atomic_limiter_loom))]
+use {
+    super::change::Source,
+    super::fine::{fine, whole},
+    super::past::{Past, refill_time},
+    super::receipt::Issuer,
+    super::terms::{Contents, Terms},
+};
+
+/// When some tokens were paid, and under which quota.
+#[derive(Clone, Copy)]
+pub(crate) struct Stamp {
+    pub(crate) quota: Quota,
+    /// In nanoseconds on the bucket's clock.
+    pub(crate) time: u64,
+    /// When their window ends, or a sliding window gives them back. For other shapes that is never.
+    pub(crate) ends: u64,
+    /// The word that they were paid to, if it is in this process.
+    #[cfg(any(feature = "_http", atomic_limiter_loom))]
+    pub(crate) issuer: Option<Issuer>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Step {
+    /// That of the tokens which the step gives back, or adds to.
+    pub(crate) stamp: Stamp,
+    pub(crate) change: Change,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Change {
+    Refund {
+        n: u64,
+    },
+    /// Of its `n` tokens, some may be `still_counted` by a bucket in force that a refund did not reach.
+    Charge {
+        n: u64,
+        still_counted: u64,
+    },
+}
+
+/// What a step did.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "_http"), allow(dead_code))]
+pub(crate) struct Settled {
+    /// Those that it gave back or charged.
+    pub(crate) tokens: u64,
+    pub(crate) place: Place,
+}
+
+/// Where the tokens of a step are counted.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "_http"), allow(dead_code))]
+pub(crate) enum Place {
+    /// With those of its stamp, in the bucket in force.
+    InForce,
+    /// With those of its stamp, in a budget that the bucket has left.
+    Remembered,
+    /// Under a stamp of their own, in a later window or slice, or under another shape.
+    Later(Stamp),
+}
+
+impl Stamp {
+    /// That of tokens which were paid at `time`, and left their bucket with this status.
+    pub(crate) fn new(quota: Quota, time: u64, status: &Status) -> Self {
+        Self {
+            quota,
+            time,
+            ends: time.saturating_add(status.refill.window_lasts(status.phase)),
+            #[cfg(any(feature = "_http", atomic_limiter_loom))]
+            issuer: None,
+        }
+    }
+
+    /// That of tokens which are paid at `time`, on a clock that reads the date.
+    #[cfg(feature = "redis")]
+    pub(crate) fn at_date(quota: Quota, time: u64) -> Self {
+        Self::new(quota, time, &Level::full(super::scale::Scale::new(quota), time).status())
+    }
+
+    /// That of tokens which are paid now to a word at `level`.
+    #[cfg(any(feature = "_http", atomic_limiter_loom))]
+    pub(crate) fn of_word(quota: Quota, level: &Level) -> Self {
+        Self { issuer: Some(level.issuer()), ..Self::new(quota, level.elapsed, &level.status()) }
+    }
+}
+
+impl Change {
+    /// The tokens that it names.
+    pub(crate) fn tokens(self) -> u64 {
+        let (Self::Refund { n } | Self::Charge { n, .. }) = self;
+        n
+    }
+}
+
+impl Level {
+    /// The age of the slice that holds the tokens of a stamp, or zero if the quota has no slices. It is `None`
+    /// if this bucket, which is under the quota `in_force`, does not count them in its present window.
+    pub(crate) fn age_of(&self, stamp: &Stamp, in_force: Quota) -> Option<u64> {
+        if self.elapsed >= stamp.ends || !stamp.quota.has_shape_of(in_force) {
+            return None;
+        }
+        if !self.is_sliding() {
+            let ago = self.elapsed.saturating_sub(stamp.time);
+            return (ago <= self.scale.refill.window_age(self.phase)).then_some(0);
+        }
+        // A change of period counts them as taken at the end of their own slice.
+        let slice_end = stamp.ends.saturating_sub(stamp.quota.period_nanos() + 1);
+        let ago = self.elapsed.saturating_sub(slice_end);
+        Some(ago.saturating_sub(self.phase).div_ceil(self.slice_length()))
+            .filter(|age| *age < MARKS)
+    }
+}
+
+/// Applies an operation to a bucket's word as one atomic step, and gives the units that it added to what is
+/// owed.
+#[cfg(any(feature = "_http", atomic_limiter_loom))]
+pub(crate) type Adjust<'a> = &'a mut dyn FnMut(&dyn Fn(Level) -> Level) -> i64;
+
+#[cfg(any(feature = "_http", atomic_limiter_loom))]
+impl Terms {
+    /// Takes a step on a bucket that has these contents, and gives its new past. The caller must keep the terms
+    /// and the past from changing meanwhile, but takers may go on.
+    pub(crate) fn settle(
+        &self,
+        contents: Contents,
+        Step { mut stamp, change }: Step,
+        adjust: Adjust<'_>,
+    ) -> (Settled, Past) {
+        if stamp.issuer == Some(contents.level.issuer()) {
+            // A request that was delayed through a reload paid under another quota than it asked for.
+            stamp.quota = self.counted;
+        }
+        match change {
+            Change::Refund { n } => self.refund(contents, stamp, n, adjust),
+            Change::Charge { n, still_counted } => {
+                self.charge(contents, stamp, (n, still_counted), adjust)
+            }
+        }
+    }
+
+    fn refund(
+        &self,
+        contents: Contents,
+        stamp: Stamp,
+        n: u64,
+        adjust: Adjust<'_>,
+    ) -> (Settled, Past) {
+        let Contents { level, history, mut past } = contents;
+        let quota = self.counted;
+        let age = level.age_of(&stamp, quota);
+        let (mut given, mut from_word) = (0, 0);
+        if let Some(age) = age {
+            let hidden = past.hidden.map(|hidden| hidden.quota);
+            // A window that was lowered below its use has nothing left until that is under its burst.
+            if quota.is_fixed_window() && hidden.is_some_and(|hidden| hidden.has_windows_of(quota))
+            {
+                given = past.forgive_hidden(n, quota);
+            }
+            let rest = (n - given).min(history.map_or(n, |history| history.up_from(age)));
+            let units = adjust(&|now| now.refund_to(level.position.wrapping_sub(age), rest));
+            from_word = level.scale.fine(units.unsigned_abs());
+            given += whole(from_word);
+            if hidden.is_some_and(|hidden| hidden.has_shape_of(quota)) {
+                given += past.forgive_hidden(n - given, quota);
+            }
+        }
+        let Some(budget) = past.budget_of(&stamp, &level) else {
+            return (Settled { tokens: given, place: Place::InForce }, past);
+        };
+        let before = budget.used;
+        budget.add(-fine(n.min(whole(before))), level.elapsed.saturating_sub(stamp.time));
+        let forgiven = before - budget.used;
+        // A ring counts a refund among the tokens that have come back, which lowers this too.
+        budget.carried = (budget.carried - if level.is_sliding() { 0 } else { from_word }).max(0);
+        budget.excused += (forgiven - fine(given)).max(0);
+        let settled = match age {
+            Some(_) => Settled { tokens: given.max(whole(forgiven)), place: Place::InForce },
+            None => Settled { tokens: whole(forgiven), place: Place::Remembered },
+        };
+        (settled, past)
+    }
+
+    fn charge(
+        &self,
+        Contents { level, mut past, .. }: Contents,
+        stamp: Stamp,
+        (n, still_counted): (u64, u64),
+        adjust: Adjust<'_>,
+    ) -> (Settled, Past) {
+        let quota = self.counted;
+        let age = level.age_of(&stamp, quota);
+        let is_remembered = past.budget_of(&stamp, &level).is_some();
+        let wanted = if is_remembered && age.is_none() { n - still_counted } else { n };
+        let units = adjust(&|now| now.take_up_to(wanted, now.scale.capacity).0);
+        let charged = level.scale.fine(units.unsigned_abs());
+        let room = |used| whole(fine(2 * stamp.quota.burst) - used);
+
+        if let Some(budget) = past.budget_of(&stamp, &level) {
+            let tokens = n.min(room(budget.used));
+            budget.add(fine(tokens), level.elapsed.saturating_sub(stamp.time));
+            budget.debt = budget.debt.max(budget.used - fine(budget.quota.burst));
+            budget.carried += charged;
+            budget.excused = (budget.excused - fine(n - wanted)).max(0);
+            return (
+                Settled { tokens: tokens.max(whole(charged)), place: Place::Remembered },
+                past,
+            );
+        }
+        let mut tokens = whole(charged);
+        if age.is_some() && stamp.quota.burst > quota.burst {
+            // The request's own burst has room for more than the lower one in force can show.
+            let rest = (n - tokens).min(room(self.owed(&level, &past) + charged));
+            past.hide_more(rest, &stamp, &level, quota);
+            tokens += rest;
+        }
+        let later = Stamp::of_word(quota, &level);
+        let place = if age == Some(0) { Place::InForce } else { Place::Later(later) };
+        (Settled { tokens, place }, past)
+    }
+}
+
+#[cfg(any(feature = "_http", atomic_limiter_loom))]
+impl Past {
+    /// The budget that counts the tokens of a stamp, if the bucket has left it and its window is still open.
+    fn budget_of(&mut self, stamp: &Stamp, now: &Level) -> Option<&mut super::past::Budget> {
+        let budget = self.budget.as_deref_mut().filter(|_| now.elapsed < stamp.ends)?;
+        (budget.quota.has_windows_of(stamp.quota) && budget.lasts > 0).then_some(budget)
+    }
+
+    fn hide_more(&mut self, n: u64, stamp: &Stamp, now: &Level, in_force: Quota) {
+        if n == 0 {
+            return;
+        }
+        let lasts = match stamp.ends {
+            _ if stamp.quota.is_steady() => refill_time(stamp.quota, fine(n)),
+            u64::MAX => u64::MAX,
+            ends => ends - now.elapsed,
+        };
+        let earlier = self.hidden.map(|it| Source { quota: it.quota, lasts: it.lasts(in_force) });
+        let source = Source { quota: stamp.quota, lasts }.or_longer(earlier);
+        let excess = self.hidden.map_or(0, |hidden| hidden.excess) + fine(n);
+        self.hidden = Some(source.hide(now, self.hidden_tokens(in_force) + fine(n), excess));
+    }
+}

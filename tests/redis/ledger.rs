@@ -1,0 +1,205 @@
+//! Use during an outage, which is charged when Redis is back.
+
+use crate::billed::{self, begin};
+use crate::client::eventually;
+use crate::proxy::Proxy;
+use crate::{Server, admitted, limiter};
+use atomic_limiter::http::{Config, Limits};
+use atomic_limiter::{Outage, Quota, RedisLimiter, RedisStore};
+use futures_util::future::join_all;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    crate::trials![
+        a_client_gets_its_allowance_once_through_a_stall,
+        takes_and_charges_reach_a_restarted_server_with_no_further_call,
+        settlements_in_a_stall_are_made_once,
+        a_settlement_whose_reply_is_lost_is_made_once_and_leaves_no_marker_otherwise,
+        requests_that_begin_and_end_in_an_outage_pay_what_they_settled,
+        what_has_refilled_by_then_is_not_charged,
+        a_charge_that_gives_an_error_is_left_to_its_caller,
+        past_the_cap_use_is_dropped_and_counted,
+    ]
+}
+
+/// A store that gives up quickly, and has worked.
+async fn hasty(server: &Server, outage: Outage) -> RedisStore {
+    let store = server.store().timeout(Duration::from_millis(300)).on_outage(outage);
+    eventually(async || limiter(&store, "9 total").try_acquire("other", 1).await.is_ok()).await;
+    store
+}
+
+/// What another replica sees.
+async fn left(server: &Server, quota: &str, key: &str) -> u64 {
+    limiter(&server.store(), quota).status(key).await.unwrap().remaining()
+}
+
+async fn budget_left(server: &Server, plan: &str) -> u64 {
+    let limits = Limits::new(billed::config(billed::by_plan()).redis(server.store())).unwrap();
+    limits.status_under("budget", "acme", plan.parse().unwrap()).await.unwrap().remaining()
+}
+
+fn set_scripts(server: &Server, are_allowed: bool) {
+    server.run::<()>(&[
+        "ACL",
+        "SETUSER",
+        "default",
+        if are_allowed { "+@scripting" } else { "-@scripting" },
+    ]);
+}
+
+async fn a_client_gets_its_allowance_once_through_a_stall() {
+    for quota in ["100/year", "100/week", "100/week sliding window"] {
+        let server = Server::start(&[]);
+        let store = hasty(&server, Outage::Local).await;
+        let limiter = limiter(&store, quota);
+        let take_all = async || {
+            join_all((0..20).map(|_| admitted(&limiter, "key", 10)))
+                .await
+                .into_iter()
+                .sum::<usize>()
+        };
+        assert_eq!(admitted(&limiter, "key", 1).await, 1);
+        server.signal("STOP");
+        assert_eq!((take_all().await, store.unsent()), (99, 99), "{quota}");
+        server.signal("CONT");
+        while store.unsent() > 0 {
+            assert_eq!(take_all().await, 0, "{quota}");
+        }
+        // The takes that were in flight have been given back, so there is no debt.
+        eventually(async || limiter.try_acquire("key", 0).await.is_ok()).await;
+        assert_eq!((take_all().await, left(&server, quota, "key").await), (0, 0), "{quota}");
+    }
+}
+
+async fn takes_and_charges_reach_a_restarted_server_with_no_further_call() {
+    for (outage, quota) in
+        [(Outage::Local, "100/year"), (Outage::Allow, "100/week"), (Outage::Allow, "100 total")]
+    {
+        let mut server = Server::start(&["--appendonly", "yes", "--appendfsync", "always"]);
+        let store = hasty(&server, outage).await;
+        let limiter = limiter(&store, quota);
+        limiter.try_acquire("0", 5).await.unwrap();
+        server.kill();
+        for key in (0..1_000).map(|key| key.to_string()) {
+            limiter.try_acquire(&key, 1).await.unwrap();
+            assert_eq!(
+                (limiter.acquire_up_to(&key, 2).await, limiter.charge(&key, 4).await),
+                (Ok(2), Ok(0))
+            );
+        }
+        assert_eq!(store.unsent(), 7_000);
+        server.restart();
+        eventually(async || store.unsent() == 0).await;
+        assert_eq!(
+            [left(&server, quota, "0").await, left(&server, quota, "999").await, store.dropped()],
+            [88, 93, 0]
+        );
+    }
+}
+
+async fn settlements_in_a_stall_are_made_once() {
+    for (outage, plan) in [
+        (Outage::Local, "10000/year"),
+        (Outage::Refuse, "10000/week"),
+        (Outage::Local, "10000 total"),
+    ] {
+        let server = Server::start(&[]);
+        let store = hasty(&server, outage).await;
+        let limits = Limits::new(billed::config(billed::by_plan()).redis(store.clone())).unwrap();
+        let mut requests = Vec::new();
+        for estimate in [1, 1, 900, 40] {
+            requests.push(begin(&limits, plan, estimate).await.unwrap());
+        }
+        server.signal("STOP");
+        // The first is in flight when the server stops, and the rest are never sent.
+        for (request, cost) in requests.drain(..3).zip([2, 5_000, 100]) {
+            request.bill.settle(cost);
+            request.end(200).await;
+        }
+        requests.remove(0).end(500).await;
+        server.signal("CONT");
+        eventually(async || store.unsent() == 0).await;
+        assert_eq!(budget_left(&server, plan).await, 4_898, "{plan}");
+    }
+}
+
+async fn a_settlement_whose_reply_is_lost_is_made_once_and_leaves_no_marker_otherwise() {
+    let server = Server::start(&[]);
+    let (proxy, store) = Proxy::start(server.port).await;
+    let limits = Limits::new(billed::config(billed::by_plan()).redis(store)).unwrap();
+    for (is_lost, left) in [(false, 900), (true, 800), (false, 700)] {
+        let request = begin(&limits, "1000 total", 1).await.unwrap();
+        proxy.lose_next_reply.store(is_lost, SeqCst);
+        request.bill.settle(100);
+        assert_eq!(request.end(200).await, Some(left));
+    }
+    begin(&limits, "1000 total", 1).await.unwrap();
+    assert_eq!(server.run::<Vec<String>>(&["KEYS", "*:refund:*"]).len(), 1);
+}
+
+async fn requests_that_begin_and_end_in_an_outage_pay_what_they_settled() {
+    for plan in ["10000/year", "10000/366days", "10000/week sliding window"] {
+        let server = Server::start(&[]);
+        let store = hasty(&server, Outage::Local).await;
+        let limits = Limits::new(billed::config(billed::by_plan()).redis(store.clone())).unwrap();
+        set_scripts(&server, false);
+        let outlasting = begin(&limits, plan, 1_000).await.unwrap();
+        for turn in 1..=20 {
+            let request = begin(&limits, plan, 4_000).await.unwrap();
+            request.bill.settle(50);
+            assert_eq!(request.end(200).await, Some(9_000 - 50 * turn), "{plan}");
+        }
+        set_scripts(&server, true);
+        eventually(async || store.unsent() == 0).await;
+        assert_eq!(budget_left(&server, plan).await, 8_000, "{plan}");
+        assert_eq!(outlasting.end(500).await, Some(9_000), "{plan}");
+    }
+}
+
+async fn what_has_refilled_by_then_is_not_charged() {
+    let server = Server::start(&[]);
+    let store = hasty(&server, Outage::Local).await;
+    set_scripts(&server, false);
+    for quota in ["50/200ms", "50/200ms fixed window", "50/200ms sliding window"] {
+        limiter(&store, quota).try_acquire(quota, 50).await.unwrap();
+    }
+    eventually(async || store.unsent() == 0).await;
+    let writes = server.calls_of("cmdstat_set");
+    set_scripts(&server, true);
+    assert_eq!(limiter(&store, "50/200ms").status("50/200ms").await.unwrap().remaining(), 50);
+    assert_eq!((server.calls_of("cmdstat_set"), store.dropped()), (writes, 0));
+}
+
+async fn a_charge_that_gives_an_error_is_left_to_its_caller() {
+    let server = Server::start(&[]);
+    let store = hasty(&server, Outage::Refuse).await;
+    let budget = RedisLimiter::new(&store, "test", Quota::per_day(9)).unwrap();
+    set_scripts(&server, false);
+    assert!(budget.charge("key", 4).await.is_err());
+    set_scripts(&server, true);
+    assert_eq!((store.unsent(), budget.status("key").await.unwrap().remaining()), (0, 9));
+}
+
+async fn past_the_cap_use_is_dropped_and_counted() {
+    let server = Server::start(&[]);
+    let store = hasty(&server, Outage::Allow).await;
+    let limit = billed::by_plan().plan("unused", Quota::total(0), []);
+    let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
+    let _on_this_thread = metrics::set_default_local_recorder(&recorder);
+    // The cap is for each plan.
+    let _limits = Limits::new(Config::new().limit(limit).max_keys(2).redis(store.clone())).unwrap();
+    set_scripts(&server, false);
+    for key in 0..10 {
+        limiter(&store, "9/week").try_acquire(key.to_string(), 3).await.unwrap();
+    }
+    assert_eq!(store.unsent() + store.dropped(), 30);
+    let text = recorder.handle().render();
+    assert!(store.dropped() >= 15, "{text}");
+    assert!(
+        text.contains("atomic_limiter_redis_unsent_tokens ")
+            && text.contains("atomic_limiter_redis_dropped_tokens_total "),
+        "{text}"
+    );
+}
