@@ -19,10 +19,10 @@ const BARE_SCRIPT: &str = "
     local time = redis.call('TIME')
     local now = time[1] * 1e6 + time[2]
     for _, key in ipairs(KEYS) do
-      local value = redis.call('GET', key) or '1 999999999 250000 1000000 1800000000000000 1000000000'
-      local left, fraction, stamp = string.match(value, '^1 (%d+) (%d+) %d+ (%d+) %d+$')
-      value = string.format('1 %d %d 1000000 %d 1000000000', left - 1, fraction, now)
-      redis.call('SET', key, value, 'PX', string.format('%d', 9000 + stamp % 10))
+      local value = redis.call('GET', key) or struct.pack('<c29ddd', string.rep('5', 29), 1e9, 0, now)
+      local quota, left, fraction, stamp = struct.unpack('<c29ddd', value)
+      value = struct.pack('<c29ddd', quota, left - 1, fraction, now)
+      redis.call('SET', key, value, 'PX', string.format('%.0f', 9000 + stamp % 10))
     end";
 
 fn runtime() -> Runtime {

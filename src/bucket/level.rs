@@ -1,7 +1,5 @@
 //! What can be done to a bucket, as pure functions: no atomics and no clock.
 
-#[cfg(feature = "_named")]
-use super::refill::Refill;
 use super::scale::Scale;
 use super::status::Status;
 
@@ -82,18 +80,5 @@ impl Level {
     /// Adds `n` tokens, stopping at the burst. A full bucket keeps its overflow.
     pub(crate) fn refund(self, n: u64) -> Self {
         self.owing(self.owed - self.missing().min(n.saturating_mul(self.scale.token)) as i64)
-    }
-
-    /// [`refund`](Self::refund) of tokens that were taken at a `position`. A sliding window gives them back to
-    /// that slice, and a later fixed window gets none.
-    #[cfg(feature = "_named")]
-    pub(crate) fn refund_to(self, position: u64, n: u64) -> Self {
-        match self.scale.refill {
-            Refill::Sliding { .. } if self.refund(n).owed < self.owed => {
-                Self { position, ..self.refund(n) }
-            }
-            Refill::Window { .. } | Refill::Calendar { .. } if position != self.position => self,
-            _ => self.refund(n),
-        }
     }
 }

@@ -29,9 +29,11 @@ mod ring;
 #[cfg(feature = "serde")]
 mod saved;
 mod scale;
-#[cfg(feature = "_named")]
+#[cfg(any(feature = "_http", atomic_limiter_loom))]
 mod settle;
 mod status;
+#[cfg(feature = "_named")]
+mod step;
 #[cfg(feature = "std")]
 mod terms;
 mod update;
@@ -40,6 +42,8 @@ pub(crate) mod word;
 pub use atomic::{AtomicBucket, Rate};
 #[cfg(feature = "redis")]
 pub(crate) use history::Slices;
+#[cfg(any(feature = "keyed", feature = "serde"))]
+pub(crate) use past::Past;
 #[cfg(any(feature = "_http", atomic_limiter_loom))]
 pub(crate) use payment::Payment;
 #[cfg(feature = "redis")]
@@ -48,16 +52,15 @@ pub(crate) use receipt::Issuer;
 pub(crate) use saved::Resumed;
 #[cfg(feature = "serde")]
 pub(crate) use saved::{Restart, SavedBucket, SavedTerms};
-#[cfg(feature = "_named")]
-pub(crate) use settle::{Change, Place, Settled, Stamp, Step};
 pub use status::{Denied, Status};
+#[cfg(feature = "_named")]
+pub(crate) use step::{Change, Place, Settled, Stamp, Step};
 #[cfg(feature = "std")]
 pub(crate) use {
     history::{History, MARKS},
     layout::{Layout, Tries},
     level::Level,
     memory::{CountUntil, Memory, Progress, Spill},
-    past::Past,
     receipt::Receipt,
     refill::Refill,
     ring::Ring,

@@ -4,7 +4,7 @@
 //! charge stops at a burst of debt. The payment keeps count of the difference, so that however often its cost
 //! goes up and down, no token is charged twice and none is given back that was not charged.
 
-use super::settle::{Change, Place, Settled, Stamp, Step};
+use super::step::{Change, Place, Settled, Stamp, Step};
 
 /// A request that outlasts more windows or slices than this can no longer be refunded for the oldest.
 const MOST_PARTS: usize = 32;

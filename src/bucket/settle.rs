@@ -1,135 +1,24 @@
-//! One step in settling a request: a refund or a charge, under whatever quota its bucket is on by then.
+//! A refund or a charge for a request, under whatever quota its bucket is on by then.
 //!
 //! A refund lowers what was used by all that it names, if the bucket is still under a quota of the same shape
 //! and in the same window. A charge always reaches the bucket in force. Both also reach the request's own window
 //! or total, if the bucket has left that and remembers it.
 //!
-//! `settle` in `src/redis/bucket.lua` takes the same steps.
+//! `refund` and `add` in `src/redis/bucket.lua` take the same steps.
 
-use super::history::MARKS;
+use super::change::Source;
+use super::fine::{fine, whole};
 use super::level::Level;
-use super::status::Status;
+use super::past::{Budget, Past, refill_time};
+use super::refill::Refill;
+use super::step::{Change, Place, Settled, Stamp, Step};
+use super::terms::{Contents, Terms};
 use crate::quota::Quota;
-#[cfg(any(feature = "_http", atomic_limiter_loom))]
-use {
-    super::change::Source,
-    super::fine::{fine, whole},
-    super::past::{Past, refill_time},
-    super::receipt::Issuer,
-    super::terms::{Contents, Terms},
-};
-
-/// When some tokens were paid, and under which quota.
-#[derive(Clone, Copy)]
-pub(crate) struct Stamp {
-    pub(crate) quota: Quota,
-    /// In nanoseconds on the bucket's clock.
-    pub(crate) time: u64,
-    /// When their window ends, or a sliding window gives them back. For other shapes that is never.
-    pub(crate) ends: u64,
-    /// The word that they were paid to, if it is in this process.
-    #[cfg(any(feature = "_http", atomic_limiter_loom))]
-    pub(crate) issuer: Option<Issuer>,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Step {
-    /// That of the tokens which the step gives back, or adds to.
-    pub(crate) stamp: Stamp,
-    pub(crate) change: Change,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Change {
-    Refund {
-        n: u64,
-    },
-    /// Of its `n` tokens, some may be `still_counted` by a bucket in force that a refund did not reach.
-    Charge {
-        n: u64,
-        still_counted: u64,
-    },
-}
-
-/// What a step did.
-#[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "_http"), allow(dead_code))]
-pub(crate) struct Settled {
-    /// Those that it gave back or charged.
-    pub(crate) tokens: u64,
-    pub(crate) place: Place,
-}
-
-/// Where the tokens of a step are counted.
-#[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "_http"), allow(dead_code))]
-pub(crate) enum Place {
-    /// With those of its stamp, in the bucket in force.
-    InForce,
-    /// With those of its stamp, in a budget that the bucket has left.
-    Remembered,
-    /// Under a stamp of their own, in a later window or slice, or under another shape.
-    Later(Stamp),
-}
-
-impl Stamp {
-    /// That of tokens which were paid at `time`, and left their bucket with this status.
-    pub(crate) fn new(quota: Quota, time: u64, status: &Status) -> Self {
-        Self {
-            quota,
-            time,
-            ends: time.saturating_add(status.refill.window_lasts(status.phase)),
-            #[cfg(any(feature = "_http", atomic_limiter_loom))]
-            issuer: None,
-        }
-    }
-
-    /// That of tokens which are paid at `time`, on a clock that reads the date.
-    #[cfg(feature = "redis")]
-    pub(crate) fn at_date(quota: Quota, time: u64) -> Self {
-        Self::new(quota, time, &Level::full(super::scale::Scale::new(quota), time).status())
-    }
-
-    /// That of tokens which are paid now to a word at `level`.
-    #[cfg(any(feature = "_http", atomic_limiter_loom))]
-    pub(crate) fn of_word(quota: Quota, level: &Level) -> Self {
-        Self { issuer: Some(level.issuer()), ..Self::new(quota, level.elapsed, &level.status()) }
-    }
-}
-
-impl Change {
-    /// The tokens that it names.
-    pub(crate) fn tokens(self) -> u64 {
-        let (Self::Refund { n } | Self::Charge { n, .. }) = self;
-        n
-    }
-}
-
-impl Level {
-    /// The age of the slice that holds the tokens of a stamp, or zero if the quota has no slices. It is `None`
-    /// if this bucket, which is under the quota `in_force`, does not count them in its present window.
-    pub(crate) fn age_of(&self, stamp: &Stamp, in_force: Quota) -> Option<u64> {
-        if self.elapsed >= stamp.ends || !stamp.quota.has_shape_of(in_force) {
-            return None;
-        }
-        if !self.is_sliding() {
-            let ago = self.elapsed.saturating_sub(stamp.time);
-            return (ago <= self.scale.refill.window_age(self.phase)).then_some(0);
-        }
-        // A change of period counts them as taken at the end of their own slice.
-        let slice_end = stamp.ends.saturating_sub(stamp.quota.period_nanos() + 1);
-        let ago = self.elapsed.saturating_sub(slice_end);
-        Some(ago.saturating_sub(self.phase).div_ceil(self.slice_length()))
-            .filter(|age| *age < MARKS)
-    }
-}
 
 /// Applies an operation to a bucket's word as one atomic step, and gives the units that it added to what is
 /// owed.
-#[cfg(any(feature = "_http", atomic_limiter_loom))]
 pub(crate) type Adjust<'a> = &'a mut dyn FnMut(&dyn Fn(Level) -> Level) -> i64;
 
-#[cfg(any(feature = "_http", atomic_limiter_loom))]
 impl Terms {
     /// Takes a step on a bucket that has these contents, and gives its new past. The caller must keep the terms
     /// and the past from changing meanwhile, but takers may go on.
@@ -232,10 +121,9 @@ impl Terms {
     }
 }
 
-#[cfg(any(feature = "_http", atomic_limiter_loom))]
 impl Past {
     /// The budget that counts the tokens of a stamp, if the bucket has left it and its window is still open.
-    fn budget_of(&mut self, stamp: &Stamp, now: &Level) -> Option<&mut super::past::Budget> {
+    fn budget_of(&mut self, stamp: &Stamp, now: &Level) -> Option<&mut Budget> {
         let budget = self.budget.as_deref_mut().filter(|_| now.elapsed < stamp.ends)?;
         (budget.quota.has_windows_of(stamp.quota) && budget.lasts > 0).then_some(budget)
     }
@@ -253,5 +141,19 @@ impl Past {
         let source = Source { quota: stamp.quota, lasts }.or_longer(earlier);
         let excess = self.hidden.map_or(0, |hidden| hidden.excess) + fine(n);
         self.hidden = Some(source.hide(now, self.hidden_tokens(in_force) + fine(n), excess));
+    }
+}
+
+impl Level {
+    /// [`refund`](Self::refund) of tokens that were taken at a `position`. A sliding window gives them back to
+    /// that slice, and a later fixed window gets none.
+    fn refund_to(self, position: u64, n: u64) -> Self {
+        match self.scale.refill {
+            Refill::Sliding { .. } if self.refund(n).owed < self.owed => {
+                Self { position, ..self.refund(n) }
+            }
+            Refill::Window { .. } | Refill::Calendar { .. } if position != self.position => self,
+            _ => self.refund(n),
+        }
     }
 }

@@ -14,7 +14,7 @@ const KIND: &str = "Limits";
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum SavedLimit {
-    Global(SavedLimiter),
+    Global(Box<SavedLimiter>),
     Keyed(Vec<SavedKeys<Digest>>),
 }
 
@@ -22,7 +22,7 @@ impl Policy {
     pub(crate) fn save(&self) -> Result<Vec<u8>, SnapshotError> {
         let limits =
             self.local_limits()?.iter().map(|LocalLimit { name, buckets, .. }| match buckets {
-                Buckets::One(limiter, _) => (name, SavedLimit::Global(limiter.saved())),
+                Buckets::One(limiter, _) => (name, SavedLimit::Global(limiter.saved().into())),
                 Buckets::Keyed(plans) => (name, SavedLimit::Keyed(plans.save())),
             });
         snapshot::write(KIND, &limits.collect::<BTreeMap<_, _>>())
@@ -35,7 +35,7 @@ impl Policy {
         for (LocalLimit { name, buckets, .. }, index) in limits.iter().zip(&self.lookups.plans) {
             match (buckets, saved.remove(name)) {
                 (Buckets::One(limiter, _), Some(SavedLimit::Global(saved))) => {
-                    limiter.resume(saved)
+                    limiter.resume(*saved)
                 }
                 (Buckets::Keyed(plans), Some(SavedLimit::Keyed(saved))) => {
                     plans.restore(saved, |key| index.by_key.get(key).copied());

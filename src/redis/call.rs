@@ -233,9 +233,8 @@ impl Call {
         }
         let is_for_caller =
             self.operation.takes() || matches!(self.operation, Operation::Look | Operation::Check);
-        !self.trip.has_failed
-            && !(is_for_caller && self.caller.as_ref().is_none_or(oneshot::Sender::is_closed))
-            || self.is_undo()
+        let is_left = is_for_caller && self.caller.as_ref().is_none_or(oneshot::Sender::is_closed);
+        self.is_undo() || !(self.trip.has_failed || is_left)
     }
 
     /// The calls that tell Redis what its keys used in an outage.

@@ -3,7 +3,7 @@
 use crate::modelled::{KINDS, Rig};
 use crate::series::{Call, Subject};
 use crate::{ms, quota};
-use atomic_limiter::{Clock, Quota, RateLimiter};
+use atomic_limiter::{Quota, RateLimiter};
 use fastrand::Rng;
 use futures_util::FutureExt;
 use std::time::Duration;
@@ -331,7 +331,7 @@ fn a_restored_bucket_never_has_more_than_its_twin() {
 #[cfg(feature = "keyed")]
 #[test]
 fn keys_stay_while_they_remember_a_larger_burst_and_then_leave() {
-    let clock = Clock::manual();
+    let clock = atomic_limiter::Clock::manual();
     let keys = atomic_limiter::KeyedLimiter::<u32>::with_clock(quota("1000/day"), clock.clone());
     let held_after = |milliseconds| {
         clock.advance(ms(milliseconds));

@@ -6,6 +6,9 @@ use atomic_limiter::http::{Config, Limits};
 use atomic_limiter::{Quota, Status};
 use std::time::Duration;
 
+/// Moves the clock. If no request is in flight, it may replace the limits.
+type Wait = Box<dyn FnMut(Duration, Option<&mut Limits>)>;
+
 pub struct Client {
     pub calls: Calls,
     limits: Limits,
@@ -13,8 +16,7 @@ pub struct Client {
     requests: Vec<InFlight>,
     /// Gives the config for a quota. With none, each request names its own.
     reload: Option<Box<dyn Fn(Quota) -> Config>>,
-    /// Moves the clock. If no request is in flight, it may replace the limits.
-    wait: Box<dyn FnMut(Duration, Option<&mut Limits>)>,
+    wait: Wait,
 }
 
 impl Client {
