@@ -4,7 +4,7 @@
 //! total keeps the tokens that it had, cut to the new burst, and a window has none. Whatever the new word cannot
 //! show or would refill too soon goes to the bucket's [`Past`].
 //!
-//! `change` in `src/redis/bucket.lua` takes the same steps, and `tests/support/model.rs` holds both to the rule.
+//! `src/redis/lua/past.lua` takes the same steps, and `tests/support/model.rs` holds both to the rule.
 
 use super::fine::{Fine, fine, whole};
 use super::history::History;

@@ -9,7 +9,7 @@
 //!   a spell on `1000/s`, although that refilled the word in a second.
 //!
 //! Every number here is as of one instant, and times count from it. So the same data goes in a snapshot.
-//! `src/redis/bucket.lua` keeps the same numbers.
+//! `src/redis/lua/past.lua` keeps the same numbers.
 
 use super::fine::{Fine, fine, refill, whole};
 use super::history::History;

@@ -4,7 +4,7 @@
 //! and in the same window. A charge always reaches the bucket in force. Both also reach the request's own window
 //! or total, if the bucket has left that and remembers it.
 //!
-//! `refund` and `add` in `src/redis/bucket.lua` take the same steps.
+//! `src/redis/lua/settle.lua` takes the same steps.
 
 use super::change::Source;
 use super::fine::{fine, whole};

@@ -25,6 +25,7 @@ mod lease;
 mod ledger;
 mod limiter;
 mod link;
+mod lua;
 mod node;
 mod part;
 mod purse;

@@ -1,18 +1,17 @@
-//! Several calls as one run of `bucket.lua`, and its reply as their answers.
+//! Several calls as one run of the script, and its reply as their answers.
 
 use super::call::{Call, Reply};
 use super::failure::Failure;
+use super::lua::SOURCE;
 use super::part::{Operation, Part};
-use super::stored::{MAX_TOKENS, Reader, StoredBucket, StoredQuota};
+use super::stored::{MAX_TOKENS, Reader, StoredBucket, StoredQuota, write_numbers};
 use crate::bucket::{Change, Place, Settled, Stamp};
 use crate::limiter::named::Digest;
 use redis::{Cmd, Value};
 use std::collections::HashMap;
-use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
-const SOURCE: &str = include_str!("bucket.lua");
 static HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().into());
 
 /// No bucket can use a larger number of tokens, even in debt.
@@ -37,7 +36,7 @@ struct Member {
     times: u64,
 }
 
-/// What the script is told to do with one key, as the top of `bucket.lua` has it.
+/// What the script is told to do with one key, as the top of `lua/steps.lua` has it.
 #[derive(Clone, Copy, PartialEq)]
 struct Description {
     operation: &'static str,
@@ -133,8 +132,8 @@ impl Script {
         command.arg(steps.len());
         steps.iter().for_each(|(key, _)| _ = command.arg(key));
         for run in steps.chunk_by(|(_, a), (_, b)| a == b) {
-            let text = run[0].1.to_string();
-            run.iter().for_each(|_| _ = command.arg(&text));
+            let bytes = run[0].1.to_bytes();
+            run.iter().for_each(|_| _ = command.arg(&bytes));
         }
         command
     }
@@ -214,13 +213,15 @@ impl Description {
         let [n, more] = [n, more].map(|tokens| tokens.min(MAX_ARGUMENT));
         Self { operation, is_joined: false, n, times, more, paid_at: paid_at / 1_000, quota }
     }
-}
 
-impl fmt::Display for Description {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn to_bytes(self) -> Vec<u8> {
         let Self { operation, is_joined, n, times, more, paid_at, quota } = self;
-        let joined = if *is_joined { 'j' } else { '-' };
-        write!(f, "{operation} {joined} {n} {times} {more} {paid_at} {quota}")
+        let mut bytes = Vec::with_capacity(72);
+        bytes.push(is_joined.into());
+        write_numbers(&mut bytes, [n, times, more, paid_at]);
+        quota.write(&mut bytes);
+        bytes.extend(operation.as_bytes());
+        bytes
     }
 }
 

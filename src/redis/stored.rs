@@ -2,7 +2,6 @@
 
 use crate::bucket::Slices;
 use crate::quota::{Calendar, Edges, Quota, Shape};
-use std::fmt;
 
 /// Lua's numbers are exact to 2^53, which leaves room to add a few of these.
 pub(super) const MAX_TOKENS: u64 = 1_000_000_000_000_000;
@@ -75,14 +74,16 @@ impl StoredQuota {
         };
         Quota { shape, burst }.try_burst(burst).ok()
     }
+
+    pub(super) fn write(self, bytes: &mut Vec<u8>) {
+        bytes.extend([self.shape, self.day]);
+        bytes.extend(self.minute.to_le_bytes());
+        write_numbers(bytes, [self.count, self.period, self.burst]);
+    }
 }
 
-/// The last six words of a step's description.
-impl fmt::Display for StoredQuota {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { shape, day, minute, count, period, burst } = *self;
-        write!(f, "{} {day} {minute} {count} {period} {burst}", char::from(shape))
-    }
+pub(super) fn write_numbers<const N: usize>(bytes: &mut Vec<u8>, numbers: [u64; N]) {
+    bytes.extend(numbers.map(|number| (number as f64).to_le_bytes()).as_flattened());
 }
 
 impl StoredBucket {

@@ -16,7 +16,12 @@ const SERVER: &str = "
     end
     redis, struct = { call = call, pcall = call }, { pack = string.pack, unpack = string.unpack }
     local function run(micros, ...)
-      MICROS, KEYS, ARGV = micros, { 'a', 'b' }, { ... }
+      MICROS, KEYS, ARGV = micros, { 'a', 'b' }, {}
+      for place, text in ipairs { ... } do
+        local words = {}
+        text:gsub('%S+', function(word) words[#words + 1] = word end)
+        ARGV[place] = string.pack('<Bddddc1BHddd', words[2] == 'j' and 1 or 0, table.unpack(words, 3)) .. words[1]
+      end
       local reply, place, words = assert(load(os.getenv('SCRIPT')))(), 9, {}
       while place <= #reply do
         local verdict, tokens, value
@@ -37,7 +42,7 @@ const SERVER: &str = "
 pub fn trials() -> Vec<Trial> {
     vec![Trial::ignorable_test("the_script_runs_on_lua_5_4", || {
         let mut lua = Command::new("lua5.4");
-        lua.args(["-e", SERVER]).env("SCRIPT", include_str!("../../src/redis/bucket.lua"));
+        lua.args(["-e", SERVER]).env("SCRIPT", crate::script::SOURCE);
         let Ok(output) = lua.output() else {
             return Ok(Completion::ignored_with("lua5.4 is not installed"));
         };

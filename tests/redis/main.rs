@@ -30,6 +30,8 @@ mod pauses;
 mod proxy;
 #[path = "../support/redis_server.rs"]
 mod redis_server;
+#[path = "../../src/redis/lua/mod.rs"]
+mod script;
 #[path = "../support/series.rs"]
 mod series;
 mod settings;

@@ -1,6 +1,7 @@
 //! A proxy between the limiter and its server, to cut or slow connections, move the server, or set its
 //! clock.
 
+use crate::script::SOURCE;
 use atomic_limiter::RedisStore;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::SeqCst};
@@ -8,8 +9,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream, tcp::OwnedReadHalf};
-
-const SCRIPT: &str = include_str!("../../src/redis/bucket.lua");
 
 /// It goes in front of the script, and takes the time from a last argument. Like a 32-bit server's, its `%d`
 /// holds only 32 bits.
@@ -77,10 +76,10 @@ impl Proxy {
         let requests = async {
             loop {
                 let mut command = read_command(&mut from_client).await?;
-                let is_script = command[0].starts_with("EVAL");
+                let is_script = command[0].starts_with(b"EVAL");
                 if let (true, time @ 1..) = (is_script, self.time.load(SeqCst)) {
-                    command.splice(..2, ["EVAL".into(), format!("{FAKE_SERVER}{SCRIPT}")]);
-                    command.push(time.to_string());
+                    command.splice(..2, ["EVAL".into(), format!("{FAKE_SERVER}{SOURCE}").into()]);
+                    command.push(time.to_string().into());
                 }
                 to_server
                     .write_all(&redis::Cmd::new().arg(command).get_packed_command())
@@ -108,7 +107,7 @@ impl Proxy {
     }
 }
 
-async fn read_command(client: &mut BufReader<OwnedReadHalf>) -> Option<Vec<String>> {
+async fn read_command(client: &mut BufReader<OwnedReadHalf>) -> Option<Vec<Vec<u8>>> {
     async fn length(client: &mut BufReader<OwnedReadHalf>) -> Option<usize> {
         let mut line = String::new();
         client.read_line(&mut line).await.ok()?;
@@ -118,7 +117,7 @@ async fn read_command(client: &mut BufReader<OwnedReadHalf>) -> Option<Vec<Strin
     for _ in 0..length(client).await? {
         let mut word = vec![0; length(client).await? + 2];
         client.read_exact(&mut word).await.ok()?;
-        command.push(String::from_utf8_lossy(&word[..word.len() - 2]).into());
+        command.push(word[..word.len() - 2].to_vec());
     }
     Some(command)
 }

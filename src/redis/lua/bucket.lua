@@ -1,0 +1,184 @@
+-- A token bucket on the server's clock, and its stored value. docs/redis.md has the format.
+--
+-- Times are in microseconds. Takes and refills are in exact integers. A change of quota is in doubles, which are
+-- within a microsecond of refill. On some servers %d holds only 32 bits, and division by an integer zero is an
+-- error, so every number here is a double.
+local PASSED, REFUSED, FOREIGN, REMEMBERED, LATER = 0, 1, 2, 3, 4
+local SLICES, NEVER, NOISE = 20, math.huge, 1e-6
+local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
+local pack, unpack, call, try_call = struct.pack, struct.unpack, redis.call, redis.pcall
+local time = call('TIME')
+local now = time[1] * 1e6 + time[2]
+
+-- Redis makes each function anew for every call, so those that many calls do not need are in modules.
+local makers, modules = {}, {}
+local function use(name)
+  modules[name] = modules[name] or makers[name]()
+  return modules[name]
+end
+
+-- Quotas by their stored bytes, so that equal ones are the same table. The shape is `r` for a steady rate, `f`,
+-- `c` or `s` for a fixed, calendar or sliding window, and `t` for a total.
+local quotas = {}
+local function quota_of(bytes)
+  if quotas[bytes] then
+    return quotas[bytes]
+  end
+  local shape, day, minute, count, period, burst = unpack('<c1BHddd', bytes)
+  local is_fixed = shape == 'f' or shape == 'c'
+  local is_window = is_fixed or shape == 's'
+  if not ((is_window or shape == 'r' or shape == 't') and period >= 1 and count >= 0 and burst >= 0
+    and count + period + burst < 2 ^ 53) then
+    return nil
+  end
+  local quota = {
+    bytes = bytes, shape = shape, count = count, period = period, burst = burst,
+    is_fixed = is_fixed, is_window = is_window,
+    -- Two quotas count use in the same windows if this is the same.
+    windows = shape ~= 'r' and pack('<c1BHd', shape, day, minute, period),
+  }
+  if is_fixed then
+    use('windows').add_edges(quota, day, minute)
+  end
+  quotas[bytes] = quota
+  return quota
+end
+
+-- The quotient and remainder of (a * b + r) / c. Doubles divide exactly only up to 2^52, so a larger product
+-- goes six bits of a at a time. That needs c < 2^45, and 366 days in microseconds is.
+local function muldiv(a, b, r, c)
+  local quotient, rest = 0, a * b + r
+  if rest >= 2 ^ 52 then
+    local small = b % c
+    rest = 0
+    for shift = 48, 0, -6 do
+      local part = rest * 64 + floor(a / 2 ^ shift) % 64 * small
+      rest = part % c
+      quotient = quotient * 64 + (part - rest) / c
+    end
+    quotient, rest = quotient + a * ((b - small) / c), rest + r
+  end
+  local remainder = rest % c
+  return quotient + (rest - remainder) / c, remainder
+end
+
+-- It has `left` whole tokens, and `fraction` over the period of another. Naming the other usual fields here spares
+-- the table from growing.
+local function new_bucket(quota, left, fraction, stamp)
+  return {
+    quota = quota, left = left or quota.burst, fraction = fraction or 0, stamp = stamp or now,
+    slices = quota.shape == 's' and {}, key = false, value = false, write = false,
+  }
+end
+
+-- The use that a bucket shows, which is what it lacks of being full.
+local function shown_by(bucket)
+  return bucket.quota.burst - bucket.left - bucket.fraction / bucket.quota.period
+end
+
+-- Brings a stored bucket up to now, under its own quota.
+local function advance(bucket)
+  local quota, stamp, left, fraction = bucket.quota, bucket.stamp, bucket.left, bucket.fraction
+  if stamp > now then
+    -- The clock has stepped back. A window that has been granted stays in force until it has ended, but after a
+    -- long step any other quota counts from now, and does not wait for the old time.
+    if not (quota.shape == 'c' or (quota.is_fixed and stamp - now <= quota.period)) then
+      bucket.stamp, bucket.write = now, try_call
+    end
+    return
+  end
+  local whole, part = 0, fraction
+  if quota.shape == 'r' then
+    whole, part = muldiv(now - stamp, quota.count, fraction, quota.period)
+  elseif quota.is_fixed and stamp < quota.opens then
+    whole = (quota.window - use('windows').window_of(quota, stamp)) * quota.count
+  elseif bucket.slices then
+    bucket.slices, whole = use('windows').aged(bucket.slices, quota, stamp)
+  end
+  if left + whole < quota.burst then
+    bucket.stamp, bucket.left, bucket.fraction = now, left + whole, part
+  else
+    bucket.stamp, bucket.left, bucket.fraction = now, quota.burst, 0
+  end
+  if bucket.hidden or bucket.budget then
+    local gained = whole + (part - fraction) / quota.period
+    use('past').fade(bucket, now - stamp, gained, max(0, left + fraction / quota.period + gained - quota.burst))
+  end
+end
+
+local function spend(bucket, n, slice)
+  bucket.left = bucket.left - n
+  if bucket.slices then
+    use('windows').add_to(bucket.slices, slice or 1, n)
+  end
+  return n
+end
+
+local function encode(bucket)
+  local value = pack('<c1c28ddd', '5', bucket.quota.bytes, bucket.left, bucket.fraction, bucket.stamp)
+  if bucket.slices or bucket.pause or bucket.hidden or bucket.budget or bucket.unstocked or bucket.unknown then
+    return value .. use('fields').encode(bucket)
+  end
+  return value
+end
+
+-- The bucket in a value, as of now. It is nil if the value is no bucket.
+local function decode(value, step)
+  local bucket, version, bytes, left, fraction, stamp
+  if #value >= 53 then
+    version, bytes, left, fraction, stamp = unpack('<c1c28ddd', value)
+  end
+  if version == '5' then
+    local quota = quotas[bytes] or quota_of(bytes)
+    bucket = quota and new_bucket(quota, left, fraction, stamp)
+    if bucket and #value > 53 then
+      use('fields').decode(bucket, value, 54)
+    end
+  else
+    bucket = use('text').decode(value, step)
+  end
+  if bucket and bucket.left <= bucket.quota.burst and bucket.fraction < bucket.quota.period
+    and bucket.stamp + (bucket.pause or 0) - bucket.left < 2 ^ 53 then
+    advance(bucket)
+    if bucket.pause and bucket.pause <= now then
+      bucket.pause = nil
+    end
+    return bucket
+  end
+end
+
+-- When a bucket will be as new, if nothing more is taken.
+local function time_when_new(bucket)
+  local quota, lacking, ends = bucket.quota, shown_by(bucket), now
+  if bucket.budget and bucket.budget.carried > lacking then
+    lacking = bucket.budget.carried
+  end
+  if bucket.slices then
+    ends = use('windows').last_return(bucket.slices, quota)
+  elseif lacking > 0 and quota.is_fixed then
+    ends = use('windows').time_when_full(bucket, lacking)
+  elseif lacking > 0 then
+    -- The extra microsecond covers what the sum rounds away.
+    ends = now + 1 + lacking * quota.period / quota.count
+  end
+  if bucket.pause or bucket.hidden or bucket.budget or bucket.unstocked then
+    return max(ends, bucket.pause or 0, use('past').time_when_gone(bucket, lacking))
+  end
+  return ends
+end
+
+-- No key means a new bucket, so a key expires when its bucket is as new.
+local function save(bucket)
+  local write, key, lifetime = bucket.write, bucket.key, (time_when_new(bucket) - now) / 1000
+  if bucket.text and bucket.pause then
+    -- Nothing says which quota wrote it, or so when it will be full.
+    write('SET', key, string.format('4 %.0f %s', bucket.pause, bucket.text))
+  elseif lifetime <= 0 then
+    write('DEL', key)
+  elseif lifetime == NEVER then
+    write('SET', key, bucket.value)
+  else
+    local milliseconds = lifetime < 4e12 and lifetime - lifetime % 1 + 2 or 4e12
+    write('SET', key, bucket.value, 'PX', string.format(milliseconds < 2e9 and '%d' or '%.0f', milliseconds))
+  end
+end

@@ -1,0 +1,69 @@
+-- The fields at the end of a stored value, for what not every bucket has.
+
+local function pack_all(numbers)
+  local bytes = ''
+  for _, number in ipairs(numbers or {}) do
+    bytes = bytes .. pack('<d', number)
+  end
+  return bytes
+end
+
+local function unpack_all(bytes, first)
+  local numbers = {}
+  for place = first, min(#bytes - 7, first + 8 * SLICES), 8 do
+    numbers[#numbers + 1] = unpack('<d', bytes, place)
+  end
+  return numbers
+end
+
+local function field(tag, bytes)
+  return pack('<c1H', tag, #bytes) .. bytes
+end
+
+local function encode_fields(bucket)
+  local value, hidden, budget = '', bucket.hidden, bucket.budget
+  if bucket.pause then
+    value = value .. field('p', pack('<d', bucket.pause))
+  end
+  if bucket.unstocked then
+    value = value .. field('u', pack('<d', bucket.unstocked))
+  end
+  if bucket.slices then
+    value = value .. field('s', pack_all(bucket.slices))
+  end
+  if hidden then
+    local numbers = pack_all { hidden.ends, hidden.tokens, hidden.unshared, hidden.excess }
+    value = value .. field('h', hidden.quota.bytes .. numbers)
+  end
+  if budget then
+    local numbers = pack_all { budget.ends, budget.used, budget.debt, budget.carried, budget.excused }
+    value = value .. field('b', budget.quota.bytes .. numbers .. pack_all(budget.slices))
+  end
+  return bucket.unknown and value .. bucket.unknown or value
+end
+
+-- A field that this release does not know is written back as it was.
+local function decode_fields(bucket, value, place)
+  while place <= #value do
+    local tag, length = unpack('<c1H', value:sub(place, place + 2) .. '\0\0')
+    local bytes = value:sub(place + 3, place + 2 + length)
+    local quota = (tag == 'h' and #bytes >= 60 or tag == 'b' and #bytes >= 68) and quota_of(bytes:sub(1, 28))
+    if (tag == 'p' or tag == 'u') and #bytes >= 8 then
+      bucket[tag == 'p' and 'pause' or 'unstocked'] = unpack('<d', bytes)
+    elseif tag == 's' and bucket.slices then
+      bucket.slices = unpack_all(bytes, 1)
+    elseif quota and tag == 'h' then
+      local ends, tokens, unshared, excess = unpack('<dddd', bytes, 29)
+      bucket.hidden = { quota = quota, ends = ends, tokens = tokens, unshared = unshared, excess = excess }
+    elseif quota then
+      local ends, used, debt, carried, excused = unpack('<ddddd', bytes, 29)
+      local slices = quota.shape == 's' and unpack_all(bytes, 69) or nil
+      bucket.budget = { quota = quota, ends = ends, used = used, debt = debt, carried = carried, excused = excused, slices = slices }
+    else
+      bucket.unknown = (bucket.unknown or '') .. value:sub(place, place + 2 + length)
+    end
+    place = place + 3 + length
+  end
+end
+
+return { encode = encode_fields, decode = decode_fields }

@@ -1,0 +1,18 @@
+//! The script that runs in Redis, put together from its files.
+
+/// Makes a file a module, which `use` in `bucket.lua` runs if a call needs it.
+macro_rules! module {
+    ($name:literal) => {
+        concat!("function makers.", $name, "()\n", include_str!(concat!($name, ".lua")), "end\n")
+    };
+}
+
+pub(super) const SOURCE: &str = concat!(
+    include_str!("bucket.lua"),
+    module!("windows"),
+    module!("past"),
+    module!("settle"),
+    module!("fields"),
+    module!("text"),
+    include_str!("steps.lua"),
+);

@@ -1,0 +1,130 @@
+-- One call runs a list of steps in order. Step i works on KEYS[i], and ARGV[i] describes it:
+--
+--   JOINED N TIMES MORE PAID_AT QUOTA OPERATION
+--
+-- JOINED is a byte, the next four are doubles, and the quota is as it is stored. With the shape `u` there is no
+-- limit, and only a pause counts. These operations first move the bucket to the quota:
+--
+--   check   passes if N tokens are there
+--   take    takes N tokens up to TIMES times, and then up to MORE single tokens
+--   charge  takes up to MORE tokens, going into debt by one burst at most
+--   give    gives N tokens back
+--
+-- These leave the bucket under its own quota:
+--
+--   look    says what `check` would
+--   refund  gives back N tokens that were paid at PAID_AT under the step's quota
+--   undo    the same, less what has refilled since
+--   add     charges N tokens on top of those, of which the bucket in force still counts MORE
+--   late    the same, for tokens that were also used at PAID_AT
+--   pause   refuses every take for the next N microseconds at least
+--   reset   makes the bucket as new
+--   once    passes unless its key was used in the last N milliseconds, which stops a repeat of the step it joins
+--
+-- A step whose JOINED is 1 passes or fails together with the next. The reply is one string: the time, and
+-- for each step but `once` its verdict, its tokens, and its bucket in the stored format.
+local keys, descriptions = KEYS, ARGV
+
+-- Most steps of one call have the same description, so each is read only once.
+local steps = {}
+local function parse(text)
+  local joined, n, times, more, paid_at, bytes = unpack('<Bddddc28', text)
+  local operation, is_off = text:sub(62), bytes:byte() == 117
+  local needs_tokens = operation == 'take' or operation == 'check' or operation == 'look'
+  steps[text] = {
+    operation = operation, is_joined = joined == 1, n = n, times = times, more = more, paid_at = paid_at,
+    quota = quota_of(is_off and 't' .. bytes:sub(2) or bytes), is_off = is_off, needs_tokens = needs_tokens,
+    moves = not is_off and (needs_tokens or operation == 'charge' or operation == 'give'),
+  }
+  return steps[text]
+end
+
+-- Each key is read once, and written once at the end. A look works on a copy.
+local by_key, in_order, reply = {}, {}, { pack('<d', now) }
+local function bucket_for(key, step)
+  local bucket, is_look = by_key[key], step.operation == 'look'
+  if not bucket or is_look then
+    local value = bucket and encode(bucket) or try_call('GET', key)
+    if value and value.err then
+      -- Unless it is the value that is wrong, this raises the error.
+      return not value.err:find('WRONGTYPE') and call('GET', key) and nil
+    end
+    bucket = not value and new_bucket(step.quota) or decode(value, step)
+    -- One that is as new has no quota to keep, since its key may as well have expired.
+    if bucket and bucket.quota ~= step.quota and not bucket.text and time_when_new(bucket) <= now then
+      bucket = new_bucket(step.quota)
+    end
+    if bucket and not is_look then
+      bucket.key, by_key[key], in_order[#in_order + 1] = key, not bucket.text and bucket, bucket
+    end
+  end
+  if bucket and step.moves and bucket.quota ~= step.quota then
+    use('past').change(bucket, step.quota)
+    -- A server that refuses this write, as a full one does, can still answer.
+    bucket.write = bucket.write or try_call
+  end
+  return bucket
+end
+
+-- Makes a step that can pass, and gives its verdict and its tokens.
+local function apply(bucket, step)
+  local operation, left = step.operation, bucket.left
+  if operation == 'take' and not step.is_off then
+    local n = step.n * step.times
+    if n > left then
+      n = left - left % step.n
+    end
+    return PASSED, spend(bucket, step.more > 0 and min(n + step.more, left) or n)
+  elseif operation == 'charge' then
+    return PASSED, spend(bucket, max(0, min(step.more, left + bucket.quota.burst)))
+  elseif operation == 'pause' then
+    bucket.pause = max(bucket.pause or 0, min(now + step.n, 2 ^ 52))
+  elseif operation == 'reset' then
+    bucket.left, bucket.fraction, bucket.stamp, bucket.slices = bucket.quota.burst, 0, now, bucket.slices and {}
+    bucket.pause, bucket.hidden, bucket.budget, bucket.unstocked = nil, nil, nil, nil
+  elseif not step.needs_tokens then
+    return use('settle')[operation](bucket, step)
+  end
+  return PASSED, 0
+end
+
+-- Runs step i and the later ones that are joined to it. `passed` says whether the earlier ones could pass. It
+-- gives whether they all did, and the last of them.
+local function run(i, passed)
+  local key, step, last = keys[i], steps[descriptions[i]] or parse(descriptions[i]), i
+  -- Filling its places in order keeps the reply an array.
+  reply[2 * i], reply[2 * i + 1] = '', ''
+  if step.operation == 'once' then
+    return run(i + 1, call('SET', key, '', 'NX', 'PX', string.format('%.0f', step.n)))
+  end
+  local bucket, verdict, tokens = bucket_for(key, step), REFUSED, 0
+  if not bucket or (step.needs_tokens and (bucket.pause or (step.n > bucket.left and not step.is_off))) then
+    passed = false
+  end
+  if step.is_joined then
+    passed, last = run(i + 1, passed)
+  end
+  if not bucket then
+    reply[2 * i] = pack('<BdH', FOREIGN, 0, 0)
+    return false, last
+  end
+  if passed then
+    verdict, tokens = apply(bucket, step)
+    bucket.write = (tokens > 0 or not (step.moves or step.needs_tokens)) and call or bucket.write
+  end
+  local value = encode(bucket)
+  bucket.value, reply[2 * i], reply[2 * i + 1] = value, pack('<BdH', verdict, tokens, #value), value
+  return passed, last
+end
+
+local done = 0
+while done < #keys do
+  local _, last = run(done + 1, true)
+  done = last
+end
+for i = 1, #in_order do
+  if in_order[i].write then
+    save(in_order[i])
+  end
+end
+return table.concat(reply)
