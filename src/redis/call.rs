@@ -10,7 +10,7 @@ use super::ledger::Ledger;
 use super::link::Address;
 use super::part::{Operation, Part};
 use super::stored::StoredBucket;
-use crate::bucket::{Issuer, Receipt, Settled, Status};
+use crate::bucket::{Issuer, Place, Receipt, Status};
 #[cfg(feature = "_http")]
 use crate::limiter::named::Settlement;
 use std::sync::{Arc, Weak};
@@ -90,7 +90,7 @@ pub(super) struct Reply {
     pub(super) passed: bool,
     pub(super) status: Status,
     /// The tokens that it took, charged or gave back.
-    pub(super) settled: Settled,
+    pub(super) tokens: u64,
     /// In nanoseconds since 1970, on the server's clock.
     pub(super) time: u64,
 }
@@ -294,13 +294,15 @@ impl Call {
         }
     }
 
-    /// Gives the caller its answer.
-    pub(super) fn answer(&mut self, replies: Vec<Reply>) {
+    /// Gives the caller its answer. `place` says where the tokens of a settlement's step are counted.
+    #[cfg_attr(not(feature = "_http"), allow(unused_variables))]
+    pub(super) fn answer(&mut self, replies: Vec<Reply>, place: impl FnOnce() -> Place) {
         match &self.load {
             Some(Load::Due(due)) => self.queue.ledger().close(due, true),
             #[cfg(feature = "_http")]
             Some(Load::Settlement { settlement, .. }) => {
-                settlement.record(replies[0].settled, Some(replies[0].status));
+                let Reply { tokens, status, .. } = replies[0];
+                settlement.record(crate::bucket::Settled { tokens, place: place() }, Some(status));
             }
             _ => {}
         }
@@ -365,7 +367,7 @@ impl Call {
 
 impl Reply {
     pub(super) fn receipt(&self) -> Receipt {
-        Receipt { issuer: Issuer::Server, tokens: self.settled.tokens, start: 0, time: self.time }
+        Receipt { issuer: Issuer::Server, tokens: self.tokens, start: 0, time: self.time }
     }
 }
 
@@ -378,10 +380,10 @@ impl Answer {
 
 impl Drop for Answer {
     fn drop(&mut self) {
-        for (part, Reply { settled, time, .. }) in self.unclaimed.drain(..).zip(&self.replies) {
-            if settled.tokens > 0 {
+        for (part, Reply { tokens, time, .. }) in self.unclaimed.drain(..).zip(&self.replies) {
+            if *tokens > 0 {
                 let (undo, part) =
-                    (Operation::Undo { taken_at: *time }, Part { n: settled.tokens, ..part });
+                    (Operation::Undo { taken_at: *time }, Part { n: *tokens, ..part });
                 self.queue.clone().errand(undo, part, self.timeout, None).send();
             }
         }

@@ -5,7 +5,7 @@ use super::failure::Failure;
 use super::lua::SOURCE;
 use super::part::{Operation, Part};
 use super::stored::{MAX_TOKENS, Reader, StoredBucket, StoredQuota, write_numbers};
-use crate::bucket::{Change, Place, Settled, Stamp};
+use crate::bucket::{Change, Place, Stamp};
 use crate::limiter::named::Digest;
 use redis::{Cmd, Value};
 use std::collections::HashMap;
@@ -132,8 +132,8 @@ impl Script {
         command.arg(steps.len());
         steps.iter().for_each(|(key, _)| _ = command.arg(key));
         for run in steps.chunk_by(|(_, a), (_, b)| a == b) {
-            let bytes = run[0].1.to_bytes();
-            run.iter().for_each(|_| _ = command.arg(&bytes));
+            command.arg(run[0].1.to_bytes());
+            run[1..].iter().for_each(|_| _ = command.arg(""));
         }
         command
     }
@@ -159,7 +159,7 @@ impl Script {
                 reply.ok_or_else(|| Failure::Foreign(part.redis_key()))
             });
             match replies.collect() {
-                Ok(replies) => call.answer(replies),
+                Ok(replies) => call.answer(replies, || outcomes[reply].place()),
                 Err(failure) => call.fail(&failure),
             }
             answered(call);
@@ -243,6 +243,20 @@ fn read_reply(reply: &Value, count: usize) -> Option<(u64, Vec<Outcome>)> {
 }
 
 impl Outcome {
+    /// Where the tokens of a settlement's step are counted.
+    fn place(&self) -> Place {
+        let stamp = |bucket: &StoredBucket| {
+            Some(Stamp::at_date(bucket.quota.to_quota()?, bucket.stamp.saturating_mul(1_000)))
+        };
+        match self.verdict {
+            Verdict::Remembered => Place::Remembered,
+            Verdict::Later => {
+                self.bucket.as_ref().and_then(stamp).map_or(Place::InForce, Place::Later)
+            }
+            _ => Place::InForce,
+        }
+    }
+
     /// One part's share of it, or `None` for a foreign value.
     fn reply(&self, operation: Operation, part: &Part, turn: u64, now: u64) -> Option<Reply> {
         let bucket = self.bucket.as_ref()?;
@@ -251,7 +265,7 @@ impl Outcome {
             status: part.buckets.status(bucket, now, wanted),
             passed,
             time,
-            settled: Settled { tokens, place: Place::InForce },
+            tokens,
         };
         let passed = self.verdict != Verdict::Refused;
         // A sliding window's status can time only one take, and a layer's headers ask about the next token.
@@ -273,21 +287,9 @@ impl Outcome {
                 reply(&bucket, next_token(&bucket), true, part.n)
             }
             Operation::Charge if !passed => reply(bucket, 0, true, part.n),
-            Operation::Settle { change, quota, .. } => {
-                let tokens =
-                    if passed { self.tokens.min(change.tokens()) } else { change.tokens() };
-                let place = match self.verdict {
-                    Verdict::Remembered => Place::Remembered,
-                    Verdict::Later => {
-                        let quota = bucket.quota.to_quota().unwrap_or(quota);
-                        Place::Later(Stamp::at_date(quota, time))
-                    }
-                    _ => Place::InForce,
-                };
-                Reply {
-                    settled: Settled { tokens, place },
-                    ..reply(bucket, next_token(bucket), true, 0)
-                }
+            Operation::Settle { change, .. } => {
+                let tokens = change.tokens().min(if passed { self.tokens } else { u64::MAX });
+                reply(bucket, next_token(bucket), true, tokens)
             }
             _ => reply(bucket, part.n, passed, self.tokens),
         })

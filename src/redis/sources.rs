@@ -138,7 +138,7 @@ impl Sources {
 
     /// Takes as many of `n` as there are, and says how many that was.
     pub(super) async fn take_up_to(&self, key: &[u8], n: u64) -> Result<u64, RedisError> {
-        let answer = self.run(Operation::TakeUpTo, key, n).await.map(|reply| reply.settled.tokens);
+        let answer = self.run(Operation::TakeUpTo, key, n).await.map(|reply| reply.tokens);
         let is_outage = answer.is_err();
         let taken = self.or_in_outage(answer, self.full().take_up_to(n, 0).1, || {
             self.local(key, |key| key.acquire_up_to(n))
@@ -155,7 +155,7 @@ impl Sources {
         if self.buckets.quota.is_unlimited() {
             return Ok(n);
         }
-        let answer = self.run(Operation::Charge, key, n).await.map(|reply| reply.settled.tokens);
+        let answer = self.run(Operation::Charge, key, n).await.map(|reply| reply.tokens);
         self.or_in_outage(answer, self.full().take_up_to(n, self.buckets.scale.capacity).1, || {
             self.local(key, |key| key.take_up_to(n, true))
         })

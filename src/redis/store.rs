@@ -208,7 +208,7 @@ impl RedisStore {
             #[cfg(feature = "tracing")]
             on_recovery.into_iter().for_each(|report| report());
             if let Some(history) = unproven
-                && answer.replies.iter().any(|reply| reply.settled.tokens > 0)
+                && answer.replies.iter().any(|reply| reply.tokens > 0)
             {
                 history.has_worked.store(true, Relaxed);
             }

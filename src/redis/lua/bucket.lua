@@ -5,7 +5,7 @@
 -- error, so every number here is a double.
 local PASSED, REFUSED, FOREIGN, REMEMBERED, LATER = 0, 1, 2, 3, 4
 local SLICES, NEVER, NOISE = 20, math.huge, 1e-6
-local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
+local floor, ceil, min, max, format = math.floor, math.ceil, math.min, math.max, string.format
 local pack, unpack, call, try_call = struct.pack, struct.unpack, redis.call, redis.pcall
 local time = call('TIME')
 local now = time[1] * 1e6 + time[2]
@@ -62,12 +62,13 @@ local function muldiv(a, b, r, c)
   return quotient + (rest - remainder) / c, remainder
 end
 
--- It has `left` whole tokens, and `fraction` over the period of another. Naming the other usual fields here spares
--- the table from growing.
+-- It has `left` whole tokens, and `fraction` over the period of another. While it `is_plain`, it has no slices, no
+-- pause and no past. Naming `value` and `write` here spares the table from growing.
 local function new_bucket(quota, left, fraction, stamp)
+  local slices = quota.shape == 's' and {}
   return {
     quota = quota, left = left or quota.burst, fraction = fraction or 0, stamp = stamp or now,
-    slices = quota.shape == 's' and {}, key = false, value = false, write = false,
+    slices = slices, is_plain = not slices, value = false, write = false,
   }
 end
 
@@ -76,16 +77,43 @@ local function shown_by(bucket)
   return bucket.quota.burst - bucket.left - bucket.fraction / bucket.quota.period
 end
 
--- Brings a stored bucket up to now, under its own quota.
-local function advance(bucket)
-  local quota, stamp, left, fraction = bucket.quota, bucket.stamp, bucket.left, bucket.fraction
-  if stamp > now then
+local function spend(bucket, n, slice)
+  bucket.left = bucket.left - n
+  if bucket.slices then
+    use('windows').add_to(bucket.slices, slice or 1, n)
+  end
+  return n
+end
+
+local function encode(bucket)
+  local value = pack('<c1c28ddd', '5', bucket.quota.bytes, bucket.left, bucket.fraction, bucket.stamp)
+  return bucket.is_plain and value or value .. use('fields').encode(bucket)
+end
+
+-- The bucket in a value, brought up to now under its own quota. It is nil if the value is no bucket.
+local function decode(value, step)
+  local version, bytes, left, fraction, stamp, quota, bucket
+  if #value >= 53 then
+    version, bytes, left, fraction, stamp = unpack('<c1c28ddd', value)
+  end
+  if version == '5' then
+    quota = quotas[bytes] or quota_of(bytes)
+    bucket = quota and new_bucket(quota, left, fraction, stamp)
+    if bucket and #value > 53 then
+      use('fields').decode(bucket, value, 54)
+    end
+  else
+    bucket, quota, left, fraction, stamp = use('text').decode(value, step)
+  end
+  if not (bucket and left <= quota.burst and fraction < quota.period and stamp - left < 2 ^ 53) then
+    return nil
+  elseif stamp > now then
     -- The clock has stepped back. A window that has been granted stays in force until it has ended, but after a
     -- long step any other quota counts from now, and does not wait for the old time.
     if not (quota.shape == 'c' or (quota.is_fixed and stamp - now <= quota.period)) then
       bucket.stamp, bucket.write = now, try_call
     end
-    return
+    return bucket
   end
   local whole, part = 0, fraction
   if quota.shape == 'r' then
@@ -100,59 +128,17 @@ local function advance(bucket)
   else
     bucket.stamp, bucket.left, bucket.fraction = now, quota.burst, 0
   end
-  if bucket.hidden or bucket.budget then
+  if not bucket.is_plain and (bucket.hidden or bucket.budget) then
     local gained = whole + (part - fraction) / quota.period
     use('past').fade(bucket, now - stamp, gained, max(0, left + fraction / quota.period + gained - quota.burst))
   end
+  return bucket
 end
 
-local function spend(bucket, n, slice)
-  bucket.left = bucket.left - n
-  if bucket.slices then
-    use('windows').add_to(bucket.slices, slice or 1, n)
-  end
-  return n
-end
-
-local function encode(bucket)
-  local value = pack('<c1c28ddd', '5', bucket.quota.bytes, bucket.left, bucket.fraction, bucket.stamp)
-  if bucket.slices or bucket.pause or bucket.hidden or bucket.budget or bucket.unstocked or bucket.unknown then
-    return value .. use('fields').encode(bucket)
-  end
-  return value
-end
-
--- The bucket in a value, as of now. It is nil if the value is no bucket.
-local function decode(value, step)
-  local bucket, version, bytes, left, fraction, stamp
-  if #value >= 53 then
-    version, bytes, left, fraction, stamp = unpack('<c1c28ddd', value)
-  end
-  if version == '5' then
-    local quota = quotas[bytes] or quota_of(bytes)
-    bucket = quota and new_bucket(quota, left, fraction, stamp)
-    if bucket and #value > 53 then
-      use('fields').decode(bucket, value, 54)
-    end
-  else
-    bucket = use('text').decode(value, step)
-  end
-  if bucket and bucket.left <= bucket.quota.burst and bucket.fraction < bucket.quota.period
-    and bucket.stamp + (bucket.pause or 0) - bucket.left < 2 ^ 53 then
-    advance(bucket)
-    if bucket.pause and bucket.pause <= now then
-      bucket.pause = nil
-    end
-    return bucket
-  end
-end
-
--- When a bucket will be as new, if nothing more is taken.
-local function time_when_new(bucket)
-  local quota, lacking, ends = bucket.quota, shown_by(bucket), now
-  if bucket.budget and bucket.budget.carried > lacking then
-    lacking = bucket.budget.carried
-  end
+-- The milliseconds until a bucket is as new, if nothing more is taken.
+local function lifetime_of(bucket)
+  local quota, budget, ends = bucket.quota, bucket.budget, now
+  local lacking = budget and max(budget.carried, shown_by(bucket)) or shown_by(bucket)
   if bucket.slices then
     ends = use('windows').last_return(bucket.slices, quota)
   elseif lacking > 0 and quota.is_fixed then
@@ -161,24 +147,8 @@ local function time_when_new(bucket)
     -- The extra microsecond covers what the sum rounds away.
     ends = now + 1 + lacking * quota.period / quota.count
   end
-  if bucket.pause or bucket.hidden or bucket.budget or bucket.unstocked then
-    return max(ends, bucket.pause or 0, use('past').time_when_gone(bucket, lacking))
+  if not bucket.is_plain and (bucket.pause or bucket.hidden or budget or bucket.unstocked) then
+    ends = max(ends, bucket.pause or 0, use('past').time_when_gone(bucket, lacking))
   end
-  return ends
-end
-
--- No key means a new bucket, so a key expires when its bucket is as new.
-local function save(bucket)
-  local write, key, lifetime = bucket.write, bucket.key, (time_when_new(bucket) - now) / 1000
-  if bucket.text and bucket.pause then
-    -- Nothing says which quota wrote it, or so when it will be full.
-    write('SET', key, string.format('4 %.0f %s', bucket.pause, bucket.text))
-  elseif lifetime <= 0 then
-    write('DEL', key)
-  elseif lifetime == NEVER then
-    write('SET', key, bucket.value)
-  else
-    local milliseconds = lifetime < 4e12 and lifetime - lifetime % 1 + 2 or 4e12
-    write('SET', key, bucket.value, 'PX', string.format(milliseconds < 2e9 and '%d' or '%.0f', milliseconds))
-  end
+  return (ends - now) / 1000
 end

@@ -44,6 +44,7 @@ end
 
 -- A field that this release does not know is written back as it was.
 local function decode_fields(bucket, value, place)
+  bucket.is_plain = false
   while place <= #value do
     local tag, length = unpack('<c1H', value:sub(place, place + 2) .. '\0\0')
     local bytes = value:sub(place + 3, place + 2 + length)
@@ -58,12 +59,15 @@ local function decode_fields(bucket, value, place)
     elseif quota then
       local ends, used, debt, carried, excused = unpack('<ddddd', bytes, 29)
       local slices = quota.shape == 's' and unpack_all(bytes, 69) or nil
-      bucket.budget = { quota = quota, ends = ends, used = used, debt = debt, carried = carried, excused = excused, slices = slices }
+      bucket.budget = {
+        quota = quota, ends = ends, used = used, debt = debt, carried = carried, excused = excused, slices = slices,
+      }
     else
       bucket.unknown = (bucket.unknown or '') .. value:sub(place, place + 2 + length)
     end
     place = place + 3 + length
   end
+  bucket.pause = bucket.pause and bucket.pause > now and min(bucket.pause, 2 ^ 52) or nil
 end
 
 return { encode = encode_fields, decode = decode_fields }

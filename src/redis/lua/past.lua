@@ -54,6 +54,7 @@ end
 local function hide(bucket, tokens, excess, quota, ends)
   ends = (ends == NEVER or ends <= now) and end_of(bucket.quota, bucket.stamp) or ends
   local unshared = quota.shape == 'r' and tokens or 0
+  bucket.is_plain = false
   bucket.hidden = { quota = quota, ends = ends, tokens = tokens, unshared = unshared, excess = excess }
 end
 
@@ -97,6 +98,7 @@ local function leave(bucket, earlier, debt)
 end
 
 local function change(bucket, to)
+  bucket.is_plain = false
   local from, hidden, budget = bucket.quota, bucket.hidden, bucket.budget
   local shown, unshown = shown_by(bucket), hidden_in(bucket)
   local unstocked, excess = bucket.unstocked or 0, hidden and hidden.excess or 0
@@ -129,9 +131,11 @@ local function change(bucket, to)
   end
 
   local ends = bucket.slices and last_return(bucket.slices, from) or end_of(from, bucket.stamp)
+  ends = from.shape == 'r' and now + shown * from.period / from.count or ends
   local source
-  source, ends = longer(shown > 0 and from, from.shape == 'r' and now + shown * from.period / from.count or ends, bucket)
-  if resumed and (budget.used + NOISE > used or (budget.used > to.burst - left + NOISE and not outlasts(source, ends, budget))) then
+  source, ends = longer(shown > 0 and from, ends, bucket)
+  if resumed and (budget.used + NOISE > used
+    or (budget.used > to.burst - left + NOISE and not outlasts(source, ends, budget))) then
     source, ends = budget.quota, budget.ends
   end
   local kept_budget = budget and not resumed and budget.ends > now and budget or nil

@@ -2,8 +2,9 @@
 --
 --   JOINED N TIMES MORE PAID_AT QUOTA OPERATION
 --
--- JOINED is a byte, the next four are doubles, and the quota is as it is stored. With the shape `u` there is no
--- limit, and only a pause counts. These operations first move the bucket to the quota:
+-- JOINED is a byte, the next four are doubles, and the quota is as it is stored. An empty description is the same
+-- as the one before. With the shape `u` there is no limit, and only a pause counts. These operations first move
+-- the bucket to the quota:
 --
 --   check   passes if N tokens are there
 --   take    takes N tokens up to TIMES times, and then up to MORE single tokens
@@ -25,7 +26,6 @@
 -- for each step but `once` its verdict, its tokens, and its bucket in the stored format.
 local keys, descriptions = KEYS, ARGV
 
--- Most steps of one call have the same description, so each is read only once.
 local steps = {}
 local function parse(text)
   local joined, n, times, more, paid_at, bytes = unpack('<Bddddc28', text)
@@ -39,27 +39,34 @@ local function parse(text)
   return steps[text]
 end
 
+-- The value of a bucket in format 1 or 2 that a step with no limit has read. Nothing says which quota wrote it,
+-- or so when it will be full.
+local function as_text(bucket)
+  return bucket.pause and format('4 %.0f %s', bucket.pause, bucket.text) or bucket.text
+end
+
 -- Each key is read once, and written once at the end. A look works on a copy.
-local by_key, in_order, reply = {}, {}, { pack('<d', now) }
+local by_key, reply = {}, { pack('<d', now) }
 local function bucket_for(key, step)
-  local bucket, is_look = by_key[key], step.operation == 'look'
-  if not bucket or is_look then
-    local value = bucket and encode(bucket) or try_call('GET', key)
+  local bucket, is_look, quota = by_key[key], step.operation == 'look', step.quota
+  if not bucket or is_look or bucket.text then
+    local value = bucket and (bucket.text and as_text or encode)(bucket) or try_call('GET', key)
     if value and value.err then
       -- Unless it is the value that is wrong, this raises the error.
       return not value.err:find('WRONGTYPE') and call('GET', key) and nil
     end
-    bucket = not value and new_bucket(step.quota) or decode(value, step)
+    local write = bucket and bucket.write
+    bucket = not value and new_bucket(quota) or decode(value, step)
     -- One that is as new has no quota to keep, since its key may as well have expired.
-    if bucket and bucket.quota ~= step.quota and not bucket.text and time_when_new(bucket) <= now then
-      bucket = new_bucket(step.quota)
+    if bucket and bucket.quota ~= quota and not bucket.text and lifetime_of(bucket) <= 0 then
+      bucket = new_bucket(quota)
     end
     if bucket and not is_look then
-      bucket.key, by_key[key], in_order[#in_order + 1] = key, not bucket.text and bucket, bucket
+      by_key[key], bucket.write = bucket, write or bucket.write
     end
   end
-  if bucket and step.moves and bucket.quota ~= step.quota then
-    use('past').change(bucket, step.quota)
+  if bucket and bucket.quota ~= quota and step.moves then
+    use('past').change(bucket, quota)
     -- A server that refuses this write, as a full one does, can still answer.
     bucket.write = bucket.write or try_call
   end
@@ -78,10 +85,10 @@ local function apply(bucket, step)
   elseif operation == 'charge' then
     return PASSED, spend(bucket, max(0, min(step.more, left + bucket.quota.burst)))
   elseif operation == 'pause' then
-    bucket.pause = max(bucket.pause or 0, min(now + step.n, 2 ^ 52))
+    bucket.is_plain, bucket.pause = false, max(bucket.pause or 0, min(now + step.n, 2 ^ 52))
   elseif operation == 'reset' then
     bucket.left, bucket.fraction, bucket.stamp, bucket.slices = bucket.quota.burst, 0, now, bucket.slices and {}
-    bucket.pause, bucket.hidden, bucket.budget, bucket.unstocked = nil, nil, nil, nil
+    bucket.pause, bucket.hidden, bucket.budget, bucket.unstocked, bucket.text = nil, nil, nil, nil, nil
   elseif not step.needs_tokens then
     return use('settle')[operation](bucket, step)
   end
@@ -90,41 +97,57 @@ end
 
 -- Runs step i and the later ones that are joined to it. `passed` says whether the earlier ones could pass. It
 -- gives whether they all did, and the last of them.
+local latest
 local function run(i, passed)
-  local key, step, last = keys[i], steps[descriptions[i]] or parse(descriptions[i]), i
-  -- Filling its places in order keeps the reply an array.
-  reply[2 * i], reply[2 * i + 1] = '', ''
-  if step.operation == 'once' then
-    return run(i + 1, call('SET', key, '', 'NX', 'PX', string.format('%.0f', step.n)))
+  local text, last = descriptions[i], i
+  local step = text == '' and latest or steps[text] or parse(text)
+  latest = step
+  if step.is_joined then
+    -- Filling its places in order keeps the reply an array.
+    reply[2 * i], reply[2 * i + 1] = '', ''
+    if step.operation == 'once' then
+      return run(i + 1, call('SET', keys[i], '', 'NX', 'PX', format('%.0f', step.n)))
+    end
   end
-  local bucket, verdict, tokens = bucket_for(key, step), REFUSED, 0
+  local bucket, verdict, tokens = bucket_for(keys[i], step), REFUSED, 0
   if not bucket or (step.needs_tokens and (bucket.pause or (step.n > bucket.left and not step.is_off))) then
     passed = false
   end
   if step.is_joined then
     passed, last = run(i + 1, passed)
   end
-  if not bucket then
-    reply[2 * i] = pack('<BdH', FOREIGN, 0, 0)
-    return false, last
-  end
   if passed then
     verdict, tokens = apply(bucket, step)
-    bucket.write = (tokens > 0 or not (step.moves or step.needs_tokens)) and call or bucket.write
+    if tokens > 0 or not (step.moves or step.needs_tokens) then
+      bucket.write = call
+    end
   end
-  local value = encode(bucket)
-  bucket.value, reply[2 * i], reply[2 * i + 1] = value, pack('<BdH', verdict, tokens, #value), value
+  local value = bucket and encode(bucket) or ''
+  reply[2 * i], reply[2 * i + 1] = pack('<BdH', bucket and verdict or FOREIGN, tokens, #value), value
+  if bucket then
+    bucket.value = value
+  end
   return passed, last
 end
 
-local done = 0
-while done < #keys do
-  local _, last = run(done + 1, true)
-  done = last
+local done, count, _ = 0, #keys
+while done < count do
+  _, done = run(done + 1, true)
 end
-for i = 1, #in_order do
-  if in_order[i].write then
-    save(in_order[i])
+
+-- No key means a new bucket, so a key expires when its bucket is as new.
+for key, bucket in next, by_key do
+  local write = bucket.write
+  local lifetime = write and lifetime_of(bucket)
+  if write and bucket.text then
+    write('SET', key, as_text(bucket))
+  elseif lifetime == NEVER then
+    write('SET', key, bucket.value)
+  elseif write and lifetime > 0 then
+    lifetime = lifetime < 4e12 and lifetime - lifetime % 1 + 2 or 4e12
+    write('SET', key, bucket.value, 'PX', format(lifetime < 2e9 and '%d' or '%.0f', lifetime))
+  elseif write then
+    write('DEL', key)
   end
 end
 return table.concat(reply)

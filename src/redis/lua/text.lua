@@ -11,7 +11,8 @@ local function decode_text(value, step)
   local quota, pause, text = step.quota, match(value, '^4 (%d+) ?(.*)$')
   text = text or value
   local count, period, stamp, list = match(text, '^3 (%d+) ([1-9]%d*000) (%d+)( [%d ]*%d)$')
-  local version, left, fraction, denominator, written, top = match(text, '^([12]) (%-?%d+) (%d+) ([1-9]%d*) (%d+) (%d+)$')
+  local version, left, fraction, denominator, written, top =
+    match(text, '^([12]) (%-?%d+) (%d+) ([1-9]%d*) (%d+) (%d+)$')
   local bucket = pause and text == '' and new_bucket(quota)
   if list then
     local sliding = new_quota('s', 0, 0, count + 0.0, period + 0.0, count + 0.0)
@@ -32,11 +33,11 @@ local function decode_text(value, step)
       use('past').hide(bucket, hidden, hidden, earlier, NEVER)
     end
   end
-  if bucket then
-    bucket.pause, bucket.text = pause and pause + 0.0, version and step.is_off and text
-    bucket.write = not bucket.text and try_call
+  if bucket and (pause or 0) + 0.0 < 2 ^ 53 then
+    bucket.pause, bucket.text = pause and pause + 0.0 > now and pause + 0.0 or nil, version and step.is_off and text
+    bucket.is_plain, bucket.write = false, not bucket.text and try_call
+    return bucket, bucket.quota, bucket.left, bucket.fraction, bucket.stamp
   end
-  return bucket
 end
 
 return { decode = decode_text }
