@@ -147,8 +147,8 @@ impl Config {
         self
     }
 
-    /// Gives a request's tokens back if its response has such a status. Only the part that has not
-    /// refilled meanwhile goes back, and never to a later window.
+    /// Gives a request's tokens back if its response has such a status. They all go back, up to the burst,
+    /// but never to a later window or to a quota of another shape.
     ///
     /// A service's error counts as 500. A gRPC call counts by the status in its headers or trailers. `OK` is
     /// 200, and a server's fault is 500: `UNKNOWN`, `DEADLINE_EXCEEDED`, `INTERNAL`, `UNAVAILABLE` or

@@ -141,7 +141,7 @@ impl Quota {
     }
 
     /// `n` tokens in each hour, day, week, month or year of the calendar, by UTC. They all come back
-    /// when the next one begins.
+    /// when the next one begins. [`on_day`](Self::on_day) and [`at`](Self::at) move that moment.
     ///
     /// ```
     /// # use atomic_limiter::{Calendar, Quota};

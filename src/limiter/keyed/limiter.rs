@@ -27,12 +27,12 @@ use std::time::Duration;
 ///
 /// A key is stored when it first owes a token, and a full bucket is the same as none, so keys leave
 /// once they have refilled: calls on any key pay for that in passing, with no thread and nothing
-/// for you to call. A key that owes is not swept, and that includes what it used under a larger
+/// for you to call. A key that owes is not swept, and that includes what it used under an earlier
 /// quota, for as long as a change back would count it.
 ///
 /// A large table grows at 48 bytes or less for each `u64` key, and shrinks once half of its keys
-/// have left. A key that remembers a larger quota costs about 60 bytes, and one with its own about
-/// 220. Under a sliding window a `u64` key costs up to 256 bytes.
+/// have left. A key costs about 220 bytes if it has its own quota, or remembers use under an
+/// earlier one. Under a sliding window a `u64` key costs up to 256 bytes.
 ///
 /// At most [`max_keys`](Self::max_keys) are held, though you can give any number their own quota,
 /// and those count towards the cap. Past it, a new key replaces the fullest of a sample of those
