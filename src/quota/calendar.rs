@@ -103,7 +103,8 @@ impl Edges {
     #[cold]
     pub(crate) fn window_of(self, date: u64) -> u64 {
         let next = self.unit.number_of(date) + 1;
-        next - u64::from(u128::from(date) < self.start_of(next))
+        let opens_late = self != Self::of(self.unit);
+        next - u64::from(opens_late && u128::from(date) < self.start_of(next))
     }
 
     /// The date at which a window opens, or zero if that was before 1970. It must not be window zero.
