@@ -118,7 +118,8 @@ impl Source {
 
 impl Leaving {
     fn new(terms: &Terms, Contents { level, history, past }: &Contents) -> Self {
-        let (quota, hidden) = (terms.counted, past.hidden);
+        let quota = terms.counted;
+        let hidden = past.hidden;
         let unshown = past.hidden_tokens(quota);
         let beyond_burst = unshown + (level.shown() - fine(quota.burst)).max(0);
         let excess = hidden.map_or(0, |hidden| hidden.excess);

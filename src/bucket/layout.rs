@@ -89,7 +89,8 @@ impl<'a> Layout<'a> {
         now: impl Fn() -> u64,
         operation: &dyn Fn(Level) -> Level,
     ) -> (Level, i64) {
-        let (layout, mut tries) = (Self { is_off: false, ..*self }, Tries::default());
+        let layout = Self { is_off: false, ..*self };
+        let mut tries = Tries::default();
         let operation = |level: Level| {
             let next = operation(level);
             let units = next.missing() as i64 - level.missing() as i64;

@@ -54,7 +54,7 @@ pub(crate) use saved::Resumed;
 pub(crate) use saved::{Restart, SavedBucket, SavedTerms};
 pub use status::{Denied, Status};
 #[cfg(feature = "_named")]
-pub(crate) use step::{Change, Place, Settled, Stamp, Step};
+pub(crate) use step::{Change, Destination, Settled, Stamp, Step};
 #[cfg(feature = "std")]
 pub(crate) use {
     history::{History, MARKS},

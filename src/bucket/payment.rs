@@ -4,7 +4,7 @@
 //! charge stops at a burst of debt. The payment keeps count of the difference, so that however often its cost
 //! goes up and down, no token is charged twice and none is given back that was not charged.
 
-use super::step::{Change, Place, Settled, Stamp, Step};
+use super::step::{Change, Destination, Settled, Stamp, Step};
 
 /// A request that outlasts more windows or slices than this can no longer be refunded for the oldest.
 const MOST_PARTS: usize = 32;
@@ -56,8 +56,8 @@ impl Payment {
         (n > 0).then_some(Step { stamp, change: Change::Refund { n } })
     }
 
-    pub(crate) fn record(&mut self, step: Step, Settled { tokens, place }: Settled) {
-        if let Place::Later(stamp) = place {
+    pub(crate) fn record(&mut self, step: Step, Settled { tokens, destination }: Settled) {
+        if let Destination::Later(stamp) = destination {
             self.parts.push((stamp, 0));
             self.parts.drain(..self.parts.len().saturating_sub(MOST_PARTS));
         }
@@ -72,7 +72,8 @@ impl Payment {
             Change::Refund { n } => {
                 self.cost -= n;
                 self.credit += i128::from(n - tokens);
-                self.still_counted += if matches!(place, Place::Remembered) { tokens } else { 0 };
+                self.still_counted +=
+                    if matches!(destination, Destination::Remembered) { tokens } else { 0 };
                 *refundable -= n;
             }
         }

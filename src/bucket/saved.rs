@@ -186,7 +186,8 @@ impl Resumed {
     }
 
     fn refilled(&self, bucket: &SavedBucket, past: Option<&Past>, full: Level) -> Contents {
-        let (SavedTerms { date, phase, token, larger, .. }, scale) = (&self.saved, full.scale);
+        let SavedTerms { date, phase, token, larger, .. } = &self.saved;
+        let scale = full.scale;
         let Terms { counted, scale: Scale { refill, .. }, .. } = self.terms;
         let (then, now) = match refill {
             Refill::Calendar { .. } => (*date, scale.refill.counted_date(full.phase)),

@@ -11,7 +11,7 @@ use super::fine::{fine, whole};
 use super::level::Level;
 use super::past::{Budget, Past, refill_time};
 use super::refill::Refill;
-use super::step::{Change, Place, Settled, Stamp, Step};
+use super::step::{Change, Destination, Settled, Stamp, Step};
 use super::terms::{Contents, Terms};
 use crate::quota::Quota;
 
@@ -50,7 +50,8 @@ impl Terms {
         let Contents { level, history, mut past } = contents;
         let quota = self.counted;
         let age = level.age_of(&stamp, quota);
-        let (mut given, mut from_word) = (0, 0);
+        let mut given = 0;
+        let mut from_word = 0;
         if let Some(age) = age {
             let hidden = past.hidden.map(|hidden| hidden.quota);
             // A window that was lowered below its use has nothing left until that is under its burst.
@@ -67,7 +68,7 @@ impl Terms {
             }
         }
         let Some(budget) = past.budget_of(&stamp, &level) else {
-            return (Settled { tokens: given, place: Place::InForce }, past);
+            return (Settled { tokens: given, destination: Destination::InForce }, past);
         };
         let before = budget.used;
         budget.add(-fine(n.min(whole(before))), level.elapsed.saturating_sub(stamp.time));
@@ -76,8 +77,10 @@ impl Terms {
         budget.carried = (budget.carried - if level.is_sliding() { 0 } else { from_word }).max(0);
         budget.excused += (forgiven - fine(given)).max(0);
         let settled = match age {
-            Some(_) => Settled { tokens: given.max(whole(forgiven)), place: Place::InForce },
-            None => Settled { tokens: whole(forgiven), place: Place::Remembered },
+            Some(_) => {
+                Settled { tokens: given.max(whole(forgiven)), destination: Destination::InForce }
+            }
+            None => Settled { tokens: whole(forgiven), destination: Destination::Remembered },
         };
         (settled, past)
     }
@@ -104,7 +107,10 @@ impl Terms {
             budget.carried += charged;
             budget.excused = (budget.excused - fine(n - wanted)).max(0);
             return (
-                Settled { tokens: tokens.max(whole(charged)), place: Place::Remembered },
+                Settled {
+                    tokens: tokens.max(whole(charged)),
+                    destination: Destination::Remembered,
+                },
                 past,
             );
         }
@@ -116,8 +122,9 @@ impl Terms {
             tokens += rest;
         }
         let later = Stamp::of_word(quota, &level);
-        let place = if age == Some(0) { Place::InForce } else { Place::Later(later) };
-        (Settled { tokens, place }, past)
+        let destination =
+            if age == Some(0) { Destination::InForce } else { Destination::Later(later) };
+        (Settled { tokens, destination }, past)
     }
 }
 

@@ -45,13 +45,13 @@ pub(crate) enum Change {
 pub(crate) struct Settled {
     /// Those that it gave back or charged.
     pub(crate) tokens: u64,
-    pub(crate) place: Place,
+    pub(crate) destination: Destination,
 }
 
 /// Where the tokens of a step are counted.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "_http"), allow(dead_code))]
-pub(crate) enum Place {
+pub(crate) enum Destination {
     /// With those of its stamp, in the bucket in force.
     InForce,
     /// With those of its stamp, in a budget that the bucket has left.

@@ -10,7 +10,7 @@ use super::ledger::Ledger;
 use super::link::Address;
 use super::part::{Operation, Part};
 use super::stored::StoredBucket;
-use crate::bucket::{Issuer, Place, Receipt, Status};
+use crate::bucket::{Destination, Issuer, Receipt, Status};
 #[cfg(feature = "_http")]
 use crate::limiter::named::Settlement;
 use std::sync::{Arc, Weak};
@@ -156,7 +156,8 @@ impl Queue {
         timeout: Duration,
         load: Option<Load>,
     ) -> Call {
-        let (parts, trip) = (vec![part], Trip::default());
+        let parts = vec![part];
+        let trip = Trip::default();
         Call { operation, parts, timeout, trip, load, caller: None, queue: self }
     }
 
@@ -274,7 +275,8 @@ impl Call {
     /// Passes what Redis says of one part's bucket to its lease and its fallback. `taken` is what the step took.
     pub(super) fn follow(&mut self, index: usize, bucket: &StoredBucket, taken: u64, now: u64) {
         let part = &mut self.parts[index];
-        let (id, buckets) = (part.bucket_id(), &part.buckets);
+        let id = part.bucket_id();
+        let buckets = &part.buckets;
         let is_same_quota = bucket.quota == buckets.stored_quota || buckets.quota.is_unlimited();
         if !is_same_quota || (part.lease.is_none() && buckets.local.is_none()) {
             return;
@@ -294,15 +296,22 @@ impl Call {
         }
     }
 
-    /// Gives the caller its answer. `place` says where the tokens of a settlement's step are counted.
+    /// Gives the caller its answer. `destination` says where the tokens of a settlement's step are counted.
     #[cfg_attr(not(feature = "_http"), allow(unused_variables))]
-    pub(super) fn answer(&mut self, replies: Vec<Reply>, place: impl FnOnce() -> Place) {
+    pub(super) fn answer(
+        &mut self,
+        replies: Vec<Reply>,
+        destination: impl FnOnce() -> Destination,
+    ) {
         match &self.load {
             Some(Load::Due(due)) => self.queue.ledger().close(due, true),
             #[cfg(feature = "_http")]
             Some(Load::Settlement { settlement, .. }) => {
                 let Reply { tokens, status, .. } = replies[0];
-                settlement.record(crate::bucket::Settled { tokens, place: place() }, Some(status));
+                settlement.record(
+                    crate::bucket::Settled { tokens, destination: destination() },
+                    Some(status),
+                );
             }
             _ => {}
         }
@@ -330,7 +339,8 @@ impl Call {
     }
 
     fn leave_in_ledger(&self, load: Load, failure: &Failure) {
-        let (part, ledger) = (&self.parts[0], self.queue.ledger());
+        let part = &self.parts[0];
+        let ledger = self.queue.ledger();
         let marker = self.trip.marker.filter(|_| self.trip.may_have_run);
         // With no marker, a call that may have run can never be sent again.
         let is_lost = matches!(failure, Failure::Foreign(_))
@@ -382,8 +392,8 @@ impl Drop for Answer {
     fn drop(&mut self) {
         for (part, Reply { tokens, time, .. }) in self.unclaimed.drain(..).zip(&self.replies) {
             if *tokens > 0 {
-                let (undo, part) =
-                    (Operation::Undo { taken_at: *time }, Part { n: *tokens, ..part });
+                let undo = Operation::Undo { taken_at: *time };
+                let part = Part { n: *tokens, ..part };
                 self.queue.clone().errand(undo, part, self.timeout, None).send();
             }
         }

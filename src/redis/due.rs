@@ -5,7 +5,7 @@
 //! used 30 and takes 50 more in an outage owes 50 for three seconds, and nothing after eight.
 
 use super::buckets::Buckets;
-use crate::bucket::{Change, Level, Place, Scale, Settled, Stamp, Step};
+use crate::bucket::{Change, Destination, Level, Scale, Settled, Stamp, Step};
 use crate::limiter::named::Digest;
 use std::sync::Arc;
 use std::time::Duration;
@@ -121,8 +121,12 @@ impl Due {
             Change::Charge { n, .. } => {
                 let (_, tokens) = level.owing(self.known + self.unknown).take_up_to(n, capacity);
                 self.unknown += (tokens * token) as i64;
-                let place = if age == Some(0) { Place::InForce } else { Place::Later(self.stamp) };
-                Settled { tokens, place }
+                let destination = if age == Some(0) {
+                    Destination::InForce
+                } else {
+                    Destination::Later(self.stamp)
+                };
+                Settled { tokens, destination }
             }
             Change::Refund { n } => {
                 let tokens = if age.is_some() { n.min(2 * capacity / token) } else { 0 };
@@ -132,14 +136,15 @@ impl Due {
                     self.known = self.known.max(units - self.unknown).min(2 * capacity as i64);
                 }
                 self.unknown = (self.unknown - units).max(-self.known);
-                Settled { tokens, place: Place::InForce }
+                Settled { tokens, destination: Destination::InForce }
             }
         }
     }
 
     /// Takes out what has refilled by the time `now`.
     pub(super) fn refill(&mut self, now: u64) {
-        let (scale, now) = (self.scale(), now.max(self.as_of));
+        let scale = self.scale();
+        let now = now.max(self.as_of);
         let gained = match self.stamp.quota.is_sliding_window() {
             true if now >= self.stamp.ends => u64::MAX,
             true => 0,

@@ -72,7 +72,8 @@ impl Ledger {
     /// Keeps a take or a charge of `n` tokens, of which the fallback has `counted` so many already. With a
     /// `marker`, Redis may have made it.
     pub(super) fn keep_use(&self, account: Account, n: u64, counted: u64, marker: Option<u64>) {
-        let (Buckets { quota, scale, .. }, now) = (&*account.buckets, self.now());
+        let Buckets { quota, scale, .. } = &*account.buckets;
+        let now = self.now();
         if quota.is_unlimited() {
             return;
         }
@@ -86,13 +87,14 @@ impl Ledger {
     #[cfg(feature = "_http")]
     pub(super) fn lose(&self, step: Step) -> Settled {
         self.lock().counts.drop_tokens(step.change.tokens());
-        Settled { tokens: 0, place: crate::bucket::Place::InForce }
+        Settled { tokens: 0, destination: crate::bucket::Destination::InForce }
     }
 
     /// Keeps a step that Redis has not made, in a due that has no tokens yet. It gives what the step should
     /// come to.
     pub(super) fn keep(&self, mut due: Due, step: Step) -> Settled {
-        let (mut accounts, now) = (self.lock(), self.now());
+        let mut accounts = self.lock();
+        let now = self.now();
         if let Some(earlier) = accounts.remove_like(&due) {
             due = earlier.plus(due, now);
         }
@@ -103,7 +105,8 @@ impl Ledger {
 
     /// Takes back a due that Redis has not answered for.
     pub(super) fn put_back(&self, mut due: Due) {
-        let (mut accounts, now) = (self.lock(), self.now());
+        let mut accounts = self.lock();
+        let now = self.now();
         if let Some(later) = accounts.remove_like(&due) {
             due = due.plus(later, now);
         }
@@ -135,7 +138,8 @@ impl Ledger {
 
     /// Up to so many of the keys that have dues. Each call goes on from where the last one stopped.
     pub(super) fn next_accounts(&self, count: usize) -> Vec<Account> {
-        let (mut accounts, now) = (self.lock(), self.now());
+        let mut accounts = self.lock();
+        let now = self.now();
         let count = count.min(accounts.by_bucket.len());
         let found = (0..count).filter_map(|_| accounts.visit_next(now).cloned()).collect();
         self.is_in_use.store(!accounts.by_bucket.is_empty(), Relaxed);

@@ -5,7 +5,7 @@ use super::failure::Failure;
 use super::lua::SOURCE;
 use super::part::{Operation, Part};
 use super::stored::{MAX_TOKENS, Reader, StoredBucket, StoredQuota, write_numbers};
-use crate::bucket::{Change, Place, Stamp};
+use crate::bucket::{Change, Destination, Stamp};
 use crate::limiter::named::Digest;
 use redis::{Cmd, Value};
 use std::collections::HashMap;
@@ -63,7 +63,7 @@ enum Verdict {
     /// For a call that has a marker, this means that it had been made already.
     Refused,
     Foreign,
-    /// These two have passed, and are as for [`Place`].
+    /// These two have passed, and are as for [`Destination`].
     Remembered,
     Later,
 }
@@ -83,7 +83,8 @@ impl Script {
                 let n = &mut earlier.call.parts[0].n;
                 *n = n.saturating_add(call.parts[0].n);
             } else {
-                let (reply, turn) = (earlier.reply, earlier.times);
+                let reply = earlier.reply;
+                let turn = earlier.times;
                 earlier.times += 1;
                 self.calls.push(Member { call, reply, turn, times: 0 });
             }
@@ -159,7 +160,7 @@ impl Script {
                 reply.ok_or_else(|| Failure::Foreign(part.redis_key()))
             });
             match replies.collect() {
-                Ok(replies) => call.answer(replies, || outcomes[reply].place()),
+                Ok(replies) => call.answer(replies, || outcomes[reply].destination()),
                 Err(failure) => call.fail(&failure),
             }
             answered(call);
@@ -189,7 +190,8 @@ fn same_lease(a: &Part, b: &Part) -> bool {
 
 impl Description {
     fn new(operation: Operation, part: &Part, times: u64) -> Self {
-        let (tokens, mut quota) = (part.n, part.buckets.stored_quota);
+        let tokens = part.n;
+        let mut quota = part.buckets.stored_quota;
         let (operation, n, more, paid_at) = match operation {
             Operation::Look => ("look", tokens, 0, 0),
             Operation::Check => ("check", tokens, 0, 0),
@@ -235,7 +237,8 @@ fn read_reply(reply: &Value, count: usize) -> Option<(u64, Vec<Outcome>)> {
         use Verdict::{Foreign, Later, Passed, Refused, Remembered};
         let [verdict] = reader.array()?;
         let verdict = *[Passed, Refused, Foreign, Remembered, Later].get(usize::from(verdict))?;
-        let (tokens, value) = (reader.number()? as u64, reader.sized()?);
+        let tokens = reader.number()? as u64;
+        let value = reader.sized()?;
         let bucket = if verdict == Foreign { None } else { Some(StoredBucket::read(value)?) };
         outcomes.push(Outcome { verdict, tokens, bucket });
     }
@@ -244,16 +247,18 @@ fn read_reply(reply: &Value, count: usize) -> Option<(u64, Vec<Outcome>)> {
 
 impl Outcome {
     /// Where the tokens of a settlement's step are counted.
-    fn place(&self) -> Place {
+    fn destination(&self) -> Destination {
         let stamp = |bucket: &StoredBucket| {
             Some(Stamp::at_date(bucket.quota.to_quota()?, bucket.stamp.saturating_mul(1_000)))
         };
         match self.verdict {
-            Verdict::Remembered => Place::Remembered,
-            Verdict::Later => {
-                self.bucket.as_ref().and_then(stamp).map_or(Place::InForce, Place::Later)
-            }
-            _ => Place::InForce,
+            Verdict::Remembered => Destination::Remembered,
+            Verdict::Later => self
+                .bucket
+                .as_ref()
+                .and_then(stamp)
+                .map_or(Destination::InForce, Destination::Later),
+            _ => Destination::InForce,
         }
     }
 

@@ -40,7 +40,8 @@ pub(super) struct Reader<'a>(pub(super) &'a [u8]);
 
 impl From<Quota> for StoredQuota {
     fn from(quota: Quota) -> Self {
-        let (count, period) = (quota.tokens_per_period(), quota.period_nanos() / 1_000);
+        let count = quota.tokens_per_period();
+        let period = quota.period_nanos() / 1_000;
         let plain = Self { shape: b'r', day: 0, minute: 0, count, period, burst: quota.burst };
         let total = Self { shape: b't', period: TOTAL_PERIOD, ..plain };
         match quota.shape {

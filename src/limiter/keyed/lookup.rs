@@ -143,7 +143,8 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         purpose: Purpose,
         operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
     ) -> Option<Outcome<T>> {
-        let (stopwatch, word) = (&self.map.stopwatch, held.place.word);
+        let stopwatch = &self.map.stopwatch;
+        let word = held.place.word;
         let mut tries = Tries::default();
         let step = identity(
             #[inline(always)]

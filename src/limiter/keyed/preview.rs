@@ -15,7 +15,8 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Key<'_, K> {
         let moved = map.write(shard_of(hash), |writer| {
             let plan = plan.filter(|plan| plan.edition == map.edition.load(Relaxed))?;
             let held = writer.get(hash, key).filter(|held| !plan.is_followed_by(held.class))?;
-            let (from, to) = (&held.class.terms, &writer.class_of(Some(plan)).terms);
+            let from = &held.class.terms;
+            let to = &writer.class_of(Some(plan)).terms;
             let contents = map.change(held.contents(&map.stopwatch), from, to);
             Some(from.next(to).status(&contents, wanted))
         });
@@ -25,7 +26,8 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Key<'_, K> {
     /// Whether the key is held under another quota than its plan's.
     #[cfg(feature = "redis")]
     pub(crate) fn is_on_another_plan(&self) -> bool {
-        let (Lookup { map, key, hash, plan }, guard) = (self.0, crate::sync::Guard::new());
+        let Lookup { map, key, hash, plan } = self.0;
+        let guard = crate::sync::Guard::new();
         let held = map.shards[shard_of(hash)].find(&guard, hash, key);
         held.zip(plan).is_some_and(|(held, plan)| !plan.is_followed_by(held.class))
     }

@@ -180,7 +180,8 @@ impl<K: Storable> Map<K> {
         for (from, (keys, mut pasts)) in classes.iter().zip(keys) {
             for (place, (key, bucket)) in keys.into_iter().enumerate() {
                 let plan = plan_of(&key, &from.class.group.name).filter(|_| !from.class.is_own);
-                let (hash, past) = (self.hasher.hash_one(&key), pasts.remove(&place));
+                let hash = self.hasher.hash_one(&key);
+                let past = pasts.remove(&place);
                 shards[shard_of(hash)].push(Arrival { hash, key, bucket, past, from, plan });
             }
         }
@@ -256,7 +257,8 @@ impl<K: Storable> Map<K> {
             return;
         }
         if let Some(held) = held {
-            let (live, old) = (writer.take_out(&held), &held.class.terms);
+            let live = writer.take_out(&held);
+            let old = &held.class.terms;
             let waiterless = Line::reserved(line.as_deref().map(Box::as_ref)).cancel(live.clone());
             let live_use = old.used(&waiterless.level, &waiterless.past);
             if live_use > 0 && live_use >= terms.used(&contents.level, &contents.past) {

@@ -6,7 +6,7 @@ use super::lookup::Lookup;
 use super::schedule::shard_of;
 use super::shard::Held;
 use super::writer::Writer;
-use crate::bucket::{Contents, Level, Memory, Place, Settled, Status, Step, Update};
+use crate::bucket::{Contents, Destination, Level, Memory, Settled, Status, Step, Update};
 use crate::wait::Waitable;
 use std::hash::Hash;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -37,19 +37,23 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Key<'_, K> {
     }
 
     fn settle_held(&self, writer: &Writer<'_, K>, held: &Held<'_, K>, step: Step) -> Outcome {
-        let (terms, layout) = (held.class.terms, held.layout(writer.stopwatch));
+        let terms = held.class.terms;
+        let layout = held.layout(writer.stopwatch);
         let now = || writer.stopwatch.elapsed();
         let seen = held.place.word.load(Acquire);
         let contents = held.contents_at(&layout, seen, now());
-        let (old_past, progress) = (contents.past.clone(), layout.progress(seen, &contents.level));
+        let old_past = contents.past.clone();
+        let progress = layout.progress(seen, &contents.level);
 
-        let (mut level, mut added) = (contents.level, 0);
+        let mut level = contents.level;
+        let mut added = 0;
         let (settled, past) = terms.settle(contents, step, &mut |operation| {
             (level, added) = layout.adjust(held.place.word, now, operation);
             added
         });
         if past != old_past {
-            let (key, memory) = (held.key.clone(), Memory::new(past, progress));
+            let key = held.key.clone();
+            let memory = Memory::new(past, progress);
             let contents = layout.contents(held.place.remove(), now(), &terms, Some(&memory));
             writer.store((self.0.hash, key), contents, held.class, 1);
         }
@@ -75,7 +79,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Key<'_, K> {
             return Some((settled, level, 0));
         }
         if !self.0.store(writers, &level, &Class::shared(&mut class.clone(), terms, class))? {
-            return Some((Settled { tokens: 0, place: Place::InForce }, level, 0));
+            return Some((Settled { tokens: 0, destination: Destination::InForce }, level, 0));
         }
         if let Some(held) = writer.get(hash, key).filter(|_| !past.is_empty()) {
             writer.reclassify((hash, &held), terms, |contents| Contents { past, ..contents });

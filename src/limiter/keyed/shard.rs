@@ -77,7 +77,8 @@ impl<K> Locks<K> {
 impl<K> Shard<K> {
     pub(super) fn new() -> Self {
         let (plain, classed, own) = (Words::new(), Words::new(), Words::new());
-        let (sliding, remembering) = (Words::new(), Words::new());
+        let sliding = Words::new();
+        let remembering = Words::new();
         Self { plain, classed, own, sliding, remembering, line_count: LineCount::default() }
     }
 

@@ -206,8 +206,8 @@ impl<'g, K: Storable> Writer<'g, K> {
         terms: Terms,
         adjust: impl FnOnce(Contents) -> Contents,
     ) {
-        let (key, class) =
-            (held.key.clone(), Class::shared(&mut held.class.clone(), terms, held.class));
+        let key = held.key.clone();
+        let class = Class::shared(&mut held.class.clone(), terms, held.class);
         self.store((hash, key), adjust(self.take_out(held)), &class, 1);
     }
 

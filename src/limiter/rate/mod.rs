@@ -266,7 +266,8 @@ impl RateLimiter {
         convert: impl Fn(Contents) -> Contents,
     ) {
         let setting = Setting::of(&terms, 1 - control.ring);
-        let (old, new) = (self.locked_layout(&control), self.layout(setting));
+        let old = self.locked_layout(&control);
+        let new = self.layout(setting);
         let step = |seen, _| {
             let elapsed = self.stopwatch.elapsed();
             let before = old.contents(seen, elapsed, &control.terms, Some(&control.memory));

@@ -10,14 +10,17 @@ impl RateLimiter {
     /// Takes one step, and also gives the status after it.
     pub(crate) fn settle(&self, step: Step) -> (Settled, Status) {
         let mut control = locked(self.control.lock());
-        let (terms, layout) = (control.terms, self.locked_layout(&control));
+        let terms = control.terms;
+        let layout = self.locked_layout(&control);
         let now = || self.stopwatch.elapsed();
         let seen = self.word.load(Acquire);
         let contents = layout.contents(seen, now(), &terms, Some(&control.memory));
-        let (before, old_past) = (contents.level, contents.past.clone());
+        let before = contents.level;
+        let old_past = contents.past.clone();
         let progress = layout.progress(seen, &before);
 
-        let (mut level, mut added) = (before, 0);
+        let mut level = before;
+        let mut added = 0;
         let (settled, past) = terms.settle(contents, step, &mut |operation| {
             (level, added) = layout.adjust(&self.word, now, operation);
             added
