@@ -12,7 +12,9 @@ const MOST_PARTS: usize = 32;
 pub(crate) struct Payment {
     /// The cost that the steps so far have named.
     cost: u64,
-    /// What the bucket has been paid beyond that. It is negative after a charge that was cut short.
+    /// The cost that they are working towards.
+    target: u64,
+    /// What the bucket has been paid beyond the cost. It is negative after a charge that was cut short.
     credit: i128,
     /// What was refunded to a remembered budget, while the bucket in force went on counting it.
     still_counted: u64,
@@ -22,7 +24,13 @@ pub(crate) struct Payment {
 
 impl Payment {
     pub(crate) fn new(stamp: Stamp, tokens: u64) -> Self {
-        Self { cost: tokens, credit: 0, still_counted: 0, parts: vec![(stamp, tokens)] }
+        Self {
+            cost: tokens,
+            target: tokens,
+            credit: 0,
+            still_counted: 0,
+            parts: vec![(stamp, tokens)],
+        }
     }
 
     pub(crate) fn cost(&self) -> u64 {
@@ -32,14 +40,17 @@ impl Payment {
     /// The next step towards `cost`, if the bucket needs one. Give its outcome to [`record`](Self::record)
     /// before asking again.
     pub(crate) fn step_to(&mut self, cost: u64) -> Option<Step> {
-        // What was paid too much or too little counts first.
-        let gap = i128::from(cost) - i128::from(self.cost);
-        let covered = gap.clamp(self.credit.min(0), self.credit.max(0));
+        if std::mem::replace(&mut self.target, cost) != cost && self.credit < 0 {
+            // There may be room by now for what an earlier charge left out.
+            self.cost -= std::mem::take(&mut self.credit).unsigned_abs() as u64;
+        }
+        // What was paid too much counts first.
+        let covered = i128::from(cost.saturating_sub(self.cost)).min(self.credit.max(0));
         self.credit -= covered;
-        self.cost = (i128::from(self.cost) + covered) as u64;
+        self.cost += covered as u64;
         if cost >= self.cost {
             let (stamp, tokens) = self.parts.last_mut()?;
-            *tokens = tokens.saturating_add(covered.max(0) as u64);
+            *tokens = tokens.saturating_add(covered as u64);
             let n = cost - self.cost;
             let change = Change::Charge { n, still_counted: n.min(self.still_counted) };
             return (n > 0).then_some(Step { stamp: *stamp, change });

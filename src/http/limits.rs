@@ -172,6 +172,14 @@ impl Limits {
         self.enforced().policy.ping().await
     }
 
+    /// The tokens that Redis has yet to be told of: settlements and refunds that are on their way, and use during
+    /// an outage. They are lost if the process ends first, so once the server has stopped, wait for this to be zero.
+    /// With the buckets in this process it always is.
+    #[must_use]
+    pub fn unsent(&self) -> u64 {
+        self.enforced().policy.unsent()
+    }
+
     /// The limits in force. Keep the guard only for the length of a call.
     #[inline(always)]
     pub(super) fn edition(&self) -> Guard<Arc<Edition>> {

@@ -26,6 +26,8 @@ pub(super) struct Open {
     is_billed: bool,
     /// Whether a gRPC status that decides its refund is still to come.
     awaits_trailers: bool,
+    /// Whether its response is a stream that may still be settled.
+    holds_estimate: bool,
     /// Whether the response's body must hold it.
     is_for_body: bool,
 }
@@ -149,6 +151,7 @@ impl Open {
             account,
             is_billed,
             awaits_trailers: false,
+            holds_estimate: false,
             is_for_body: false,
         }))
     }
@@ -171,17 +174,18 @@ impl Open {
                 _ => enforced.refund(claim, status),
             }
         }
-        let holds_estimate = self.is_billed && is_stream;
-        if holds_estimate {
-            claim.start_stream();
-        }
-        self.is_for_body = claim.has_permits() || self.awaits_trailers || holds_estimate;
+        self.holds_estimate = self.is_billed && is_stream;
+        self.is_for_body = claim.has_permits() || self.awaits_trailers || self.holds_estimate;
     }
 
     fn poll_fields(&self, waker: &Waker) -> Poll<Fields> {
         let Held { enforced, claim } = &mut *locked(self.account.lock());
         ready!(claim.poll_statuses(|limit| enforced.shows(limit), waker));
-        Poll::Ready(enforced.fields(claim))
+        let fields = enforced.fields(claim);
+        if self.holds_estimate {
+            enforced.policy.start_stream(claim);
+        }
+        Poll::Ready(fields)
     }
 
     /// A call that ends with no status, as when its client cancels it, is not refunded.

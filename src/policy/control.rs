@@ -53,6 +53,10 @@ impl Policy {
         self.store.ping().await.map_err(ControlError)
     }
 
+    pub(crate) fn unsent(&self) -> u64 {
+        self.store.unsent()
+    }
+
     /// The bucket of a client, given as plain text. Under a limit per key, text that reads as an address
     /// could be either, so it has two.
     fn buckets_of(&self, name: &str, client: &str) -> Result<Vec<BucketName>, ControlError> {

@@ -8,11 +8,6 @@ use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
 impl Claim {
-    /// Says that its response is a stream. Until [`Policy::end_stream`], a lower cost is only noted.
-    pub(crate) fn start_stream(&mut self) {
-        self.is_streaming = true;
-    }
-
     /// Brings its statuses up to date with what has been refunded and settled, once the store has answered for
     /// each limit that `is_shown`.
     pub(crate) fn poll_statuses(
@@ -51,6 +46,18 @@ impl Policy {
                 self.pay(claim, take, Some(cost), |paying| {
                     if is_streaming { cost.max(paying) } else { cost }
                 });
+            }
+        }
+    }
+
+    /// Says that a request's response is a stream. It holds its estimate, even if it has named a lower cost
+    /// already, until [`end_stream`](Self::end_stream).
+    pub(crate) fn start_stream(&self, claim: &mut Claim) {
+        claim.is_streaming = true;
+        for place in 0..claim.costs.len() {
+            if let Cost { take, named: Some(cost), .. } = claim.costs[place] {
+                let estimate = claim.takes[take].n;
+                self.pay(claim, take, Some(cost), |paying| paying.max(estimate));
             }
         }
     }

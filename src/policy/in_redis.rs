@@ -12,7 +12,7 @@ use crate::limiter::Refused;
 use crate::limiter::all::Take;
 use crate::limiter::named::{Digest, Settlement};
 use crate::quota::Quota;
-use crate::redis::{RedisError, RedisStore, Sources, Target, take_all};
+use crate::redis::{RedisError, RedisStore, Share, Sources, Target, take_all};
 use crate::sync::{joining, locked};
 use crate::wait::{Place, Rooms, Timer};
 use arc_swap::ArcSwap;
@@ -27,6 +27,8 @@ struct SharedStore {
     redis: RedisStore,
     limits: Vec<SharedLimit>,
     max_keys: usize,
+    /// Of the keys that the store may keep in this process. It lasts through a reload.
+    share: Share,
 }
 
 struct SharedLimit {
@@ -77,7 +79,8 @@ impl Backend for RedisStore {
             })
         });
         let (limits, max_keys) = (limits.collect::<Result<_, _>>()?, description.max_keys);
-        Ok(Box::new(SharedStore { limits, redis, max_keys }))
+        let share = old.map(|old| old.share.clone()).unwrap_or_default();
+        Ok(Box::new(SharedStore { limits, redis, max_keys, share }))
     }
 }
 
@@ -190,10 +193,14 @@ impl Store for SharedStore {
         Box::pin(async { self.redis.ping().await.map_err(|it| it.to_string()) })
     }
 
+    fn unsent(&self) -> u64 {
+        self.redis.unsent()
+    }
+
     /// A key in Redis learns of its new plan at its next take, and so does its fallback.
     fn take_over(&self, _moved: &[Vec<(Digest, usize)>]) {
         let plans = self.limits.iter().map(|limit| limit.plans.len()).sum();
-        self.redis.set_max_local_keys(self.max_keys.saturating_mul(plans));
+        self.redis.set_max_local_keys(&self.share, self.max_keys.saturating_mul(plans));
         for SharedLimit { plans, plan_names, lasting, .. } in &self.limits {
             let quotas = plan_names.iter().cloned().zip(plans.iter().map(Sources::quota));
             lasting.quotas.store(Arc::new(quotas.collect()));

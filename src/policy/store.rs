@@ -57,6 +57,11 @@ pub(crate) trait Store: Any + Send + Sync {
 
     fn ping(&self) -> Later<'_, Result<(), String>>;
 
+    /// The tokens that the store has yet to hear of.
+    fn unsent(&self) -> u64 {
+        0
+    }
+
     /// Puts the new quotas on the buckets that it shares with the store that it replaces. For each
     /// limit, `moved` lists the keys that changed plan, with their new plans.
     fn take_over(&self, moved: &[Vec<(Digest, usize)>]);

@@ -6,7 +6,7 @@
 
 use super::due::{Account, Due};
 use super::failure::Failure;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, OnItsWay};
 use super::link::Address;
 use super::part::{Operation, Part};
 use super::stored::StoredBucket;
@@ -45,6 +45,7 @@ pub(super) enum Load {
     /// away is an error for the caller and not an outage.
     Charge {
         has_worked: bool,
+        _on_its_way: OnItsWay,
     },
     Due(Box<Due>),
     /// A request's settlement, whose next step it takes. If a reload has changed the quota since the request's
@@ -53,6 +54,7 @@ pub(super) enum Load {
     Settlement {
         settlement: Arc<Settlement>,
         moves_key: bool,
+        _on_its_way: OnItsWay,
     },
 }
 
@@ -234,8 +236,12 @@ impl Call {
         }
         let is_for_caller =
             self.operation.takes() || matches!(self.operation, Operation::Look | Operation::Check);
-        let is_left = is_for_caller && self.caller.as_ref().is_none_or(oneshot::Sender::is_closed);
-        self.is_undo() || !(self.trip.has_failed || is_left)
+        self.is_undo() || !(self.trip.has_failed || (is_for_caller && self.is_left()))
+    }
+
+    /// Whether nobody is waiting for its answer.
+    fn is_left(&self) -> bool {
+        self.caller.as_ref().is_none_or(oneshot::Sender::is_closed)
     }
 
     /// The calls that tell Redis what its keys used in an outage.
@@ -348,9 +354,13 @@ impl Call {
         let account =
             Account { buckets: part.buckets.clone(), key: part.key, timeout: self.timeout };
         match load {
-            Load::Charge { has_worked } => {
+            Load::Charge { has_worked, _on_its_way } => {
                 if !is_lost && (has_worked || matches!(failure, Failure::Outage(_))) {
                     ledger.keep_use(account, part.n, 0, marker);
+                    // A caller that is still there charges the fallback itself.
+                    if let Some(local) = part.buckets.local.as_ref().filter(|_| self.is_left()) {
+                        let _ = local.key(&part.bucket_id()).charge(part.n);
+                    }
                 }
             }
             Load::Due(due) if is_lost => ledger.close(&due, false),
@@ -359,7 +369,7 @@ impl Call {
                 ledger.put_back(*due);
             }
             #[cfg(feature = "_http")]
-            Load::Settlement { settlement, moves_key } => {
+            Load::Settlement { settlement, moves_key, _on_its_way } => {
                 let mut marker = marker;
                 settlement.run(|step| {
                     if is_lost {

@@ -1,6 +1,7 @@
 //! What the clones of a store share: a thread and its queue, a fallback, a ledger and a count of failures.
 
 use super::call::Queue;
+use super::caps::Caps;
 use super::catch_up::catch_up;
 use super::error::RedisError;
 use super::failure::Failure;
@@ -21,6 +22,7 @@ pub(super) struct Connection {
     queue: RwLock<Option<(u32, Queue)>>,
     pub(super) fallback: Arc<Fallback>,
     pub(super) ledger: Arc<Ledger>,
+    pub(super) caps: Caps,
     failures: Mutex<(u64, Option<Arc<str>>)>,
     /// Whether the latest call failed. It only decides what is logged.
     #[cfg(feature = "tracing")]
@@ -40,10 +42,16 @@ impl Connection {
             queue: RwLock::default(),
             ledger: Arc::new(Ledger::new(fallback.clock.clone())),
             fallback,
+            caps: Caps::default(),
             failures: Mutex::default(),
             #[cfg(feature = "tracing")]
             is_failing: AtomicBool::new(false),
         })
+    }
+
+    pub(super) fn set_max_keys(&self, keys: usize) {
+        self.fallback.set_max_keys(keys);
+        self.ledger.set_max_keys(keys);
     }
 
     pub(super) fn is_cluster(&self) -> bool {

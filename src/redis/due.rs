@@ -129,12 +129,10 @@ impl Due {
                 Settled { tokens, destination }
             }
             Change::Refund { n } => {
-                let tokens = if age.is_some() { n.min(2 * capacity / token) } else { 0 };
+                let tokens = if age.is_some() { n.min(4 * capacity / token) } else { 0 };
                 let units = (tokens * token) as i64;
                 // A take that is not in this sum must be in Redis, whatever this process has heard.
-                if self.unknown <= 0 || !stamp.quota.is_steady() {
-                    self.known = self.known.max(units - self.unknown).min(2 * capacity as i64);
-                }
+                self.known = self.known.max(units - self.unknown).min(2 * capacity as i64);
                 self.unknown = (self.unknown - units).max(-self.known);
                 Settled { tokens, destination: Destination::InForce }
             }

@@ -45,7 +45,6 @@ impl Fallback {
         LocalBuckets { fallback: self.clone(), class }
     }
 
-    #[cfg(feature = "_http")]
     pub(super) fn set_max_keys(&self, keys: usize) {
         self.map.set_max_keys(keys);
     }

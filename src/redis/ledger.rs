@@ -14,7 +14,9 @@ use crate::quota::nanos;
 use crate::sync::{Mutex, MutexGuard, locked};
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use tokio::sync::Notify;
 
 pub(super) struct Ledger {
@@ -24,6 +26,8 @@ pub(super) struct Ledger {
     /// Spares calls the lock. It is written under that lock, and a call that races with a new due may go either
     /// side of it, so `Relaxed` is enough.
     is_in_use: AtomicBool,
+    /// The tokens of the charges and settlements that are queued or in flight.
+    on_their_way: AtomicU64,
     /// Wakes the task that sends the dues of keys that no call comes for.
     pub(super) has_dues: Notify,
 }
@@ -38,10 +42,16 @@ struct Accounts {
 }
 
 /// In tokens.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Counts {
-    pub(super) unsent: u64,
-    pub(super) dropped: u64,
+#[derive(Default)]
+struct Counts {
+    unsent: u64,
+    dropped: u64,
+}
+
+/// It counts a call's tokens as unsent until it is dropped.
+pub(super) struct OnItsWay {
+    ledger: Arc<Ledger>,
+    tokens: u64,
 }
 
 impl Ledger {
@@ -52,6 +62,7 @@ impl Ledger {
             clock,
             accounts: Mutex::new(accounts),
             is_in_use: false.into(),
+            on_their_way: AtomicU64::new(0),
             has_dues: Notify::new(),
         }
     }
@@ -60,11 +71,24 @@ impl Ledger {
         nanos(self.clock.now())
     }
 
-    pub(super) fn counts(&self) -> Counts {
-        self.lock().counts
+    /// A call that fails leaves its due here before it stops being on its way. So those are read first, and no
+    /// token is missed between the two counts.
+    pub(super) fn unsent(&self) -> u64 {
+        let on_their_way = self.on_their_way.load(Acquire);
+        on_their_way.saturating_add(self.lock().counts.unsent)
     }
 
-    #[cfg(feature = "_http")]
+    pub(super) fn dropped(&self) -> u64 {
+        self.lock().counts.dropped
+    }
+
+    pub(super) fn on_its_way(self: &Arc<Self>, tokens: u64) -> OnItsWay {
+        // A cost can change on the way, so none counts as zero. Nor can their sum overflow.
+        let tokens = tokens.clamp(1, u32::MAX.into());
+        self.on_their_way.fetch_add(tokens, Relaxed);
+        OnItsWay { ledger: self.clone(), tokens }
+    }
+
     pub(super) fn set_max_keys(&self, keys: usize) {
         self.lock().max_keys = keys;
     }
@@ -80,7 +104,10 @@ impl Ledger {
         let change = Change::Charge { n, still_counted: 0 };
         let step = Step { stamp: Stamp::at_date(*quota, now), change };
         let used = account.used().saturating_sub(counted.saturating_mul(scale.token));
-        self.keep(Due::new(account, &step, used, now).sent_as(marker, true), step);
+        let kept = self.keep(Due::new(account, &step, used, now).sent_as(marker, true), step);
+        if kept.tokens < n {
+            self.lock().counts.drop_tokens(n - kept.tokens);
+        }
     }
 
     /// Counts a step that will never be made, and gives what it came to.
@@ -156,6 +183,7 @@ impl Ledger {
         accounts.by_bucket.clear();
         let unsent = accounts.counts.unsent;
         accounts.counts.recount(unsent, 0);
+        self.on_their_way.store(0, Relaxed);
     }
 
     fn insert(&self, mut accounts: MutexGuard<'_, Accounts>, mut due: Due, now: u64) {
@@ -181,6 +209,12 @@ impl Ledger {
 
     fn lock(&self) -> MutexGuard<'_, Accounts> {
         locked(self.accounts.lock())
+    }
+}
+
+impl Drop for OnItsWay {
+    fn drop(&mut self) {
+        self.ledger.on_their_way.fetch_sub(self.tokens, Release);
     }
 }
 

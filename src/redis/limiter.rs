@@ -45,7 +45,9 @@ impl RedisLimiter {
     /// If the name or the store's prefix or timeout is not allowed, the quota's count or burst is
     /// above 10<sup>15</sup>, or its period is not a whole number of microseconds.
     pub fn new(store: &RedisStore, name: &str, quota: Quota) -> Result<Self, RedisError> {
-        Sources::new(store, name, quota).map(Self)
+        let sources = Sources::new(store, name, quota)?;
+        store.connection.caps.add_limiter(|sum| store.connection.set_max_keys(sum));
+        Ok(Self(sources))
     }
 
     /// The same limit under another quota, such as one that was read from a database for this call.

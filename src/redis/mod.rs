@@ -15,6 +15,7 @@ mod backlog;
 mod batch;
 mod buckets;
 mod call;
+mod caps;
 mod catch_up;
 mod connection;
 mod due;
@@ -41,6 +42,7 @@ pub use limiter::RedisLimiter;
 pub use store::{Outage, RedisStore};
 #[cfg(feature = "_http")]
 pub(crate) use {
+    caps::Share,
     sources::Sources,
     take::{Target, take_all},
 };

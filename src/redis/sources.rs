@@ -183,7 +183,8 @@ impl Sources {
             return settlement.run(|step| (self.store.connection.ledger.lose(step), None));
         };
         // Its operation is the settlement's next step, which is chosen as it is sent.
-        let load = Load::Settlement { settlement, moves_key };
+        let _on_its_way = self.store.connection.ledger.on_its_way(settlement.gap());
+        let load = Load::Settlement { settlement, moves_key, _on_its_way };
         queue.errand(Operation::Charge, self.part(key, 0), self.store.timeout, Some(load)).send();
     }
 }

@@ -159,17 +159,18 @@ impl RedisStore {
         self.connection.failures().1.map(|cause| cause.to_string())
     }
 
-    /// The tokens that were used or refunded in an outage, and that Redis has yet to be told of. They are sent
-    /// as soon as it is back, and are lost if the process ends first. So wait for this to be zero before you stop.
+    /// The tokens that Redis has yet to be told of: charges and settlements that are on their way, and use during
+    /// an outage. They are lost if the process ends first, so wait for this to be zero before you stop.
     #[must_use]
     pub fn unsent(&self) -> u64 {
-        self.connection.ledger.counts().unsent
+        self.connection.ledger.unsent()
     }
 
-    /// How many such tokens have been given up, because too many keys had some or a key held a foreign value.
+    /// How many such tokens have been given up, because too many keys had some, a key owed two bursts already,
+    /// or it held a foreign value.
     #[must_use]
     pub fn dropped(&self) -> u64 {
-        self.connection.ledger.counts().dropped
+        self.connection.ledger.dropped()
     }
 
     /// The start of the keys of the limit called `name`.
@@ -196,8 +197,11 @@ impl RedisStore {
         let is_owed = operation == Operation::Charge
             && !is_rejected
             && self.outage_for(&parts[0].buckets) != Outage::Refuse;
-        let load = is_owed.then_some(Load::Charge { has_worked });
         let queue = self.connection.queue();
+        let load = is_owed.then(|| Load::Charge {
+            has_worked,
+            _on_its_way: self.connection.ledger.on_its_way(parts[0].n),
+        });
         let answer = queue.and_then(|queue| queue.call(operation, parts, self.timeout, load));
         let unproven = (!has_worked).then(|| self.history.clone());
         #[cfg(feature = "tracing")]
@@ -259,9 +263,8 @@ impl RedisStore {
         }
     }
 
-    pub(crate) fn set_max_local_keys(&self, keys: usize) {
-        self.connection.fallback.set_max_keys(keys);
-        self.connection.ledger.set_max_keys(keys);
+    pub(crate) fn set_max_local_keys(&self, share: &super::caps::Share, keys: usize) {
+        self.connection.caps.set(share, keys, |sum| self.connection.set_max_keys(sum));
     }
 }
 

@@ -4,11 +4,12 @@ use crate::billed::{self, begin};
 use crate::client::eventually;
 use crate::proxy::Proxy;
 use crate::{Server, admitted, limiter};
-use atomic_limiter::http::{Config, Limits};
+use atomic_limiter::http::{Config, Limit, Limits};
 use atomic_limiter::{Outage, Quota, RedisLimiter, RedisStore};
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
+use tower::{Layer, Service};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![
@@ -20,6 +21,10 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         what_has_refilled_by_then_is_not_charged,
         a_charge_that_gives_an_error_is_left_to_its_caller,
         past_the_cap_use_is_dropped_and_counted,
+        a_layers_cap_takes_no_room_from_others_on_the_same_store,
+        use_past_a_burst_of_debt_is_counted_as_dropped,
+        a_settlement_is_unsent_until_redis_has_answered,
+        a_cancelled_charge_in_a_stall_reaches_the_fallback_too,
     ]
 }
 
@@ -104,24 +109,31 @@ async fn settlements_in_a_stall_are_made_once() {
         (Outage::Local, "10000/year"),
         (Outage::Refuse, "10000/week"),
         (Outage::Local, "10000 total"),
+        (Outage::Refuse, "10000/366days"),
+        (Outage::Allow, "10000/366days"),
     ] {
         let server = Server::start(&[]);
         let store = hasty(&server, outage).await;
         let limits = Limits::new(billed::config(billed::by_plan()).redis(store.clone())).unwrap();
         let mut requests = Vec::new();
-        for estimate in [1, 1, 900, 40] {
+        for estimate in [1, 900, 1, 40] {
             requests.push(begin(&limits, plan, estimate).await.unwrap());
         }
         server.signal("STOP");
         // The first is in flight when the server stops, and the rest are never sent.
-        for (request, cost) in requests.drain(..3).zip([2, 5_000, 100]) {
+        for (request, cost) in requests.drain(..3).zip([2, 100, 5_000]) {
             request.bill.settle(cost);
             request.end(200).await;
         }
+        requests[0].bill.settle(u64::MAX);
+        requests[0].bill.settle(0);
         requests.remove(0).end(500).await;
         server.signal("CONT");
         eventually(async || store.unsent() == 0).await;
-        assert_eq!(budget_left(&server, plan).await, 4_898, "{plan}");
+        // Under a steady rate a fraction has refilled meanwhile, and the sum is rounded up to a whole token.
+        let least = if plan.ends_with("week") || plan.ends_with("days") { 4_897 } else { 4_898 };
+        let left = budget_left(&server, plan).await;
+        assert!((least..=4_898).contains(&left), "{plan}: {left}");
     }
 }
 
@@ -182,18 +194,31 @@ async fn a_charge_that_gives_an_error_is_left_to_its_caller() {
     assert_eq!((store.unsent(), budget.status("key").await.unwrap().remaining()), (0, 9));
 }
 
+/// A layer of `9/week` for each address, in a store that only layers use.
+async fn capped(store: &RedisStore, name: &str, max_keys: usize) -> Limits {
+    let limit = Limit::per_address(name, "9/week".parse().unwrap()).cost(|_| 3);
+    let config = Config::new().limit(limit).max_keys(max_keys).redis(store.clone());
+    let limits = Limits::new(config).unwrap();
+    eventually(async || limits.ping().await.is_ok()).await;
+    limits
+}
+
+async fn call_from_ten_addresses(limits: &Limits) {
+    let app = tower::service_fn(async |_| hyper::Response::builder().body(String::new()));
+    for host in 0..10 {
+        let mut service = limits.layer(app).with_peer(([192, 0, 2, host], 1).into());
+        assert_eq!(service.call(hyper::Request::new(())).await.unwrap().status(), 200);
+    }
+}
+
 async fn past_the_cap_use_is_dropped_and_counted() {
     let server = Server::start(&[]);
-    let store = hasty(&server, Outage::Allow).await;
-    let limit = billed::by_plan().plan("unused", Quota::total(0), []);
+    let store = server.store().on_outage(Outage::Allow);
     let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
     let _on_this_thread = metrics::set_default_local_recorder(&recorder);
-    // The cap is for each plan.
-    let _limits = Limits::new(Config::new().limit(limit).max_keys(2).redis(store.clone())).unwrap();
+    let limits = capped(&store, "small", 4).await;
     set_scripts(&server, false);
-    for key in 0..10 {
-        limiter(&store, "9/week").try_acquire(key.to_string(), 3).await.unwrap();
-    }
+    call_from_ten_addresses(&limits).await;
     assert_eq!(store.unsent() + store.dropped(), 30);
     let text = recorder.handle().render();
     assert!(store.dropped() >= 15, "{text}");
@@ -202,4 +227,52 @@ async fn past_the_cap_use_is_dropped_and_counted() {
             && text.contains("atomic_limiter_redis_dropped_tokens_total "),
         "{text}"
     );
+}
+
+async fn a_layers_cap_takes_no_room_from_others_on_the_same_store() {
+    let server = Server::start(&[]);
+    let store = server.store();
+    let large = capped(&store, "large", 10).await;
+    let _small = capped(&store, "small", 1).await;
+    set_scripts(&server, false);
+    call_from_ten_addresses(&large).await;
+    assert_eq!((large.unsent(), store.dropped()), (30, 0));
+    for key in 0..10 {
+        limiter(&store, "9/week").try_acquire(key.to_string(), 1).await.unwrap();
+    }
+    assert_eq!((large.unsent(), store.dropped()), (40, 0));
+}
+
+async fn use_past_a_burst_of_debt_is_counted_as_dropped() {
+    let server = Server::start(&[]);
+    let store = hasty(&server, Outage::Allow).await;
+    set_scripts(&server, false);
+    assert_eq!(admitted(&limiter(&store, "10/year"), "key", 25).await, 25);
+    assert_eq!((store.unsent(), store.dropped()), (20, 5));
+}
+
+async fn a_settlement_is_unsent_until_redis_has_answered() {
+    let server = Server::start(&[]);
+    let (proxy, store) = Proxy::start(server.port).await;
+    let limits = Limits::new(billed::config(billed::by_plan()).redis(store)).unwrap();
+    let request = begin(&limits, "1000 total", 800).await.unwrap();
+    proxy.holds_replies.store(true, SeqCst);
+    request.bill.settle(10);
+    assert_eq!(limits.unsent(), 790);
+    proxy.holds_replies.store(false, SeqCst);
+    eventually(async || limits.unsent() == 0).await;
+    assert_eq!(budget_left(&server, "1000 total").await, 990);
+}
+
+async fn a_cancelled_charge_in_a_stall_reaches_the_fallback_too() {
+    let server = Server::start(&[]);
+    let store = hasty(&server, Outage::Local).await;
+    let budget = limiter(&store, "1000/year");
+    server.signal("STOP");
+    assert!(budget.charge("key", 900).now_or_never().is_none());
+    assert_eq!(store.unsent(), 900);
+    assert_eq!(budget.status("key").await.unwrap().remaining(), 100);
+    server.signal("CONT");
+    eventually(async || store.unsent() == 0).await;
+    assert_eq!(left(&server, "1000/year", "key").await, 100);
 }

@@ -1,6 +1,6 @@
 //! The same small app on each framework: `/fail` answers 500 once the gate lets it, `/stream`
 //! never ends, `/settle/N` settles its bill at N as it streams, `/report/N` does so and never ends, `/paid/N` does
-//! so before it answers, and every other path answers 200.
+//! so before it answers, `/early/N` does that and never ends, and every other path answers 200.
 
 use atomic_limiter::http::{Bill, Limits};
 use axum::body::{Body, Bytes};
@@ -63,6 +63,10 @@ async fn respond(path: String, bill: Bill, gate: Gate) -> hyper::Response<Body> 
         }
         path if path.starts_with("/report/") => {
             hyper::Response::new(Body::from_stream(settling(path, bill, gate).chain(endless())))
+        }
+        path if path.starts_with("/early/") => {
+            settle(path, &bill);
+            hyper::Response::new(Body::from_stream(endless()))
         }
         path if path.starts_with("/paid/") => {
             settle(path, &bill);
@@ -134,6 +138,10 @@ pub fn serve(framework: Framework, [outer, inner]: [Limits; 2], gate: Gate) -> S
                         }
                         path if path.starts_with("/report/") => HttpResponse::Ok()
                             .streaming(settling(path, bill, gate).chain(endless())),
+                        path if path.starts_with("/early/") => {
+                            settle(path, &bill);
+                            HttpResponse::Ok().streaming(endless())
+                        }
                         path if path.starts_with("/paid/") => {
                             settle(path, &bill);
                             HttpResponse::Ok().body("paid")

@@ -272,6 +272,27 @@ pub async fn streams_hold_their_estimates_and_then_pay_what_they_last_reported(a
     eventually(async || api.left("own", "").await == 90_000 + 4_500 - 19 * 500 - 4_500).await;
 }
 
+pub async fn a_stream_that_settled_before_it_answered_holds_its_estimate_too(api: Api, _: Seen) {
+    api.settle_under(800, &[("own", "1000 total")]);
+    let response = open(api.address, "/early/5", &[]).await;
+    assert_eq!(response.headers()["ratelimit"], "\"own\";r=995");
+    assert_eq!(api.left("own", "").await, 200);
+    drop(response);
+    eventually(async || api.left("own", "").await == 995).await;
+}
+
+pub async fn a_charge_that_met_the_limit_of_debt_is_made_up_by_the_next_cost(api: Api, _: Seen) {
+    let limit = billed::budget("1000 total".parse().unwrap(), true);
+    api.limits.reload((api.add_store)(billed::config(limit))).unwrap();
+    let first = billed::begin(&api.limits, "", 1).await.unwrap();
+    let second = billed::begin(&api.limits, "", 1).await.unwrap();
+    for (request, cost) in [(&first, 5_000), (&second, 600), (&first, 0), (&second, 500)] {
+        request.bill.settle(cost);
+        api.left("budget", "").await;
+    }
+    assert_eq!(api.left("budget", "").await, 500);
+}
+
 pub async fn each_limit_has_its_own_cost_and_the_headers_show_it(api: Api, _: Seen) {
     api.settle_under(100, &[("in", "5000 total"), ("out", "300 total")]);
     for (path, left) in [
@@ -427,6 +448,8 @@ macro_rules! for_each_job {
             an_estimate_of_zero_is_still_settled,
             twenty_slow_failures_are_all_refunded,
             streams_hold_their_estimates_and_then_pay_what_they_last_reported,
+            a_stream_that_settled_before_it_answered_holds_its_estimate_too,
+            a_charge_that_met_the_limit_of_debt_is_made_up_by_the_next_cost,
             each_limit_has_its_own_cost_and_the_headers_show_it,
             a_request_pays_its_last_cost_once_whatever_its_plan_has_become,
             a_look_under_another_quota_changes_nothing,

@@ -422,14 +422,17 @@ impl Bucket {
 
     /// Makes `cost` what a request pays. A store that `drops_full_buckets` puts one on the plan that it last paid under.
     pub fn settle(&mut self, bill: &mut Bill, cost: i128, drops_full_buckets: bool) {
+        if cost != bill.cost && bill.overpaid < 0 {
+            (bill.cost, bill.overpaid) = (bill.cost + bill.overpaid, 0);
+        }
         loop {
-            let covered = (cost - bill.cost).clamp(bill.overpaid.min(0), bill.overpaid.max(0));
+            let covered = (cost - bill.cost).clamp(0, bill.overpaid.max(0));
             (bill.overpaid, bill.cost) = (bill.overpaid - covered, bill.cost + covered);
             while cost < bill.cost && bill.parts.len() > 1 && bill.parts.last().unwrap().2 == 0 {
                 bill.parts.pop();
             }
             let part = bill.parts.last_mut().unwrap();
-            part.2 += covered.max(0);
+            part.2 += covered;
             let n = (cost - bill.cost).max(-part.2);
             if n == 0 {
                 (bill.overpaid, bill.cost) = (bill.overpaid + bill.cost - cost, cost);

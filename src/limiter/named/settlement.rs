@@ -60,6 +60,13 @@ impl Settlement {
         None
     }
 
+    /// The tokens between the latest cost and the one that the steps have reached.
+    #[cfg(feature = "redis")]
+    pub(crate) fn gap(&self) -> u64 {
+        let State { payment, cost, .. } = &*locked(self.0.lock());
+        payment.cost().abs_diff(*cost)
+    }
+
     /// Whether the step under way stops short of the cost, as a refund of tokens from two windows does.
     #[cfg(feature = "redis")]
     pub(crate) fn needs_more_steps(&self) -> bool {

@@ -197,10 +197,10 @@ impl RateLimiter {
 
     /// Changes the quota while the limiter is in use, between any two shapes.
     ///
-    /// A change keeps what was used. The bucket then has the new burst less that, so an upgrade counts at
-    /// once. If that is too little, a steady rate or a total keeps its tokens, cut to the new burst, and a
-    /// window has none until the next one opens. A change back finds all the earlier use again, even after a
-    /// spell on a quota that has refilled.
+    /// A change keeps what was used. A window then has its new burst less that use, or nothing, so an upgrade
+    /// counts at once. A steady rate or a total has the same or, if they are more, the tokens that it had, cut to
+    /// the new burst. A change back finds all the earlier use again, even after a spell on a quota that has
+    /// refilled.
     ///
     /// ```
     /// # use atomic_limiter::*;
