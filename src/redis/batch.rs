@@ -86,8 +86,9 @@ impl Batch {
 fn group(calls: Vec<Call>, is_cluster: bool) -> Vec<Script> {
     let (mut scripts, mut places) = (Vec::new(), HashMap::<_, _, ahash::RandomState>::default());
     let count = calls.len();
+    // If only some went apart, a later call on a key could overtake an earlier one.
+    let goes_apart = is_cluster || calls.iter().any(|call| call.trip.goes_apart);
     for call in calls {
-        let goes_apart = is_cluster || call.trip.goes_apart;
         let kind = goes_apart.then(|| (call.parts[0].bucket_id(), call.trip.is_asking()));
         let place = *places.entry(kind).or_insert_with(|| {
             scripts.push(Script::with_capacity(if goes_apart { 1 } else { count }));

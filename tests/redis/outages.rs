@@ -179,11 +179,17 @@ async fn a_window_in_the_fallback_ends_when_it_does_in_redis() {
 async fn outage_after_outage_hands_out_no_token_twice() {
     let server = Server::start(&[]);
     let limiter = limiter(&server.store(), "10/day");
-    for (outside, in_outage) in [(1, 9), (0, 0), (0, 0)] {
-        assert_eq!(admitted(&limiter, "key", 1).await, outside);
-        server.run::<()>(&["ACL", "SETUSER", "default", "-@scripting"]);
-        assert_eq!(admitted(&limiter, "key", 20).await, in_outage);
-        server.run::<()>(&["ACL", "SETUSER", "default", "+@scripting"]);
+    let mut admin = redis::Client::open(server.url()).unwrap().get_connection().unwrap();
+    let mut set_scripts =
+        |rule| redis::cmd("ACL").arg(&["SETUSER", "default", rule]).exec(&mut admin).unwrap();
+    // Each key is another try at ending an outage while its dues are on their way.
+    for key in (0..100).map(|key| key.to_string()) {
+        for (outside, tries, in_outage) in [(1, 9, 9), (0, 2, 0), (0, 2, 0)] {
+            assert_eq!(admitted(&limiter, &key, 1).await, outside);
+            set_scripts("-@scripting");
+            assert_eq!(admitted(&limiter, &key, tries).await, in_outage);
+            set_scripts("+@scripting");
+        }
     }
 }
 
