@@ -69,7 +69,7 @@ impl<'a> Layout<'a> {
     }
 
     /// The progress of a word that holds `seen`, which is at `level`.
-    pub(crate) fn progress(&self, seen: u64, level: &Level) -> Progress {
+    pub(super) fn progress(&self, seen: u64, level: &Level) -> Progress {
         let spill = self.spill.map_or(level.scale.origin, Spill::count);
         Progress::new(level, spill, Ring::returned(seen, level))
     }
@@ -83,7 +83,7 @@ impl<'a> Layout<'a> {
     /// Applies an operation to a word that cannot move or change its quota meanwhile, even if it is switched
     /// off. It gives the level after that, and the units that it added to what is owed.
     #[cfg(any(feature = "_http", atomic_limiter_loom))]
-    pub(crate) fn adjust(
+    pub(super) fn adjust(
         &self,
         word: &AtomicU64,
         now: impl Fn() -> u64,

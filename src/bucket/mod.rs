@@ -44,8 +44,6 @@ pub use atomic::{AtomicBucket, Rate};
 pub(crate) use history::Slices;
 #[cfg(any(feature = "keyed", feature = "serde"))]
 pub(crate) use past::Past;
-#[cfg(any(feature = "_http", atomic_limiter_loom))]
-pub(crate) use payment::Payment;
 #[cfg(feature = "redis")]
 pub(crate) use receipt::Issuer;
 #[cfg(all(feature = "serde", feature = "keyed"))]
@@ -68,3 +66,5 @@ pub(crate) use {
     terms::{Contents, Terms},
     update::{Purpose, Update},
 };
+#[cfg(any(feature = "_http", atomic_limiter_loom))]
+pub(crate) use {payment::Payment, settle::Stepped};

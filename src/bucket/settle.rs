@@ -8,20 +8,61 @@
 
 use super::change::Source;
 use super::fine::{fine, whole};
+use super::layout::Layout;
 use super::level::Level;
+use super::memory::Memory;
 use super::past::{Budget, Past, refill_time};
 use super::refill::Refill;
 use super::step::{Change, Destination, Settled, Stamp, Step};
 use super::terms::{Contents, Terms};
 use crate::quota::Quota;
+use crate::sync::AtomicU64;
+use std::sync::atomic::Ordering::Acquire;
 
 /// Applies an operation to a bucket's word as one atomic step, and gives the units that it added to what is
 /// owed.
 pub(crate) type Adjust<'a> = &'a mut dyn FnMut(&dyn Fn(Level) -> Level) -> i64;
 
+/// What a step did to a word.
+pub(crate) struct Stepped {
+    pub(crate) settled: Settled,
+    /// The level that it left.
+    pub(crate) level: Level,
+    /// The units that it added to what is owed. For a refund they are negative.
+    pub(crate) added: i64,
+    /// The bucket's new memory, if the step changed its past.
+    pub(crate) memory: Option<Memory>,
+}
+
+impl Layout<'_> {
+    /// Takes a step on a word that is under these terms and has this memory. The caller must keep those two from
+    /// changing meanwhile, but takers may go on.
+    pub(crate) fn settle(
+        &self,
+        word: &AtomicU64,
+        terms: &Terms,
+        memory: Option<&Memory>,
+        now: impl Fn() -> u64,
+        step: Step,
+    ) -> Stepped {
+        let seen = word.load(Acquire);
+        let contents = self.contents(seen, now(), terms, memory);
+        let old_past = contents.past.clone();
+        let progress = self.progress(seen, &contents.level);
+
+        let mut level = contents.level;
+        let mut added = 0;
+        let (settled, past) = terms.settle(contents, step, &mut |operation| {
+            (level, added) = self.adjust(word, &now, operation);
+            added
+        });
+        let memory = (past != old_past).then(|| Memory::new(past, progress));
+        Stepped { settled, level, added, memory }
+    }
+}
+
 impl Terms {
-    /// Takes a step on a bucket that has these contents, and gives its new past. The caller must keep the terms
-    /// and the past from changing meanwhile, but takers may go on.
+    /// Takes a step on a bucket that has these contents, and gives its new past.
     pub(crate) fn settle(
         &self,
         contents: Contents,

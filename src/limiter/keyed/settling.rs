@@ -6,10 +6,10 @@ use super::lookup::Lookup;
 use super::schedule::shard_of;
 use super::shard::Held;
 use super::writer::Writer;
-use crate::bucket::{Contents, Destination, Level, Memory, Settled, Status, Step, Update};
+use crate::bucket::{Contents, Destination, Level, Settled, Status, Step, Stepped, Update};
 use crate::wait::Waitable;
 use std::hash::Hash;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// What a step did, the level that it left, and the units that it added to what is owed.
 type Outcome = (Settled, Level, i64);
@@ -40,20 +40,11 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Key<'_, K> {
         let terms = held.class.terms;
         let layout = held.layout(writer.stopwatch);
         let now = || writer.stopwatch.elapsed();
-        let seen = held.place.word.load(Acquire);
-        let contents = held.contents_at(&layout, seen, now());
-        let old_past = contents.past.clone();
-        let progress = layout.progress(seen, &contents.level);
-
-        let mut level = contents.level;
-        let mut added = 0;
-        let (settled, past) = terms.settle(contents, step, &mut |operation| {
-            (level, added) = layout.adjust(held.place.word, now, operation);
-            added
-        });
-        if past != old_past {
+        let memory = held.remembering.map(|it| &it.memory);
+        let Stepped { settled, level, added, memory } =
+            layout.settle(held.place.word, &terms, memory, now, step);
+        if let Some(memory) = memory {
             let key = held.key.clone();
-            let memory = Memory::new(past, progress);
             let contents = layout.contents(held.place.remove(), now(), &terms, Some(&memory));
             writer.store((self.0.hash, key), contents, held.class, 1);
         }

@@ -290,7 +290,7 @@ impl RateLimiter {
         woken.into_iter().flatten().for_each(Waker::wake);
     }
 
-    /// Gives the bucket a memory that was made when its word was at `level`.
+    /// Gives the bucket a new memory. `level` is any of its word under the present terms.
     fn remember(&self, control: &mut Control, memory: Memory, level: &Level) {
         let until = memory.count_until(level, control.terms.counted);
         self.slots.count_spill(until, control.count_change());
