@@ -10,7 +10,7 @@ use super::ledger::{Ledger, OnItsWay};
 use super::link::Address;
 use super::part::{Operation, Part};
 use super::stored::StoredBucket;
-use crate::bucket::{Destination, Issuer, Receipt, Status};
+use crate::bucket::{Change, Destination, Issuer, Receipt, Status};
 #[cfg(feature = "_http")]
 use crate::limiter::named::Settlement;
 use std::sync::{Arc, Weak};
@@ -310,7 +310,14 @@ impl Call {
         destination: impl FnOnce() -> Destination,
     ) {
         match &self.load {
-            Some(Load::Due(due)) => self.queue.ledger().close(due, true),
+            Some(Load::Due(due)) => {
+                // A refund that stops at the burst has done its job, but a charge that is cut short has not.
+                let lost = match due.step().change {
+                    Change::Charge { n, .. } => n.saturating_sub(replies[0].tokens),
+                    Change::Refund { .. } => 0,
+                };
+                self.queue.ledger().close(due, lost);
+            }
             #[cfg(feature = "_http")]
             Some(Load::Settlement { settlement, .. }) => {
                 let Reply { tokens, status, .. } = replies[0];
@@ -363,7 +370,7 @@ impl Call {
                     }
                 }
             }
-            Load::Due(due) if is_lost => ledger.close(&due, false),
+            Load::Due(due) if is_lost => ledger.close(&due, due.tokens()),
             Load::Due(mut due) => {
                 due.marker = marker;
                 ledger.put_back(*due);

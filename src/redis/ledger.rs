@@ -152,11 +152,11 @@ impl Ledger {
         dues
     }
 
-    /// Ends a due that was handed out, because Redis has made it or never will.
-    pub(super) fn close(&self, due: &Due, is_made: bool) {
+    /// Ends a due that was handed out. Redis will never count so many of its tokens, which are `lost`.
+    pub(super) fn close(&self, due: &Due, lost: u64) {
         let counts = &mut self.lock().counts;
         counts.recount(due.counted, 0);
-        counts.drop_tokens(if is_made { 0 } else { due.tokens() });
+        counts.drop_tokens(lost);
     }
 
     pub(super) fn holds(&self, bucket: Digest) -> bool {

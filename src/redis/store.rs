@@ -166,7 +166,7 @@ impl RedisStore {
         self.connection.ledger.unsent()
     }
 
-    /// How many such tokens have been given up, because too many keys had some, a key owed two bursts already,
+    /// How many such tokens have been given up, because too many keys had some, a key reached its limit of debt,
     /// or it held a foreign value.
     #[must_use]
     pub fn dropped(&self) -> u64 {

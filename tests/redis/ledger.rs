@@ -23,6 +23,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         past_the_cap_use_is_dropped_and_counted,
         a_layers_cap_takes_no_room_from_others_on_the_same_store,
         use_past_a_burst_of_debt_is_counted_as_dropped,
+        a_crowd_that_settles_in_a_stall_pays_once_each,
         a_settlement_is_unsent_until_redis_has_answered,
         a_cancelled_charge_in_a_stall_reaches_the_fallback_too,
     ]
@@ -249,6 +250,34 @@ async fn use_past_a_burst_of_debt_is_counted_as_dropped() {
     set_scripts(&server, false);
     assert_eq!(admitted(&limiter(&store, "10/year"), "key", 25).await, 25);
     assert_eq!((store.unsent(), store.dropped()), (20, 5));
+    set_scripts(&server, true);
+    eventually(async || store.unsent() == 0).await;
+    assert_eq!(store.dropped(), 5);
+
+    // Only Redis knows that another replica has used seven.
+    assert_eq!(admitted(&limiter(&server.store(), "10/year"), "shared", 7).await, 7);
+    set_scripts(&server, false);
+    assert_eq!(admitted(&limiter(&store, "10/year"), "shared", 20).await, 20);
+    set_scripts(&server, true);
+    eventually(async || store.unsent() == 0).await;
+    assert_eq!(store.dropped(), 12);
+}
+
+async fn a_crowd_that_settles_in_a_stall_pays_once_each() {
+    let server = Server::start(&[]);
+    let store = hasty(&server, Outage::Local).await;
+    let limits = Limits::new(billed::config(billed::by_plan()).redis(store.clone())).unwrap();
+    let plan = "10000000/year";
+    let crowd = join_all((0..50_000).map(|_| begin(&limits, plan, 100))).await;
+    server.signal("STOP");
+    // Every request is cancelled once it has settled.
+    for (request, cost) in crowd.into_iter().zip([7, 150].into_iter().cycle()) {
+        request.unwrap().bill.settle(cost);
+    }
+    assert!(limits.ping().await.is_err());
+    server.signal("CONT");
+    eventually(async || limits.unsent() == 0).await;
+    assert_eq!((budget_left(&server, plan).await, store.dropped()), (10_000_000 - 25_000 * 157, 0));
 }
 
 async fn a_settlement_is_unsent_until_redis_has_answered() {
