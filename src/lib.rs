@@ -84,17 +84,17 @@ pub mod http;
 
 #[cfg(feature = "redis")]
 pub use self::redis::{Outage, RedisError, RedisLimiter, RedisStore};
-pub use bucket::{AtomicBucket, Denied, Rate, Status};
+pub use bucket::{AtomicBucket, Denied, Rate, Reason, Status};
 #[cfg(feature = "sharded")]
 pub use limiter::ShardedLimiter;
 #[cfg(atomic_limiter_loom)]
-pub use limiter::all::joint_waiter;
+pub use limiter::all::waiter;
 #[cfg(atomic_limiter_loom)]
 pub use limiter::named::{Plans, Settlement};
 #[cfg(feature = "serde")]
 pub use limiter::snapshot::SnapshotError;
 #[cfg(feature = "keyed")]
-pub use limiter::{Key, KeyedConcurrencyLimiter, KeyedLimiter, KeyedPermit};
+pub use limiter::{Key, KeyedConcurrencyLimiter, KeyedLimiter, KeyedPermit, OwnedKey};
 pub use quota::{Calendar, Quota, QuotaError};
 #[cfg(feature = "std")]
 pub use {

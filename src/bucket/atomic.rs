@@ -1,10 +1,9 @@
 //! The word by itself, for callers who bring their own rate and time.
 
-use super::cas;
-use super::level::Level;
+use super::cas::{self, WordOutcome};
+use super::operation::{Operation, plain_answer, plain_tokens};
 use super::scale::Scale;
 use super::status::{Denied, Status};
-use super::update::{Purpose, Update};
 use crate::quota::{Quota, QuotaError, Shape, nanos};
 use crate::sync::AtomicU64;
 use core::fmt;
@@ -120,55 +119,48 @@ impl AtomicBucket {
         now: impl Fn() -> Duration,
         n: u64,
     ) -> Result<Status, Denied> {
-        Call { word: &self.0, rate, now }.take(n).map(|level| level.status())
+        plain_answer(self.apply(rate, now, Operation::Take(n)), n).map(|level| level.status())
     }
 
     /// Takes as many of `n` tokens as there are, and returns how many that was.
     pub fn acquire_up_to(&self, rate: &Rate, now: impl Fn() -> Duration, n: u64) -> u64 {
-        Call { word: &self.0, rate, now }.take_up_to(n, false)
+        plain_tokens(self.apply(rate, now, Operation::TakeUpTo(n)))
     }
 
     /// Charges for work that is already done, going into debt by up to one burst. Returns the
     /// tokens that it could *not* charge.
     pub fn charge(&self, rate: &Rate, now: impl Fn() -> Duration, n: u64) -> u64 {
-        n - Call { word: &self.0, rate, now }.take_up_to(n, true)
+        n - plain_tokens(self.apply(rate, now, Operation::Charge(n)))
     }
 
     /// Looks at the bucket without taking.
     #[must_use]
     pub fn status(&self, rate: &Rate, now: impl Fn() -> Duration) -> Status {
-        Call { word: &self.0, rate, now }.look().status()
+        let (Ok((level, _)) | Err(level)) = self.apply(rate, now, Operation::Look);
+        level.status()
     }
 
     /// Gives `n` tokens back, stopping at the burst.
     pub fn refund(&self, rate: &Rate, now: impl Fn() -> Duration, n: u64) {
-        Call { word: &self.0, rate, now }.add(|level| level.refund(n));
+        let _ = self.apply(rate, now, Operation::Refund(n));
     }
 
     /// Fills the bucket and forgives any debt.
     pub fn reset(&self) {
         self.0.store(0, Release);
     }
-}
 
-/// A word, with the rate and the clock of one call.
-struct Call<'a, F> {
-    word: &'a AtomicU64,
-    rate: &'a Rate,
-    now: F,
-}
-
-impl<F: Fn() -> Duration> Update for Call<'_, F> {
     #[inline(always)]
-    fn update_for<T>(
+    fn apply(
         &self,
-        _: Purpose,
-        operation: impl Fn(Level) -> Option<(Level, T)>,
-    ) -> cas::Outcome<T> {
-        let Self { word, rate, ref now } = *self;
+        rate: &Rate,
+        now: impl Fn() -> Duration,
+        operation: Operation,
+    ) -> WordOutcome<u64> {
+        let apply = move |level| operation.apply(level);
         if rate.quota.is_unlimited() {
-            return cas::unlimited(0, operation);
+            return cas::unlimited(0, apply);
         }
-        cas::update(word, move || Some(nanos(now())), move |_, _| Some(rate.scale), operation)
+        cas::update(&self.0, move || Some(nanos(now())), move |_, _| Some(rate.scale), apply)
     }
 }

@@ -9,7 +9,7 @@ use core::convert::identity;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
 
 /// The level after an operation and its result, or else the level at which it wrote nothing.
-pub(crate) type Outcome<T> = Result<(Level, T), Level>;
+pub(crate) type WordOutcome<T> = Result<(Level, T), Level>;
 
 /// What one try makes of a word: the next word and a result, an error, or `None` to try again.
 pub(crate) type Try<T, E> = Option<Result<(u64, T), E>>;
@@ -35,20 +35,6 @@ pub(crate) fn replace<T, E>(
         Some(outcome) => outcome,
         None => keep_trying(word, step),
     }
-}
-
-/// One try of [`replace`], for a step that gives `None` to leave the work to another way.
-#[cfg(feature = "std")]
-#[inline(always)]
-pub(crate) fn replace_once<T>(
-    word: &AtomicU64,
-    step: impl Fn(u64) -> Option<(u64, T)>,
-) -> Option<T> {
-    let mut step = identity(
-        #[inline(always)]
-        |seen, _| step(seen).map(Ok::<_, ()>),
-    );
-    try_once(word, &mut step, true)?.ok()
 }
 
 /// The later tries of [`replace`].
@@ -99,7 +85,7 @@ pub(crate) fn update<T>(
     now: impl Fn() -> Option<u64>,
     scale_of: impl Fn(u64, bool) -> Option<Scale>,
     operation: impl Fn(Level) -> Option<(Level, T)>,
-) -> Outcome<T> {
+) -> WordOutcome<T> {
     replace(word, step(now, scale_of, operation))
 }
 
@@ -111,7 +97,7 @@ pub(crate) fn update_once<T>(
     now: impl Fn() -> Option<u64>,
     scale_of: impl Fn(u64, bool) -> Option<Scale>,
     operation: impl Fn(Level) -> Option<(Level, T)>,
-) -> Option<Outcome<T>> {
+) -> Option<WordOutcome<T>> {
     try_once(word, &mut step(now, scale_of, operation), true)
 }
 
@@ -170,7 +156,7 @@ pub(crate) fn try_word<T>(
 pub(crate) fn unlimited<T>(
     elapsed: u64,
     operation: impl Fn(Level) -> Option<(Level, T)>,
-) -> Outcome<T> {
+) -> WordOutcome<T> {
     let level = Level::full(Scale::UNLIMITED, elapsed);
     operation(level).map(|(_, result)| (level, result)).ok_or(level)
 }

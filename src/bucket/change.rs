@@ -95,7 +95,7 @@ impl Terms {
         let budget = budget.filter(matters).map(Box::new);
         let remembers_total = budget.as_ref().is_some_and(|it| it.quota.is_total() && it.lasts > 0);
         let unstocked = if remembers_total { old.unstocked } else { unstocked };
-        Contents { level, history, past: Past { hidden, budget, unstocked } }
+        Contents { level, history, gate: contents.gate, past: Past { hidden, budget, unstocked } }
     }
 }
 
@@ -117,7 +117,7 @@ impl Source {
 }
 
 impl Leaving {
-    fn new(terms: &Terms, Contents { level, history, past }: &Contents) -> Self {
+    fn new(terms: &Terms, Contents { level, history, past, .. }: &Contents) -> Self {
         let quota = terms.counted;
         let hidden = past.hidden;
         let unshown = past.hidden_tokens(quota);

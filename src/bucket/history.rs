@@ -122,11 +122,28 @@ impl History {
         (0..MARKS).map(move |age| (ago(age), self.used[age as usize])).filter(|(_, n)| *n > 0)
     }
 
-    /// The bucket that has this history, [`timed`](Level::timed) for `wanted` tokens. `full` is a full
-    /// one at the same time.
-    pub(crate) fn level(&self, full: Level, wanted: u64) -> Level {
-        let sums = self.sums();
-        full.owing(sums[SLICES as usize] as i64).timed(wanted, |age| sums[age as usize])
+    /// The bucket that has this history. `full` is a full one at the same time.
+    pub(crate) fn level(&self, full: Level) -> Level {
+        full.owing(self.total() as i64)
+    }
+
+    /// The nanoseconds until no more than `at_most` tokens are in use.
+    pub(super) fn time_until(&self, at_most: u64) -> u64 {
+        (self.slices_until(at_most) * self.length).saturating_sub(self.phase)
+    }
+
+    /// The nanoseconds until a window of this `capacity` has brought `wanted` tokens, if each is taken as it
+    /// comes. Each whole burst of them must be taken and come back before the rest is there.
+    pub(super) fn time_for(&self, wanted: u64, capacity: u64) -> u64 {
+        let rounds = wanted.saturating_sub(1) / capacity;
+        let last_round = self.slices_until(capacity - (wanted - rounds * capacity));
+        let slices = rounds.saturating_mul(MARKS).saturating_add(last_round);
+        slices.saturating_mul(self.length).saturating_sub(self.phase)
+    }
+
+    /// How many more slices must begin before no more than `at_most` tokens are in use.
+    fn slices_until(&self, at_most: u64) -> u64 {
+        self.sums().iter().filter(|used| **used > at_most).count() as u64
     }
 
     /// The tokens taken in the slices up to each age.
@@ -146,31 +163,8 @@ impl Level {
 
     pub(crate) fn slice_length(&self) -> u64 {
         match self.scale.refill {
-            Refill::Sliding { length, .. } => length,
+            Refill::Sliding { length } => length,
             _ => unreachable!("only a sliding window has slices"),
         }
-    }
-
-    /// A sliding window's level that knows when it will be full, and when it will have had `wanted`
-    /// tokens. `used_since` gives the tokens taken in the slices up to an age.
-    pub(crate) fn timed(mut self, wanted: u64, used_since: impl Fn(u64) -> u64) -> Self {
-        // After `k` more slices have begun, only those up to the age `MARKS - 1 - k` still count.
-        let slices_until = |at_most| {
-            (0..MARKS).find(|slices| used_since(MARKS - 1 - slices) <= at_most).unwrap_or(MARKS)
-        };
-        // Each whole burst of what is wanted must be taken and come back before the rest is there.
-        let capacity = self.scale.capacity;
-        let rounds = wanted.saturating_sub(1) / capacity;
-        let last_round = slices_until(capacity - (wanted - rounds * capacity));
-        self.scale.refill = Refill::Sliding {
-            length: self.slice_length(),
-            lacking: self.missing().saturating_add(wanted).saturating_sub(capacity),
-            until_enough: rounds
-                .saturating_mul(MARKS)
-                .saturating_add(last_round)
-                .min(u32::MAX.into()) as u32,
-            until_full: slices_until(0) as u8,
-        };
-        self
     }
 }

@@ -1,12 +1,18 @@
-//! Reading and updating a bucket of any shape. The common shapes have a shorter way, in `cas.rs`.
+//! The general way to a word, for any operation on a bucket of any shape.
+//!
+//! This is the one place where an operation meets a sliding window, `unlimited`, a pause or a hold. A word that
+//! has none of those first gets one inlined try, in `cas.rs`.
 
-use super::cas::{self, Outcome, Try};
+use super::cas::{self, Try, WordOutcome};
+use super::gate::{Gate, Standing};
 use super::level::Level;
 use super::memory::{Cleared, Memory, Progress, Spill};
+use super::operation::Operation;
+use super::outcome::Outcome;
+use super::outlook::{Aside, Outlook};
 use super::ring::Ring;
 use super::scale::Scale;
 use super::terms::{Contents, Terms};
-use super::update::Purpose;
 use super::word;
 use crate::sync::AtomicU64;
 
@@ -19,8 +25,7 @@ pub(crate) struct Layout<'a> {
     pub(crate) ring: Option<&'a Ring>,
     /// The quota is `unlimited` for now. The word keeps the earlier bucket, and is left alone.
     pub(crate) is_off: bool,
-    /// Takes are refused before this time.
-    pub(crate) pause_end: u64,
+    pub(crate) gate: Gate,
     /// A bucket that remembers earlier use has one.
     pub(crate) spill: Option<&'a Spill>,
 }
@@ -46,6 +51,7 @@ impl Tries<'_> {
 
 impl<'a> Layout<'a> {
     /// The bucket that the word keeps, whether or not it is switched off. This writes nothing.
+    #[cfg(feature = "keyed")]
     pub(crate) fn level(&self, seen: u64, elapsed: u64) -> Level {
         match self.ring {
             Some(ring) => ring.level(seen, Level::full(self.scale, elapsed)),
@@ -61,11 +67,10 @@ impl<'a> Layout<'a> {
         terms: &Terms,
         memory: Option<&Memory>,
     ) -> Contents {
-        let full = Level::full(self.scale, elapsed);
-        let history = self.ring.map(|ring| ring.history(seen, &full));
-        let level = history.map_or_else(|| self.level(seen, elapsed), |it| it.level(full, 0));
+        let Outlook { level, history, gate } =
+            Self { is_off: false, ..*self }.outlook(seen, elapsed);
         let past = memory.map(|it| it.at(self.progress(seen, &level), &level, terms.counted));
-        Contents { level, history, past: past.unwrap_or_default() }
+        Contents { level, history, gate, past: past.unwrap_or_default() }
     }
 
     /// The progress of a word that holds `seen`, which is at `level`.
@@ -80,80 +85,101 @@ impl<'a> Layout<'a> {
             .map_or_else(|| word::pack(level), |ring| ring.fill(level, contents.history.as_ref()))
     }
 
-    /// Applies an operation to a word that cannot move or change its quota meanwhile, even if it is switched
-    /// off. It gives the level after that, and the units that it added to what is owed.
-    #[cfg(any(feature = "_http", atomic_limiter_loom))]
-    pub(super) fn adjust(
-        &self,
-        word: &AtomicU64,
-        now: impl Fn() -> u64,
-        operation: &dyn Fn(Level) -> Level,
-    ) -> (Level, i64) {
-        let layout = Self { is_off: false, ..*self };
-        let mut tries = Tries::default();
-        let operation = |level: Level| {
-            let next = operation(level);
-            let units = next.missing() as i64 - level.missing() as i64;
-            (units != 0).then_some((next, units))
-        };
-        let step = |seen, _| {
-            layout.try_update((word, seen), now(), &mut tries, Purpose::Adjust, operation)
-        };
-        let outcome = cas::replace(word, step).unwrap_or_else(|outcome| outcome);
-        tries.finish();
-        outcome.unwrap_or_else(|level| (level, 0))
-    }
-
     /// One try at an operation, as a step for [`cas::replace`].
     #[inline(always)]
-    pub(crate) fn try_update<T>(
-        &self,
-        word: (&AtomicU64, u64),
-        elapsed: u64,
-        tries: &mut Tries<'a>,
-        purpose: Purpose,
-        operation: impl Fn(Level) -> Option<(Level, T)>,
-    ) -> Try<Outcome<T>, Outcome<T>> {
-        let (wanted, is_paused) = match purpose {
-            Purpose::Take(wanted) => (wanted, elapsed < self.pause_end),
-            Purpose::Adjust => (0, false),
-        };
-        let operation = |level| if is_paused { None } else { operation(level) };
-        match self.try_unpaused(word, elapsed, tries, wanted, operation)? {
-            Err(Err(level)) if is_paused => {
-                Some(Err(Err(level.paused_until(self.pause_end, wanted))))
-            }
-            tried => Some(tried),
-        }
-    }
-
-    #[inline(always)]
-    fn try_unpaused<T>(
+    pub(crate) fn try_apply(
         &self,
         (word, seen): (&AtomicU64, u64),
         elapsed: u64,
         tries: &mut Tries<'a>,
-        wanted: u64,
-        operation: impl Fn(Level) -> Option<(Level, T)>,
-    ) -> Try<Outcome<T>, Outcome<T>> {
+        operation: &Operation,
+    ) -> Try<Outcome, Outcome> {
         tries.cleared = None;
+        let aside = match operation {
+            Operation::Take(_) | Operation::TakeUpTo(_) if !self.gate.is_open(elapsed) => {
+                Some(self.aside(seen, elapsed, &Standing::behind(self.gate.hold)))
+            }
+            Operation::TakeInTurn(_, standing) => Some(self.aside(seen, elapsed, standing)),
+            _ => None,
+        };
+        let apply = |level| match aside {
+            None => operation.apply(level).map(|(next, units)| (next, (units, next.owed))),
+            Some(aside) => apply_beside(aside?, level, operation),
+        };
+        let outcome = |outcome: WordOutcome<(u64, i64)>| match outcome {
+            Ok((level, (units, owed))) => Outcome::Done { level: level.owing(owed), units },
+            Err(_) => Outcome::Untouched(self.outlook(seen, elapsed)),
+        };
         if self.is_off {
-            return Some(Err(cas::unlimited(elapsed, operation)));
+            let unlimited = cas::unlimited(elapsed, apply);
+            return Some(Err(outcome(unlimited.map(|(level, (units, _))| (level, (units, 0))))));
         }
         if let Some(ring) = self.ring {
-            let full = Level::full(self.scale, elapsed);
-            return ring.try_update((word, seen), full, wanted, operation);
+            let tried = ring.try_update((word, seen), Level::full(self.scale, elapsed), apply)?;
+            return Some(tried.map(|(word, done)| (word, outcome(Ok(done)))).map_err(outcome));
         }
-        let operation = |level| {
-            let (next, result) = operation(level)?;
+        let apply = |level| {
+            let (next, result) = apply(level)?;
             Some((next, (result, self.spill.and_then(|spill| spill.cleared(&level, &next)))))
         };
-        match cas::try_word(seen, self.scale, elapsed, Some(&mut tries.looks), operation)? {
+        match cas::try_word(seen, self.scale, elapsed, Some(&mut tries.looks), apply)? {
             Ok((word, (next, (result, cleared)))) => {
                 tries.cleared = cleared;
-                Some(Ok((word, Ok((next, result)))))
+                Some(Ok((word, outcome(Ok((next, result))))))
             }
-            Err(level) => Some(Err(Err(level))),
+            Err(level) => Some(Err(outcome(Err(level)))),
         }
     }
+
+    /// What a caller sees of the bucket. This writes nothing.
+    fn outlook(&self, seen: u64, elapsed: u64) -> Outlook {
+        let (level, history) = match self.ring {
+            _ if self.is_off => (Level::full(Scale::UNLIMITED, elapsed), None),
+            Some(ring) => {
+                let full = Level::full(self.scale, elapsed);
+                let history = ring.history(seen, &full);
+                (history.level(full), Some(history))
+            }
+            None => (word::unpack_anyway(seen, self.scale, elapsed), None),
+        };
+        Outlook { level, history, gate: self.gate }
+    }
+
+    /// What is set aside from a taker. It is `None` in a pause, which refuses every take.
+    #[inline(never)]
+    fn aside(&self, seen: u64, elapsed: u64, standing: &Standing) -> Option<Aside> {
+        self.gate.pause_end(elapsed).is_none().then(|| self.outlook(seen, elapsed).aside(standing))
+    }
+}
+
+/// Applies an operation to a bucket that has no word yet, and so is `full`. It also gives the level that a word
+/// must now hold, if there is anything to keep.
+#[cfg(feature = "keyed")]
+pub(crate) fn apply_to_new(
+    terms: &Terms,
+    full: Level,
+    operation: &Operation,
+) -> (Outcome, Option<Level>) {
+    let outlook = terms.outlook(&full.into());
+    let aside = match operation {
+        Operation::TakeInTurn(_, standing) => outlook.aside(standing),
+        _ => Aside::default(),
+    };
+    match apply_beside(aside, outlook.level, operation) {
+        Some((_, (units, _))) if terms.quota.is_unlimited() => {
+            (Outcome::Done { level: outlook.level, units }, None)
+        }
+        Some((level, (units, owed))) => (
+            Outcome::Done { level: level.owing(owed), units },
+            Some(level).filter(|it| it.owed > 0),
+        ),
+        None => (Outcome::Untouched(outlook), None),
+    }
+}
+
+/// Applies an operation to the bucket as its caller sees it. It gives the level for the word, and then the
+/// units that it moved and those that the caller sees owed.
+fn apply_beside(aside: Aside, level: Level, operation: &Operation) -> Option<(Level, (u64, i64))> {
+    let (next, units) = operation.apply(aside.view(level))?;
+    Some((next.owing(next.owed - aside.units), (units, next.owed)))
 }

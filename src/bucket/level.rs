@@ -46,6 +46,18 @@ impl Level {
         self.scale.refill.window_lasts(self.phase)
     }
 
+    /// Whether waiting brings it any tokens.
+    #[cfg(feature = "std")]
+    pub(crate) fn refills(&self) -> bool {
+        self.scale.refill != super::refill::Refill::Never
+    }
+
+    /// The whole tokens that cover so many units.
+    #[inline]
+    pub(crate) fn tokens_in(&self, units: u64) -> u64 {
+        units.div_ceil(self.scale.token)
+    }
+
     #[inline]
     pub(crate) fn owing(self, owed: i64) -> Self {
         Self { owed, ..self }
@@ -65,6 +77,13 @@ impl Level {
         // The sign bit is clear already. Clearing it tells the compiler so, which shortens `pack`.
         let owed = (self.missing() + cost) as i64 & i64::MAX;
         (self.missing() <= spare).then_some(self.owing(owed))
+    }
+
+    /// [`take`](Self::take) for a waiter, to whom the overflow counts as being there.
+    #[cfg(feature = "std")]
+    pub(crate) fn take_with_overflow(self, n: u64) -> Option<Self> {
+        let owed = i128::from(self.owed) + i128::from(n.checked_mul(self.scale.token)?);
+        (owed <= self.scale.capacity.into()).then_some(self.owing(owed as i64))
     }
 
     /// Takes as many of `n` as leave at most `debt` units of debt, and says how many that is.

@@ -1,6 +1,9 @@
 //! One bucket: its word, its arithmetic and the loop that updates it. None of this needs `std`.
 //!
 //! `docs/how-it-works.md` follows one quota through these files with real numbers.
+//!
+//! `operation.rs` names all that can be done to a bucket. A plain word gets one inlined try at that, in
+//! `cas.rs`, and all else goes through `layout.rs`. `outlook.rs` says when a take will pass.
 
 mod atomic;
 pub(crate) mod cas;
@@ -9,16 +12,21 @@ mod change;
 #[cfg(feature = "std")]
 mod fine;
 #[cfg(feature = "std")]
+mod gate;
+#[cfg(feature = "std")]
 mod history;
 #[cfg(feature = "std")]
 mod layout;
 mod level;
 #[cfg(feature = "std")]
 mod memory;
+mod operation;
+#[cfg(feature = "std")]
+mod outcome;
+#[cfg(feature = "std")]
+mod outlook;
 #[cfg(feature = "std")]
 mod past;
-#[cfg(feature = "std")]
-mod pause;
 #[cfg(any(feature = "_http", atomic_limiter_loom))]
 mod payment;
 #[cfg(feature = "std")]
@@ -36,12 +44,15 @@ mod status;
 mod step;
 #[cfg(feature = "std")]
 mod terms;
-mod update;
 pub(crate) mod word;
 
 pub use atomic::{AtomicBucket, Rate};
+#[cfg(any(feature = "keyed", feature = "serde"))]
+pub(crate) use history::History;
 #[cfg(feature = "redis")]
 pub(crate) use history::Slices;
+#[cfg(feature = "keyed")]
+pub(crate) use layout::apply_to_new;
 #[cfg(any(feature = "keyed", feature = "serde"))]
 pub(crate) use past::Past;
 #[cfg(feature = "redis")]
@@ -50,21 +61,24 @@ pub(crate) use receipt::Issuer;
 pub(crate) use saved::Resumed;
 #[cfg(feature = "serde")]
 pub(crate) use saved::{Restart, SavedBucket, SavedTerms};
-pub use status::{Denied, Status};
+pub use status::{Denied, Reason, Status};
 #[cfg(feature = "_named")]
 pub(crate) use step::{Change, Destination, Settled, Stamp, Step};
 #[cfg(feature = "std")]
 pub(crate) use {
-    history::{History, MARKS},
+    gate::{Gate, Hold, Share, SharedGate, Standing},
+    history::MARKS,
     layout::{Layout, Tries},
     level::Level,
     memory::{CountUntil, Memory, Progress, Spill},
+    operation::{Operation, plain_answer, plain_tokens},
+    outcome::Outcome,
+    outlook::Outlook,
     receipt::Receipt,
     refill::Refill,
     ring::Ring,
     scale::{Date, Scale},
     terms::{Contents, Terms},
-    update::{Purpose, Update},
 };
 #[cfg(any(feature = "_http", atomic_limiter_loom))]
 pub(crate) use {payment::Payment, settle::Stepped};

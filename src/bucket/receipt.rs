@@ -6,16 +6,13 @@ use super::refill::Refill;
 
 /// Says which stretch of refill pays for a take. The part of that stretch which is still to come
 /// can be given back. The rest has refilled already, and giving it back would create tokens.
-///
-/// It is public in name only, for the sealed trait behind [`Bucket`](crate::Bucket).
 #[derive(Clone, Copy)]
-pub struct Receipt {
+pub(crate) struct Receipt {
     pub(crate) issuer: Issuer,
     pub(crate) tokens: u64,
     /// The position at which the stretch starts, if the issuer is a word.
     pub(crate) start: u64,
     /// When the take was made, in nanoseconds on its bucket's clock.
-    #[cfg_attr(not(feature = "_http"), allow(dead_code))]
     pub(crate) time: u64,
 }
 
@@ -50,15 +47,21 @@ impl Level {
         if is_window && receipt.start != self.position {
             return self;
         }
-        self.without(receipt, most.saturating_mul(self.scale.token))
+        let units = self.unrefilled(receipt).min(most.saturating_mul(self.scale.token));
+        // This tells a sliding window which slice the tokens were taken in.
+        let position = if self.is_sliding() { receipt.start } else { self.position };
+        Self { position, ..self.owing(self.owed - units.min(self.missing()) as i64) }
     }
 
-    /// [`undo`](Self::undo), even in a later window, and for at most so many units.
-    pub(crate) fn without(self, receipt: Receipt, most: u64) -> Self {
-        let units = self.unrefilled(receipt).min(most);
-        // This tells a sliding window which slice the tokens were taken in.
-        let position = if self.is_sliding() && units > 0 { receipt.start } else { self.position };
-        Self { position, ..self.owing(self.owed - units as i64) }
+    /// [`refund`](Self::refund) of tokens that were taken at a `position`. A sliding window gives them back to
+    /// that slice, and a later fixed window gets none.
+    #[cfg(any(feature = "_http", atomic_limiter_loom))]
+    pub(super) fn refund_to(self, position: u64, n: u64) -> Self {
+        match self.scale.refill {
+            Refill::Sliding { .. } => Self { position, ..self.refund(n) },
+            Refill::Window { .. } | Refill::Calendar { .. } if position != self.position => self,
+            _ => self.refund(n),
+        }
     }
 
     /// The units of a receipt's stretch that are still to come. A receipt from an earlier quota
@@ -72,11 +75,7 @@ impl Level {
             return if is_in_window { receipt.tokens.min(self.missing()) } else { 0 };
         }
         let units = receipt.tokens.saturating_mul(self.scale.token);
-        units.min(self.units_until(receipt.start.wrapping_add(units)))
-    }
-
-    /// How far ahead `position` is, or zero if it has passed.
-    pub(crate) fn units_until(&self, position: u64) -> u64 {
-        (position.wrapping_sub(self.position) as i64).max(0) as u64
+        let end = receipt.start.wrapping_add(units);
+        units.min((end.wrapping_sub(self.position) as i64).max(0) as u64)
     }
 }

@@ -5,7 +5,6 @@
 //! since time zero, so the refill between two instants is one position less the other.
 
 use crate::quota::{Edges, MINUTE};
-use core::num::NonZeroU64;
 
 /// The slices that a sliding window's period is cut into. Loom could not explore a ring of 21 marks.
 pub(crate) const SLICES: u64 = if cfg!(atomic_limiter_loom) { 2 } else { 20 };
@@ -23,22 +22,12 @@ pub(crate) enum Refill {
     /// By `step` units as each window of the calendar opens. Its time is the date. `latest_minute` is the
     /// latest that the limiter has seen, counted from 1970, and an earlier date counts as that minute.
     Calendar { edges: Edges, step: u64, latest_minute: u32 },
-    /// By one in each slice of `length` nanoseconds. Tokens come back unevenly, so the rest is worked
-    /// out for one bucket at one time: how many more slices must begin before just `lacking` tokens
-    /// have come back, and before all have.
-    Sliding { length: u64, lacking: u64, until_enough: u32, until_full: u8 },
-    /// Not a way of refilling, but what a paused bucket shows in place of one. It has the nanoseconds
-    /// until one take would pass, and until the bucket is full. Either may be never.
-    #[cfg_attr(not(feature = "std"), allow(dead_code))]
-    Paused { until_enough: Option<NonZeroU64>, until_full: Option<NonZeroU64> },
+    /// By one in each slice of `length` nanoseconds. When tokens come back depends on when they were taken,
+    /// which only a bucket's history knows. Here they all count as taken now.
+    Sliding { length: u64 },
 }
 
 impl Refill {
-    /// That of a sliding window which has just been taken from.
-    pub(crate) const fn sliding(length: u64) -> Self {
-        Self::Sliding { length, lacking: 0, until_enough: 0, until_full: SLICES as u8 + 1 }
-    }
-
     /// The position after `elapsed` nanoseconds, which wraps, and the *phase*. The phase is the
     /// progress towards the next move: a fraction of a unit, the nanoseconds into the window or the
     /// slice, or a calendar's date.
@@ -52,11 +41,11 @@ impl Refill {
             Self::Window { length, step } => {
                 ((elapsed / length).wrapping_mul(step), elapsed % length)
             }
-            Self::Never | Self::Paused { .. } => (0, 0),
+            Self::Never => (0, 0),
             Self::Calendar { edges, step, .. } => {
                 (edges.window_of(self.counted_date(elapsed)).wrapping_mul(step), elapsed)
             }
-            Self::Sliding { length, .. } => (elapsed / length, elapsed % length),
+            Self::Sliding { length } => (elapsed / length, elapsed % length),
         }
     }
 
@@ -73,11 +62,8 @@ impl Refill {
     #[cfg(feature = "std")]
     pub(crate) fn window_lasts(self, phase: u64) -> u64 {
         match self {
-            Self::Window { .. } | Self::Calendar { .. } => {
-                self.time_for(1, phase).unwrap_or(u64::MAX)
-            }
-            Self::Sliding { length, .. } => (SLICES + 1) * length - phase,
-            _ => u64::MAX,
+            Self::Steady { .. } => u64::MAX,
+            _ => self.time_for(1, phase).unwrap_or(u64::MAX),
         }
     }
 
@@ -106,6 +92,19 @@ impl Refill {
         }
     }
 
+    /// The nanoseconds in which so many units come back to a bucket of this `capacity`, with a window's spread
+    /// evenly over it.
+    #[cfg(feature = "std")]
+    pub(crate) fn mean_time_for(self, units: u64, capacity: u64) -> u64 {
+        let (length, step) = match self {
+            Self::Window { length, step } => (length, step),
+            Self::Calendar { edges, step, .. } => (edges.unit.longest(), step),
+            Self::Sliding { length } => ((SLICES + 1) * length, capacity),
+            Self::Steady { .. } | Self::Never => return self.time_for(units, 0).unwrap_or(0),
+        };
+        (u128::from(units) * u128::from(length) / u128::from(step)).try_into().unwrap_or(u64::MAX)
+    }
+
     /// The nanoseconds from `phase` until `units` more have come back, or `None` if they never will.
     pub(crate) fn time_for(self, units: u64, phase: u64) -> Option<u64> {
         let time = match self {
@@ -119,16 +118,12 @@ impl Refill {
                 u128::from(units.div_ceil(step)) * u128::from(length) - u128::from(phase)
             }
             Self::Never => return None,
-            Self::Paused { until_enough, .. } => until_enough?.get().into(),
             Self::Calendar { edges, step, .. } => {
                 let window =
                     edges.window_of(self.counted_date(phase)).saturating_add(units.div_ceil(step));
                 edges.start_of(window) - u128::from(phase)
             }
-            Self::Sliding { length, lacking, until_enough, until_full } => {
-                let slices = if units == lacking { until_enough } else { until_full.into() };
-                (u128::from(slices) * u128::from(length)).saturating_sub(phase.into())
-            }
+            Self::Sliding { length } => ((SLICES + 1) * length - phase).into(),
         };
         Some(time.try_into().unwrap_or(u64::MAX))
     }

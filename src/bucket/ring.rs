@@ -13,7 +13,7 @@
 //! The first caller in a new slice moves the *head*, and notes in it how many marks are out of date.
 //! Whoever sees that note writes those marks and clears it, so nobody waits for anybody.
 
-use super::cas::{self, Outcome, Try};
+use super::cas::{self, Try, WordOutcome};
 use super::history::{History, MARKS};
 use super::level::Level;
 use super::scale::Scale;
@@ -91,25 +91,6 @@ impl Ring {
         word
     }
 
-    /// The short way through [`try_update`](Self::try_update), for a take that fits, in a slice whose marks
-    /// are written. For anything else it gives `None`.
-    #[inline(always)]
-    pub(crate) fn try_take<T>(
-        &self,
-        seen: u64,
-        full: Level,
-        operation: impl Fn(Level) -> Option<(Level, T)>,
-    ) -> Option<(u64, (Level, T))> {
-        let slice = slice_of(&full);
-        let is_current = || self.head.load(Acquire) == Head::new(slice, 0, &full.scale).bits;
-        let used =
-            is_current().then(|| tokens_between(self.mark(slice + 1).load(Acquire), seen))?;
-        let (next, result) = operation(full.owing(used as i64))?;
-        let fits = used < next.missing() && next.missing() <= next.scale.capacity;
-        (fits && is_current())
-            .then(|| (seen.wrapping_add((next.missing() - used) << 1), (next, result)))
-    }
-
     /// Starts to bring all of the ring into the cache, so that a take waits for memory only once.
     #[cfg(feature = "keyed")]
     #[inline(always)]
@@ -129,9 +110,8 @@ impl Ring {
         &self,
         (word, seen): (&AtomicU64, u64),
         full: Level,
-        wanted: u64,
         operation: impl Fn(Level) -> Option<(Level, T)>,
-    ) -> Try<Outcome<T>, Outcome<T>> {
+    ) -> Try<(Level, T), WordOutcome<T>> {
         let mut head = self.head(&full.scale);
         if head.unwritten > 0 || head.slice < slice_of(&full) {
             head = self.catch_up((word, seen), head, &full)?;
@@ -142,22 +122,18 @@ impl Ring {
         match operation(level) {
             Some((next, result)) if next.owed >= level.owed => {
                 let count = seen.wrapping_add(((next.owed - level.owed) as u64) << 1);
-                let is_plain_take = count != seen && next.missing() <= next.scale.capacity;
-                let next = if is_plain_take { next } else { self.timed(next, count, wanted) };
-                is_current().then_some(Ok((count, Ok((next, result)))))
+                is_current().then_some(Ok((count, (next, result))))
             }
             Some((next, result)) => is_current().then(|| {
                 self.give_back(word, seen, &next, (level.owed - next.owed) as u64);
-                Err(Ok((self.timed(level.owing(next.owed), seen, wanted), result)))
+                Err(Ok((level.owing(next.owed), result)))
             }),
-            None => {
-                let level = self.timed(level, seen, wanted);
-                is_current().then_some(Err(Err(level)))
-            }
+            None => is_current().then_some(Err(Err(level))),
         }
     }
 
     /// The bucket whose word is `seen`, with no write. `full` is a full one as of now.
+    #[cfg(feature = "keyed")]
     pub(crate) fn level(&self, seen: u64, full: Level) -> Level {
         self.read(&full, |head, slice| {
             full.owing(self.used_since(head, slice, MARKS - 1, seen) as i64)
@@ -247,14 +223,6 @@ impl Ring {
                 is_in_window.then(|| mark.wrapping_add(tokens.min(tokens_between(mark, end)) << 1))
             });
         }
-    }
-
-    /// `level`, knowing when it will be full and when it will have `wanted` tokens.
-    #[inline(never)]
-    fn timed(&self, level: Level, count: u64, wanted: u64) -> Level {
-        let slice = slice_of(&level);
-        let used_since = |age| tokens_between(self.mark(slice + MARKS - age).load(Acquire), count);
-        level.timed(wanted, used_since)
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 //! A word means nothing without its limiter's clock, so what is saved is what the bucket owed at a date.
 
 use super::fine::{Fine, fine};
+use super::gate::Gate;
 use super::history::{History, MARKS, Slices};
 use super::level::Level;
 use super::past::{Budget, FOR_EVER, Hidden, Past, Stretch};
@@ -74,6 +75,7 @@ pub(crate) struct Restart {
 /// Saved terms, moved to the clock of the limiter that goes on from them.
 pub(crate) struct Resumed {
     pub(crate) terms: Terms,
+    pub(crate) gate: Gate,
     saved: SavedTerms,
     start_date: u64,
     /// The time after which more refill makes no difference. Any longer might wrap.
@@ -124,8 +126,8 @@ impl Restart {
 
 impl SavedTerms {
     /// `shift` is the limiter's own, as for [`Terms::shifted`].
-    pub(crate) fn new(terms: &Terms, date: Date, elapsed: u64, shift: i64) -> Self {
-        let Terms { quota, counted, scale, pause_end } = *terms;
+    pub(crate) fn new(terms: &Terms, gate: &Gate, date: Date, elapsed: u64, shift: i64) -> Self {
+        let Terms { quota, counted, scale } = *terms;
         let into_period = elapsed.wrapping_add(scale.shift) % counted.period_nanos();
         let phase = if scale.has_own_edges() { into_period } else { 0 };
         Self {
@@ -135,7 +137,7 @@ impl SavedTerms {
             token: scale.token,
             phase,
             larger: None,
-            paused: NonZeroU64::new(pause_end.saturating_sub(elapsed)),
+            paused: gate.pause_end(elapsed).and_then(|end| NonZeroU64::new(end - elapsed)),
             age: Some(elapsed.saturating_add_signed(shift)).filter(|age| *age != phase),
         }
     }
@@ -155,7 +157,8 @@ impl SavedTerms {
         }
         let quota = if self.off { Quota::unlimited() } else { counted };
         Resumed {
-            terms: Terms { quota, counted, scale, pause_end },
+            terms: Terms { quota, counted, scale },
+            gate: Gate::default().paused_until(pause_end),
             longest_gap: match scale.refill {
                 Refill::Sliding { .. } => u64::MAX,
                 refill => refill.time_for(2 * MAX_OWED, 0).unwrap_or(0),
@@ -222,7 +225,8 @@ impl Resumed {
         let spilled = scale.fine(gained.saturating_sub(owed));
         let past = past.after(Stretch { time, gained: scale.fine(gained), spilled }, counted);
         let level = full.owing(owed.saturating_sub(gained) as i64);
-        Contents { level: history.map_or(level, |history| history.level(full, 0)), history, past }
+        let level = history.map_or(level, |history| history.level(full));
+        Contents { level, history, gate: self.gate, past }
     }
 }
 

@@ -1,7 +1,7 @@
 //! A quota in the bucket's own units.
 
 use super::refill::{Refill, SLICES};
-use super::status::Status;
+use super::status::{Status, Waits};
 use crate::quota::{Quota, Shape};
 
 /// A capacity is at most `2^CAPACITY_BITS` units, which the range of [`Quota`] guarantees.
@@ -61,7 +61,7 @@ impl Scale {
             Shape::Calendar { edges, .. } => {
                 (Refill::Calendar { edges, step: quota.tokens_per_period(), latest_minute: 0 }, 1)
             }
-            Shape::Sliding { period, .. } => (Refill::sliding(period / SLICES), 1),
+            Shape::Sliding { period, .. } => (Refill::Sliding { length: period / SLICES }, 1),
             Shape::Unlimited => return Self::UNLIMITED,
             // The finest unit that fits, to keep a fraction that an earlier quota left.
             Shape::Total => (Refill::Never, (1 << CAPACITY_BITS) / quota.burst.next_power_of_two()),
@@ -117,7 +117,8 @@ impl Scale {
 
     /// The status of a bucket that is `missing` units short of full.
     #[inline]
-    pub(crate) fn status(&self, missing: u64, phase: u64) -> Status {
-        Status { refill: self.refill, phase, token: self.token, capacity: self.capacity, missing }
+    pub(crate) const fn status(&self, missing: u64, phase: u64) -> Status {
+        let Self { refill, token, capacity, .. } = *self;
+        Status { refill, phase, token, capacity, missing, waits: Waits::ByRefill, waited: 0 }
     }
 }

@@ -6,30 +6,29 @@
 //!
 //! `src/redis/lua/settle.lua` takes the same steps.
 
+use super::cas;
 use super::change::Source;
 use super::fine::{fine, whole};
-use super::layout::Layout;
+use super::layout::{Layout, Tries};
 use super::level::Level;
 use super::memory::Memory;
+use super::operation::Operation;
+use super::outcome::Outcome;
 use super::past::{Budget, Past, refill_time};
-use super::refill::Refill;
 use super::step::{Change, Destination, Settled, Stamp, Step};
 use super::terms::{Contents, Terms};
 use crate::quota::Quota;
 use crate::sync::AtomicU64;
 use std::sync::atomic::Ordering::Acquire;
 
-/// Applies an operation to a bucket's word as one atomic step, and gives the units that it added to what is
-/// owed.
-pub(crate) type Adjust<'a> = &'a mut dyn FnMut(&dyn Fn(Level) -> Level) -> i64;
+/// Applies an operation to a bucket's word as one atomic step, and gives the units that it took or gave back.
+pub(crate) type Adjust<'a> = &'a mut dyn FnMut(Operation) -> u64;
 
 /// What a step did to a word.
 pub(crate) struct Stepped {
     pub(crate) settled: Settled,
-    /// The level that it left.
+    /// The level that it found.
     pub(crate) level: Level,
-    /// The units that it added to what is owed. For a refund they are negative.
-    pub(crate) added: i64,
     /// The bucket's new memory, if the step changed its past.
     pub(crate) memory: Option<Memory>,
 }
@@ -50,14 +49,21 @@ impl Layout<'_> {
         let old_past = contents.past.clone();
         let progress = self.progress(seen, &contents.level);
 
-        let mut level = contents.level;
-        let mut added = 0;
-        let (settled, past) = terms.settle(contents, step, &mut |operation| {
-            (level, added) = self.adjust(word, &now, operation);
-            added
-        });
+        let level = contents.level;
+        let (settled, past) =
+            terms.settle(contents, step, &mut |operation| self.adjust(word, &now, &operation));
         let memory = (past != old_past).then(|| Memory::new(past, progress));
-        Stepped { settled, level, added, memory }
+        Stepped { settled, level, memory }
+    }
+
+    /// An [`Adjust`] for a word that cannot move or change its quota meanwhile, even if it is switched off.
+    fn adjust(&self, word: &AtomicU64, now: impl Fn() -> u64, operation: &Operation) -> u64 {
+        let layout = Self { is_off: false, ..*self };
+        let mut tries = Tries::default();
+        let step = |seen, _| layout.try_apply((word, seen), now(), &mut tries, operation);
+        let (Ok(outcome) | Err(outcome)) = cas::replace(word, step);
+        tries.finish();
+        if let Outcome::Done { units, .. } = outcome { units } else { 0 }
     }
 }
 
@@ -88,7 +94,7 @@ impl Terms {
         n: u64,
         adjust: Adjust<'_>,
     ) -> (Settled, Past) {
-        let Contents { level, history, mut past } = contents;
+        let Contents { level, history, mut past, .. } = contents;
         let quota = self.counted;
         let age = level.age_of(&stamp, quota);
         let mut given = 0;
@@ -101,8 +107,8 @@ impl Terms {
                 given = past.forgive_hidden(n, quota);
             }
             let rest = (n - given).min(history.map_or(n, |history| history.up_from(age)));
-            let units = adjust(&|now| now.refund_to(level.position.wrapping_sub(age), rest));
-            from_word = level.scale.fine(units.unsigned_abs());
+            let position = level.position.wrapping_sub(age);
+            from_word = level.scale.fine(adjust(Operation::RefundTo { position, n: rest }));
             given += whole(from_word);
             if hidden.is_some_and(|hidden| hidden.has_shape_of(quota)) {
                 given += past.forgive_hidden(n - given, quota);
@@ -137,8 +143,7 @@ impl Terms {
         let age = level.age_of(&stamp, quota);
         let is_remembered = past.budget_of(&stamp, &level).is_some();
         let wanted = if is_remembered && age.is_none() { n - still_counted } else { n };
-        let units = adjust(&|now| now.take_up_to(wanted, now.scale.capacity).0);
-        let charged = level.scale.fine(units.unsigned_abs());
+        let charged = level.scale.fine(adjust(Operation::Charge(wanted)));
         let room = |used| whole(fine(2 * stamp.quota.burst) - used);
 
         if let Some(budget) = past.budget_of(&stamp, &level) {
@@ -189,19 +194,5 @@ impl Past {
         let source = Source { quota: stamp.quota, lasts }.or_longer(earlier);
         let excess = self.hidden.map_or(0, |hidden| hidden.excess) + fine(n);
         self.hidden = Some(source.hide(now, self.hidden_tokens(in_force) + fine(n), excess));
-    }
-}
-
-impl Level {
-    /// [`refund`](Self::refund) of tokens that were taken at a `position`. A sliding window gives them back to
-    /// that slice, and a later fixed window gets none.
-    fn refund_to(self, position: u64, n: u64) -> Self {
-        match self.scale.refill {
-            Refill::Sliding { .. } if self.refund(n).owed < self.owed => {
-                Self { position, ..self.refund(n) }
-            }
-            Refill::Window { .. } | Refill::Calendar { .. } if position != self.position => self,
-            _ => self.refund(n),
-        }
     }
 }

@@ -25,6 +25,45 @@ pub struct Status {
     pub(crate) capacity: u64,
     /// Units until the bucket is full.
     pub(crate) missing: u64,
+    pub(crate) waits: Waits,
+    /// The nanoseconds that its call spent in line.
+    pub(crate) waited: u64,
+}
+
+/// How the times of a [`Status`] are found.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "keyed"), allow(dead_code))]
+pub(crate) enum Waits {
+    /// From what is missing, when they are asked for.
+    ByRefill,
+    /// They depend on more than that, so they were worked out with the status. `until_enough` is for the take
+    /// that it was made for. Neither means anything if the tokens never come.
+    Known { until_enough: u64, until_full: u64, is_paused: bool },
+    /// The bucket's key could not be stored, and nothing says when it can.
+    NoRoom,
+}
+
+/// Why a take was refused.
+///
+/// ```
+/// # use atomic_limiter::*;
+/// let stock = RateLimiter::new(Quota::total(10)).starting_with(3);
+/// assert_eq!(stock.try_acquire(4).unwrap_err().reason(), Reason::Spent);
+/// assert_eq!(stock.try_acquire(11).unwrap_err().reason(), Reason::AboveBurst);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The tokens are not there yet, or waiters are ahead of this take. It has a retry time.
+    TooSoon,
+    /// The bucket is paused. It has a retry time.
+    Paused,
+    /// The take is larger than the burst, as any is under a quota of zero.
+    AboveBurst,
+    /// A total has too few left.
+    Spent,
+    /// A keyed limiter is at its cap, and no key can make room for this one.
+    NoRoom,
 }
 
 impl Status {
@@ -32,7 +71,7 @@ impl Status {
     #[must_use]
     #[inline]
     pub fn remaining(&self) -> u64 {
-        self.capacity.saturating_sub(self.missing) >> self.token.trailing_zeros()
+        if self.is_paused() { 0 } else { self.tokens() }
     }
 
     /// The tokens in a full bucket: the quota's burst.
@@ -46,11 +85,51 @@ impl Status {
     /// drawn on.
     #[must_use]
     pub fn reset_after(&self) -> Option<Duration> {
-        let time = match self.refill {
-            Refill::Paused { until_full, .. } => until_full.map(u64::from),
-            refill => refill.time_for(self.missing, self.phase),
-        };
-        time.map(Duration::from_nanos)
+        let by_refill = self.refill.time_for(self.missing, self.phase)?;
+        match self.waits {
+            Waits::ByRefill => Some(Duration::from_nanos(by_refill)),
+            Waits::Known { until_full, .. } => Some(Duration::from_nanos(until_full)),
+            Waits::NoRoom => None,
+        }
+    }
+
+    /// How long the call waited for its tokens, on the limiter's clock. It is zero if they were there.
+    ///
+    /// ```
+    /// # use atomic_limiter::*;
+    /// let limiter = RateLimiter::new(Quota::per_second(10).burst(1));
+    /// assert!(limiter.acquire_blocking(1)?.waited().is_zero());
+    /// println!("held up for {:?}", limiter.acquire_blocking(1)?.waited());
+    /// # Ok::<(), Denied>(())
+    /// ```
+    #[must_use]
+    pub fn waited(&self) -> Duration {
+        Duration::from_nanos(self.waited)
+    }
+
+    /// The whole tokens in the bucket, even if it is paused.
+    #[inline]
+    pub(crate) fn tokens(&self) -> u64 {
+        self.capacity.saturating_sub(self.missing) >> self.token.trailing_zeros()
+    }
+
+    /// Whether waiting brings the bucket any tokens.
+    #[cfg(feature = "std")]
+    pub(crate) fn refills(&self) -> bool {
+        self.refill != Refill::Never
+    }
+
+    #[inline]
+    pub(crate) fn is_paused(&self) -> bool {
+        matches!(self.waits, Waits::Known { is_paused: true, .. })
+    }
+
+    /// What a take of `wanted` tokens is told, if this bucket is paused for another `rest` nanoseconds.
+    #[cfg(any(feature = "redis", feature = "_http"))]
+    pub(crate) fn paused_for(self, rest: u64, wanted: u64) -> Self {
+        let until_enough = self.deny(wanted).wait().unwrap_or(0).max(rest);
+        let until_full = self.reset_after().map_or(0, crate::quota::nanos).max(rest);
+        Self { waits: Waits::Known { until_enough, until_full, is_paused: true }, ..self }
     }
 
     #[inline]
@@ -71,7 +150,8 @@ impl Status {
     pub(crate) fn seconds_until(&self, next_token: bool) -> Option<u64> {
         let is_soon = |whole: u64| self.missing <= whole.saturating_mul(crate::quota::SECOND);
         // This spares most responses a long division.
-        if matches!(self.refill, Refill::Steady { whole, .. } if is_soon(whole)) {
+        if matches!((self.waits, self.refill), (Waits::ByRefill, Refill::Steady { whole, .. }) if is_soon(whole))
+        {
             return Some(self.missing.min(1));
         }
         let wanted = self.limit().min(self.remaining().saturating_add(1));
@@ -122,10 +202,22 @@ pub struct Denied {
 
 impl Denied {
     /// How long until the same take would pass, if nobody else takes meanwhile. `None` means that
-    /// no wait will help: it is larger than the burst, or a total has run out.
+    /// no wait will help, and [`reason`](Self::reason) says why.
     #[must_use]
     pub fn retry_after(&self) -> Option<Duration> {
         self.wait().map(Duration::from_nanos)
+    }
+
+    /// Why the take was refused. If it could never pass, this says so even during a pause.
+    #[must_use]
+    pub fn reason(&self) -> Reason {
+        match self.wait() {
+            Some(_) if self.status.is_paused() => Reason::Paused,
+            Some(_) => Reason::TooSoon,
+            None if self.wanted > self.limit() => Reason::AboveBurst,
+            None if matches!(self.status.waits, Waits::NoRoom) => Reason::NoRoom,
+            None => Reason::Spent,
+        }
     }
 
     /// The whole tokens left, which were too few.
@@ -147,10 +239,16 @@ impl Denied {
     }
 
     /// [`retry_after`](Self::retry_after) in nanoseconds.
+    #[inline]
     pub(crate) fn wait(&self) -> Option<u64> {
-        let Status { refill, phase, token, missing, .. } = self.status;
+        let Status { refill, phase, token, missing, waits, .. } = self.status;
         let spare = self.limit().checked_sub(self.wanted)?;
-        refill.time_for(missing.saturating_sub(spare * token), phase)
+        let by_refill = refill.time_for(missing.saturating_sub(spare * token), phase)?;
+        match waits {
+            Waits::ByRefill => Some(by_refill),
+            Waits::Known { until_enough, .. } => Some(until_enough),
+            Waits::NoRoom => None,
+        }
     }
 }
 
@@ -166,18 +264,23 @@ impl fmt::Debug for Denied {
 
 impl fmt::Display for Denied {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (wanted, limit, left) = (self.wanted, self.limit(), self.remaining());
-        match self.retry_after() {
-            Some(wait) if matches!(self.status.refill, Refill::Paused { .. }) => {
-                write!(f, "rate limited: paused, retry in {wait:?}")
+        let wait = self.retry_after().unwrap_or_default();
+        let limit = self.limit();
+        f.write_str("rate limited: ")?;
+        match self.reason() {
+            Reason::TooSoon => write!(f, "retry in {wait:?}"),
+            Reason::Paused => write!(f, "paused, retry in {wait:?}"),
+            Reason::AboveBurst => {
+                write!(f, "a take of {} never fits a burst of {limit}", self.wanted)
             }
-            Some(wait) => write!(f, "rate limited: retry in {wait:?}"),
-            None if wanted > limit => {
-                write!(f, "rate limited: a take of {wanted} never fits a burst of {limit}")
+            Reason::Spent => {
+                write!(
+                    f,
+                    "{} left of a total of {limit}, which never refills",
+                    self.status.tokens()
+                )
             }
-            None => {
-                write!(f, "rate limited: {left} left of a total of {limit}, which never refills")
-            }
+            Reason::NoRoom => f.write_str("no room for another key, since max_keys are held"),
         }
     }
 }

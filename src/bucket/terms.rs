@@ -1,6 +1,7 @@
 //! The quota that a bucket is under, and all that a bucket holds.
 
 use super::fine::Fine;
+use super::gate::Gate;
 use super::history::History;
 use super::level::Level;
 use super::past::Past;
@@ -15,8 +16,6 @@ pub(crate) struct Terms {
     /// one before that.
     pub(crate) counted: Quota,
     pub(crate) scale: Scale,
-    /// The time at which its latest pause ends, or zero.
-    pub(crate) pause_end: u64,
 }
 
 /// A bucket at one instant, with all that it knows of its use.
@@ -25,12 +24,27 @@ pub(crate) struct Contents {
     pub(crate) level: Level,
     /// When a sliding window's tokens were taken.
     pub(crate) history: Option<History>,
+    pub(crate) gate: Gate,
     pub(crate) past: Past,
 }
 
 impl From<Level> for Contents {
     fn from(level: Level) -> Self {
-        Self { level, history: None, past: Past::default() }
+        Self { level, history: None, gate: Gate::default(), past: Past::default() }
+    }
+}
+
+impl Contents {
+    /// Whether the bucket is the same as a new one, so that dropping it forgives nothing.
+    #[cfg(any(all(feature = "keyed", feature = "serde"), feature = "_http", atomic_limiter_loom))]
+    pub(crate) fn is_as_new(&self) -> bool {
+        self.level.owed <= 0 && self.fits_a_word()
+    }
+
+    /// Whether it needs nothing beside its word, or its word and its ring.
+    #[cfg(feature = "keyed")]
+    pub(crate) fn fits_a_word(&self) -> bool {
+        self.past.is_empty() && self.gate.is_open(self.level.elapsed)
     }
 }
 
@@ -38,7 +52,7 @@ impl Terms {
     /// `changes` sets the scale's origin.
     pub(crate) fn new(quota: Quota, changes: u64) -> Self {
         let counted = if quota.is_unlimited() { Quota::total(0) } else { quota };
-        Self { quota, counted, scale: Scale::after_changes(counted, changes), pause_end: 0 }
+        Self { quota, counted, scale: Scale::after_changes(counted, changes) }
     }
 
     /// The same terms, with any windows or slices counted from this long before time zero.
@@ -49,37 +63,30 @@ impl Terms {
     }
 
     /// Whether the bucket needs a ring, even if it is switched off.
+    #[cfg(feature = "keyed")]
     pub(crate) fn has_ring(&self) -> bool {
         self.counted.is_sliding_window()
     }
 
-    /// What a caller sees of a bucket whose word holds `level`.
-    pub(crate) fn visible(&self, level: Level) -> Level {
-        if self.quota.is_unlimited() { Level::full(Scale::UNLIMITED, level.elapsed) } else { level }
-    }
-
-    /// What a take of `wanted` tokens would find in a bucket that has these contents.
-    #[cfg(feature = "_named")]
-    pub(crate) fn status(&self, contents: &Contents, wanted: u64) -> super::status::Status {
-        let level = contents.history.map_or(contents.level, |it| it.level(contents.level, wanted));
-        let level = self.visible(level);
-        let is_paused = level.elapsed < self.pause_end;
-        if is_paused { level.paused_until(self.pause_end, wanted) } else { level }.status()
-    }
-
-    /// The same terms as after a reset: with no pause, and in the calendar's present window.
-    pub(crate) fn reset(self) -> Self {
-        Self { scale: self.scale.held_at(0), pause_end: 0, ..self }
-    }
-
-    /// The same terms, paused until `end` at least.
+    /// What a caller sees of a bucket that has these contents.
     #[cfg(feature = "keyed")]
-    pub(crate) fn paused_until(self, end: u64) -> Self {
-        Self { pause_end: self.pause_end.max(end), ..self }
+    pub(crate) fn outlook(&self, contents: &Contents) -> super::outlook::Outlook {
+        let Contents { level, history, gate, .. } = *contents;
+        match self.quota.is_unlimited() {
+            true => super::outlook::Outlook {
+                gate,
+                ..Level::full(Scale::UNLIMITED, level.elapsed).into()
+            },
+            false => super::outlook::Outlook { level, history, gate },
+        }
     }
 
-    /// The terms after a change to the quota of `to`. A pause lasts, and so do the edges of windows that
-    /// keep their period.
+    /// The same terms as after a reset, which is in the calendar's present window.
+    pub(crate) fn reset(self) -> Self {
+        Self { scale: self.scale.held_at(0), ..self }
+    }
+
+    /// The terms after a change to the quota of `to`. Windows that keep their period keep their edges.
     pub(crate) fn next(&self, to: &Self) -> Self {
         if to.quota.is_unlimited() {
             return Self { quota: to.quota, ..*self };
@@ -90,13 +97,7 @@ impl Terms {
         if let Refill::Calendar { latest_minute, .. } = self.scale.refill {
             scale = scale.held_at(latest_minute);
         }
-        Self { scale, pause_end: self.pause_end, ..*to }
-    }
-
-    /// Whether the bucket is the same as a new one, so that dropping it forgives nothing.
-    #[cfg(feature = "keyed")]
-    pub(crate) fn is_as_new(&self, level: &Level, past: &Past) -> bool {
-        self.pause_end <= level.elapsed && level.owed <= 0 && past.is_empty()
+        Self { scale, ..*to }
     }
 
     /// How much dropping the bucket would forgive.

@@ -7,6 +7,7 @@ mod stopwatch;
 #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
 mod tsc;
 
+pub(crate) use manual::AlarmId;
 pub(crate) use stopwatch::Stopwatch;
 
 use crate::quota::nanos;

@@ -1,5 +1,6 @@
 //! A limiter's own view of its clock.
 
+use super::manual::AlarmId;
 use super::{Clock, Source};
 use crate::bucket::{Date, Refill, Scale};
 use crate::quota::MINUTE;
@@ -70,12 +71,25 @@ impl Stopwatch {
         crate::bucket::Level::full(self.dated(scale), self.elapsed())
     }
 
-    /// How long to sleep until `elapsed` reads `until`. A manual clock wakes `waker` instead.
-    pub(crate) fn alarm(&self, until: u64, waker: &Waker) -> Option<Duration> {
-        if let Source::Manual(manual) = &self.clock.0 {
-            manual.wake_at(until.saturating_add(self.start), waker);
-            return None;
+    /// How long to sleep until `elapsed` reads `until`. A manual clock wakes `waker` instead, and keeps the name of
+    /// that alarm in `set`, in place of any earlier one.
+    pub(crate) fn alarm(
+        &self,
+        until: u64,
+        waker: &Waker,
+        set: &mut Option<AlarmId>,
+    ) -> Option<Duration> {
+        let Source::Manual(manual) = &self.clock.0 else {
+            return Some(Duration::from_nanos(until.saturating_sub(self.elapsed())));
+        };
+        self.cancel_alarm(set);
+        *set = manual.wake_at(until.saturating_add(self.start), waker);
+        None
+    }
+
+    pub(crate) fn cancel_alarm(&self, set: &mut Option<AlarmId>) {
+        if let (Source::Manual(manual), Some(alarm)) = (&self.clock.0, set.take()) {
+            manual.cancel(alarm);
         }
-        Some(Duration::from_nanos(until.saturating_sub(self.elapsed())))
     }
 }

@@ -1,9 +1,12 @@
 //! The limiters that live in this process, and taking from several at once.
 
+mod acquire;
 pub(crate) mod all;
+mod calls;
 mod concurrency;
 #[cfg(feature = "keyed")]
 pub(crate) mod keyed;
+pub(crate) mod long_take;
 #[cfg(feature = "_named")]
 pub(crate) mod named;
 pub(crate) mod pieces;
@@ -13,6 +16,8 @@ mod sharded;
 #[cfg(feature = "serde")]
 pub(crate) mod snapshot;
 
+#[cfg(feature = "_async")]
+pub use acquire::OwnedAcquire;
 pub use all::Refused;
 pub use concurrency::{Busy, ConcurrencyLimiter, OwnedPermit, Permit};
 #[cfg(feature = "keyed")]
@@ -20,9 +25,7 @@ pub use concurrency::{KeyedConcurrencyLimiter, KeyedPermit};
 #[cfg(feature = "_http")]
 pub(crate) use keyed::DEFAULT_MAX_KEYS;
 #[cfg(feature = "keyed")]
-pub use keyed::{Key, KeyedLimiter};
-#[cfg(feature = "_async")]
-pub use rate::OwnedAcquire;
+pub use keyed::{Key, KeyedLimiter, OwnedKey};
 pub use rate::RateLimiter;
 #[cfg(all(feature = "serde", feature = "_http"))]
 pub(crate) use rate::saving::SavedLimiter;

@@ -1,68 +1,85 @@
 //! Paying for more than a burst, a piece at a time.
 
-use super::all::{Joint, Sealed, Take};
-use crate::bucket::{Denied, Receipt, Refill, Status};
-use crate::wait::Waitable;
+use super::all::{Refused, Take, Wait};
+use crate::bucket::{MARKS, Reason, Receipt, Refill, Status};
+use crate::wait::{BucketAccess, Patience, is_same_bucket, largest_take};
 #[cfg(feature = "_async")]
-use std::{
-    future::poll_fn,
-    task::{Context, Poll, ready},
-};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+/// Waiters take turns, so each gets a share of the rate in proportion to its pieces. A piece that joins other
+/// waiters is therefore no larger than this, which is the size of a small buffer.
+const FAIR_PIECE: u64 = 8 * 1024;
+
+/// One that waits alone can be larger, but not so large that it would keep a newcomer waiting for long.
+const LONE_PIECE: u64 = 64 * 1024;
 
 /// Pays every one of its buckets for each piece. With none, everything is one piece.
-pub(crate) struct Pieces<B: Sealed> {
-    joint: Joint<B>,
-    /// Whether the last piece left more waiting. The next may then be larger than a tiny burst.
+pub(crate) struct Pieces<B: BucketAccess> {
+    wait: Wait<B>,
+    goods: Goods,
+    /// Whether the last piece left more to pay. The next may then be larger than a tiny burst.
     is_behind: bool,
+    /// Whether the last piece went through a line.
+    #[cfg(feature = "_async")]
+    was_in_line: bool,
+    /// How long all the pieces so far have waited.
+    pub(crate) waited: Duration,
 }
 
-/// The place of a bucket from which no token will ever come.
-pub(crate) struct Spent(pub(crate) usize);
+/// What the pieces pay for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Goods {
+    /// Each piece is of use by itself, so the last of a total is worth having.
+    Bytes,
+    /// They are of use only all together.
+    OneThing,
+}
 
-impl<B: Sealed> Default for Pieces<B> {
-    fn default() -> Self {
-        let mut joint = Joint::default();
-        joint.may_exceed_burst = true;
-        Self { joint, is_behind: false }
+impl<B: BucketAccess> Pieces<B> {
+    pub(crate) fn new(goods: Goods, patience: fn(&B) -> Patience) -> Self {
+        let mut wait = Wait::new(Vec::new());
+        wait.may_exceed_burst = true;
+        wait.patience = patience;
+        Self {
+            wait,
+            goods,
+            is_behind: false,
+            #[cfg(feature = "_async")]
+            was_in_line: false,
+            waited: Duration::ZERO,
+        }
     }
-}
 
-impl<B: Sealed> Pieces<B> {
     /// Adds a bucket, unless it has that one.
     pub(crate) fn push(&mut self, bucket: B) {
-        let identity = bucket.as_member().identity();
-        if self.buckets().all(|other| other.as_member().identity() != identity) {
-            self.joint.leave();
-            self.joint.takes.reserve_exact(1);
-            self.joint.takes.push(Take::new(bucket, 0));
+        if !self.buckets().any(|other| is_same_bucket(other, &bucket)) {
+            self.wait.leave();
+            self.wait.takes.reserve_exact(1);
+            self.wait.takes.push(Take::new(bucket, 0));
         }
     }
 
     pub(crate) fn buckets(&self) -> impl Iterator<Item = &B> {
-        self.joint.takes.iter().map(|take| &take.bucket)
+        self.wait.takes.iter().map(|take| &take.bucket)
     }
 
     /// How many of `wanted` tokens the next piece should cover. It is one or more, if `wanted` is.
-    pub(crate) fn size(&self, wanted: u64) -> Result<u64, Spent> {
-        self.buckets().enumerate().try_fold(wanted, |size, (place, bucket)| {
-            match bucket.as_lined().piece_size(self.is_behind) {
-                0 if wanted > 0 => Err(Spent(place)),
-                most => Ok(size.min(most)),
-            }
-        })
+    pub(crate) fn size(&self, wanted: u64) -> u64 {
+        self.buckets().fold(wanted, |size, bucket| size.min(self.size_for(bucket).max(1)))
     }
 
     /// Blocks until a piece of `wanted` tokens is paid for, and gives its size. It asks for `size` first.
-    pub(crate) fn pay(&mut self, mut size: u64, wanted: u64) -> Result<u64, Spent> {
-        self.joint.leave();
-        loop {
-            self.ask_for(size);
-            let has_passed = size == 0 || self.joint.block().is_ok();
-            if self.note(has_passed, size < wanted) {
-                return Ok(size);
-            }
-            size = self.size(size)?;
+    pub(crate) fn pay(&mut self, size: u64, wanted: u64) -> Result<u64, Refused> {
+        self.wait.leave();
+        if self.is_free(size) {
+            return Ok(0);
         }
+        self.ask_for(size);
+        while let Err(refused) = self.wait.block() {
+            self.ask_for_less(refused)?;
+        }
+        Ok(self.paid(size, wanted))
     }
 
     /// [`pay`](Self::pay) for a task. `size` is called only if it is not waiting already.
@@ -70,121 +87,107 @@ impl<B: Sealed> Pieces<B> {
     pub(crate) fn poll_pay(
         &mut self,
         context: &mut Context<'_>,
-        size: impl FnOnce(&Self) -> Result<u64, Spent>,
+        size: impl FnOnce(&Self) -> u64,
         wanted: u64,
-    ) -> Poll<Result<u64, Spent>> {
-        let mut size = self.waiting_for().map_or_else(|| size(self), Ok)?;
-        loop {
-            self.ask_for(size);
-            let has_passed = size == 0 || ready!(self.joint.poll_task(context)).is_ok();
-            if self.note(has_passed, size < wanted) {
-                return Poll::Ready(Ok(size));
-            }
-            size = self.size(size)?;
+    ) -> Poll<Result<u64, Refused>> {
+        let size = self.waiting_for().unwrap_or_else(|| size(self));
+        if self.is_free(size) {
+            return Poll::Ready(Ok(0));
         }
+        self.ask_for(size);
+        // A timer's tick can bring many pieces. The first task to be polled must not have them all.
+        if std::mem::take(&mut self.was_in_line) && self.buckets().any(B::has_waiters) {
+            self.wait.join();
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let is_in_line = self.wait.is_waiting();
+        while let Err(refused) = ready!(self.wait.poll_task(context)) {
+            self.ask_for_less(refused)?;
+        }
+        self.was_in_line = is_in_line;
+        Poll::Ready(Ok(self.paid(size, wanted)))
     }
 
     /// The size of the piece that a task is waiting for.
+    #[cfg(feature = "_async")]
     pub(crate) fn waiting_for(&self) -> Option<u64> {
-        self.joint.is_waiting().then(|| self.joint.takes[0].n)
+        self.wait.is_waiting().then(|| self.wait.takes[0].n)
+    }
+
+    /// The first bucket's status after the last piece, and its receipt.
+    pub(super) fn last_piece(&self) -> Option<(Status, Receipt)> {
+        self.wait.takes.first()?.taken
+    }
+
+    pub(crate) fn leave(&mut self) {
+        self.wait.leave();
     }
 
     /// Stops waiting for a piece of more than `most` tokens.
+    #[cfg(feature = "_async")]
     pub(crate) fn leave_if_above(&mut self, most: u64) {
         if self.waiting_for().is_some_and(|size| size > most) {
-            self.joint.leave();
+            self.wait.leave();
         }
     }
 
     /// Gives back so many tokens of the last piece, unless they have refilled meanwhile.
     pub(crate) fn give_back(&mut self, unused: u64) {
         if unused > 0 {
-            self.joint.undo(unused);
+            self.wait.undo(unused);
         }
+    }
+
+    /// The most that one piece should ask of a bucket. It is what is there, or else small.
+    fn size_for(&self, bucket: &B) -> u64 {
+        let status = bucket.status_for(0);
+        let there = status.tokens();
+        let small = match status.refill {
+            Refill::Never if self.goods == Goods::Bytes => return there,
+            Refill::Never => return u64::MAX,
+            Refill::Steady { .. } if self.is_behind => largest_take(&status),
+            Refill::Steady { .. } => status.limit(),
+            // A window's tokens come back in lumps, and a large piece that has to wait would leave most of a
+            // lump unused.
+            _ if there == 0 => status.limit().div_ceil(MARKS),
+            _ => status.limit().div_ceil(MARKS).min(there),
+        };
+        if bucket.has_waiters() {
+            return small.min(FAIR_PIECE);
+        }
+        // With nobody to share with, it need not ask more often than a timer ticks.
+        let tick = largest_take(&Status { capacity: status.token, ..status });
+        there.max(small.min(LONE_PIECE.max(tick)))
+    }
+
+    /// An empty read or write waits for nothing, where a take of zero waits out debt and pauses.
+    fn is_free(&self, size: u64) -> bool {
+        size == 0 && self.goods == Goods::Bytes
     }
 
     fn ask_for(&mut self, size: u64) {
-        self.joint.takes.iter_mut().for_each(|take| take.n = size);
+        self.wait.takes.iter_mut().for_each(|take| take.n = size);
     }
 
-    /// A refusal means that a quota or a total shrank, or that a rival took from a piece above the burst.
-    /// Either way the piece must be sized again.
-    fn note(&mut self, has_passed: bool, leaves_more: bool) -> bool {
-        self.is_behind = has_passed && leaves_more;
-        has_passed
-    }
-}
-
-/// A take of any size from one bucket. If it is dropped half-way, it gives back what has not refilled.
-pub(super) struct LongTake<'a, B: Waitable + Sealed> {
-    bucket: &'a B,
-    pieces: Pieces<&'a B>,
-    left: u64,
-    receipts: Vec<Receipt>,
-}
-
-impl<'a, B: Waitable + Sealed> LongTake<'a, B> {
-    pub(super) fn new(bucket: &'a B, n: u64) -> Self {
-        let mut pieces = Pieces::default();
-        pieces.push(bucket);
-        Self { bucket, pieces, left: n, receipts: Vec::new() }
-    }
-
-    pub(super) fn block(mut self) -> Result<Status, Denied> {
-        while self.has_more()? {
-            let paid =
-                self.pieces.size(self.left).and_then(|size| self.pieces.pay(size, self.left));
-            self.note(paid);
-        }
-        Ok(self.finish())
-    }
-
-    #[cfg(feature = "_async")]
-    pub(super) async fn wait(mut self) -> Result<Status, Denied> {
-        while self.has_more()? {
-            let (pieces, left) = (&mut self.pieces, self.left);
-            let paid = poll_fn(|context| pieces.poll_pay(context, |it| it.size(left), left)).await;
-            self.note(paid);
-        }
-        Ok(self.finish())
-    }
-
-    /// It is an error if the rest can never be paid.
-    fn has_more(&self) -> Result<bool, Denied> {
-        let status = self.bucket.look_past_pause().status();
-        let refills = status.refill != Refill::Never && status.limit() > 0;
-        if refills || self.left <= status.remaining() {
-            Ok(self.left > 0)
-        } else {
-            Err(status.deny(self.left))
-        }
-    }
-
-    /// If the bucket was spent, [`has_more`](Self::has_more) will say so.
-    fn note(&mut self, paid: Result<u64, Spent>) {
-        let (Ok(size), Some((_, receipt))) = (paid, self.pieces.joint.takes[0].taken) else {
-            return;
+    /// A quota or a total may have shrunk since the piece was sized. The refusal says what would fit now. That is
+    /// less each time, so a caller that tries again with it comes to an end.
+    fn ask_for_less(&mut self, refused: Refused) -> Result<(), Refused> {
+        let status = refused.denied.status;
+        let fits = match refused.denied.reason() {
+            Reason::AboveBurst if status.refills() => status.limit(),
+            Reason::AboveBurst | Reason::Spent if self.goods == Goods::Bytes => status.tokens(),
+            _ => 0,
         };
-        self.left -= size;
-        if self.receipts.len() == self.receipts.capacity() {
-            let level = self.bucket.look_past_pause();
-            self.receipts.retain(|receipt| level.unrefilled(*receipt) > 0);
-        }
-        self.receipts.push(receipt);
+        let is_less = (1..self.wait.takes[refused.index].n).contains(&fits);
+        is_less.then(|| self.ask_for(fits)).ok_or(refused)
     }
 
-    fn finish(mut self) -> Status {
-        self.receipts.clear();
-        let last = self.pieces.joint.takes[0].taken;
-        last.map_or_else(|| self.bucket.look().status(), |(status, _)| status)
-    }
-}
-
-impl<B: Waitable + Sealed> Drop for LongTake<'_, B> {
-    fn drop(&mut self) {
-        self.pieces.joint.leave();
-        for receipt in self.receipts.drain(..) {
-            self.bucket.undo(receipt, u64::MAX);
-        }
+    /// Takes note of a piece that has passed, and gives its size. With no bucket, that is the `size` asked for.
+    fn paid(&mut self, size: u64, wanted: u64) -> u64 {
+        let size = self.wait.takes.first().map_or(size, |take| take.n);
+        self.is_behind = size < wanted;
+        self.waited += self.last_piece().map_or(Duration::ZERO, |(status, _)| status.waited());
+        size
     }
 }

@@ -92,7 +92,7 @@ impl Policy {
         takes: &'a [Take<BucketName>],
         refused: Refused,
     ) -> impl Iterator<Item = usize> + Send + 'a {
-        let is_blocked = refused.denied.status.rest_of_pause().is_some();
+        let is_blocked = refused.denied.status.is_paused();
         (0..takes.len()).filter(move |index| {
             self.description.limits[takes[*index].bucket.limit].block.is_some()
                 && !self.description.shadow
@@ -110,9 +110,7 @@ impl Policy {
             if index != first.index {
                 let Ok(looked) = self.store.look(bucket, *n).await else { continue };
                 let would_pass = |wait| wait <= limit.max_delay.unwrap_or_default();
-                if looked.rest_of_pause().is_some()
-                    || looked.deny(*n).retry_after().is_some_and(would_pass)
-                {
+                if looked.is_paused() || looked.deny(*n).retry_after().is_some_and(would_pass) {
                     continue;
                 }
                 status = looked;

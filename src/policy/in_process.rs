@@ -4,16 +4,17 @@ use super::description::{Description, Headers};
 use super::error::ConfigError;
 use super::limit::{BucketName, Limit, Per};
 use super::store::{Backend, Failure, Later, Store};
-use crate::bucket::{Refill, Status, Update};
-use crate::limiter::all::{Find, Joint, Member, Sealed, Take, take_all};
+use crate::bucket::{Refill, Status};
+use crate::limiter::all::{Take, Wait, take_all};
 use crate::limiter::keyed::Class;
 use crate::limiter::named::{Digest, Plans, Settlement};
 use crate::limiter::{Key, RateLimiter, Refused};
 use crate::quota::Quota;
-use crate::wait::Lined;
+use crate::wait::BucketAccess;
 use std::any::Any;
 use std::collections::HashMap;
 use std::future::{poll_fn, ready};
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -82,12 +83,17 @@ impl Store for LocalStore {
     fn try_take(&self, takes: &mut [Take<BucketName>]) -> Option<Result<(), Refused>> {
         let max_delay = |take: &Take<BucketName>| self.limits[take.bucket.limit].max_delay;
         let is_behind_others = |take: &Take<BucketName>| {
-            max_delay(take).is_some() && self.visit(&take.bucket, |it| it.as_lined().has_line())
+            max_delay(take).is_some() && self.visit(&take.bucket, |it| it.has_line())
         };
         if self.has_delays && takes.iter().any(is_behind_others) {
             return None;
         }
-        let Err(refused) = take_all(takes, self) else {
+        let Err(refused) = take_all(
+            takes,
+            false,
+            #[inline(always)]
+            |name, visit| self.lend(name, visit),
+        ) else {
             self.time_next_tokens(takes);
             return Some(Ok(()));
         };
@@ -112,13 +118,13 @@ impl Store for LocalStore {
             }
             let names: Vec<_> =
                 takes.iter().map(|take| (take.bucket, self.class_of(&take.bucket))).collect();
-            let mut joint = Joint::default();
+            let mut wait = Wait::new(Vec::new());
             for ((name, class), take) in names.iter().zip(&*takes) {
-                joint.takes.push(Take::new(self.find(name, class.as_ref()), take.n));
-                joint.timeouts.push(self.limits[name.limit].max_delay.unwrap_or_default());
+                wait.takes.push(Take::new(self.find(name, class.as_ref()), take.n));
+                wait.timeouts.push(self.limits[name.limit].max_delay.unwrap_or_default());
             }
-            poll_fn(|context| joint.poll_task(context)).await.map_err(Failure::Denied)?;
-            takes.iter_mut().zip(&joint.takes).for_each(|(take, waited)| take.taken = waited.taken);
+            poll_fn(|context| wait.poll_task(context)).await.map_err(Failure::Denied)?;
+            takes.iter_mut().zip(&wait.takes).for_each(|(take, waited)| take.taken = waited.taken);
             self.time_next_tokens(takes);
             Ok(())
         })
@@ -142,7 +148,7 @@ impl Store for LocalStore {
         wanted: u64,
     ) -> Later<'a, Result<Status, String>> {
         let status = self.visit(bucket, |found| match found {
-            Found::One(limiter) => limiter.look_for(wanted).status(),
+            Found::One(limiter) => limiter.status_for(wanted),
             Found::Key(key) => key.preview(wanted),
         });
         Box::pin(ready(Ok(status)))
@@ -228,16 +234,15 @@ impl LocalStore {
     fn time_next_tokens(&self, takes: &mut [Take<BucketName>]) {
         for Take { bucket, taken, .. } in takes.iter_mut().filter(|_| self.times_next_token) {
             if let Some((status @ Status { refill: Refill::Sliding { .. }, .. }, _)) = taken {
-                let more = self.with_bucket(bucket, |it| it.refusal_of(status.remaining() + 1));
-                *status = more.map_or(*status, |denied| denied.status);
+                let next = status.remaining() + 1;
+                let later = self.visit(bucket, |it| it.status_for(next));
+                *status = if later.remaining() < next { later } else { *status };
             }
         }
     }
-}
 
-impl Find<BucketName> for LocalStore {
     #[inline(always)]
-    fn with_bucket<T>(&self, name: &BucketName, visit: impl FnOnce(&dyn Member) -> T) -> T {
+    fn lend(&self, name: &BucketName, visit: &mut dyn FnMut(&dyn BucketAccess)) {
         self.visit(
             name,
             #[inline(always)]
@@ -245,23 +250,14 @@ impl Find<BucketName> for LocalStore {
                 Found::One(limiter) => visit(limiter),
                 Found::Key(key) => visit(&key),
             },
-        )
-    }
-
-    fn may_repeat(&self) -> bool {
-        false
+        );
     }
 }
 
-impl Sealed for Found<'_> {
-    fn as_member(&self) -> &dyn Member {
-        match self {
-            Self::One(limiter) => *limiter,
-            Self::Key(key) => key,
-        }
-    }
+impl<'a> Deref for Found<'a> {
+    type Target = dyn BucketAccess + 'a;
 
-    fn as_lined(&self) -> &dyn Lined {
+    fn deref(&self) -> &Self::Target {
         match self {
             Self::One(limiter) => *limiter,
             Self::Key(key) => key,

@@ -35,7 +35,7 @@ impl Policy {
         for (LocalLimit { name, buckets, .. }, index) in limits.iter().zip(&self.lookups.plans) {
             match (buckets, saved.remove(name)) {
                 (Buckets::One(limiter, _), Some(SavedLimit::Global(saved))) => {
-                    limiter.resume(*saved)
+                    limiter.go_on_from(*saved)
                 }
                 (Buckets::Keyed(plans), Some(SavedLimit::Keyed(saved))) => {
                     plans.restore(saved, |key| index.by_key.get(key).copied());

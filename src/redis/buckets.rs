@@ -2,7 +2,7 @@
 
 use super::fallback::LocalBuckets;
 use super::stored::{MAX_TOKENS, StoredBucket, StoredQuota};
-use crate::bucket::{Date, History, Level, Scale, Status};
+use crate::bucket::{Date, History, Level, Outlook, Scale, Status};
 use crate::limiter::named::{Digest, digest};
 use crate::quota::{MINUTE, Quota};
 
@@ -74,7 +74,8 @@ impl Buckets {
             None => Level::full(scale, stamp),
         };
         if let Some(slices) = bucket.slices.filter(|_| full.is_sliding()) {
-            return History::new(&full, slices).level(full, wanted).status();
+            let history = History::new(&full, slices);
+            return Outlook { history: Some(history), ..history.level(full).into() }.status(wanted);
         }
         let period = u128::from(bucket.quota.period);
         let earned = u128::from(bucket.fraction) * u128::from(scale.token);

@@ -4,16 +4,14 @@
 //! limits of a connection share one map, which therefore outlives any one limiter.
 
 use super::stored::StoredBucket;
-use crate::bucket::{Status, Update};
+use crate::bucket::{Operation, Status};
 use crate::clock::{Clock, Stopwatch};
 use crate::limiter::keyed::{Class, Key, Map, Plan};
 use crate::limiter::named::{Classes, Digest};
 use crate::quota::Quota;
+use crate::wait::BucketAccess;
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
-
-/// In nanoseconds.
-const JITTER: u64 = 10_000_000;
 
 pub(super) struct Fallback {
     map: Map<Digest>,
@@ -59,7 +57,7 @@ impl LocalBuckets {
     /// The units that a bucket lacks of being full, or none if it is under another quota.
     pub(super) fn used(&self, id: &Digest) -> u64 {
         let key = self.key(id);
-        if key.is_on_another_plan() { 0 } else { key.look_past_pause().missing() }
+        if key.is_on_another_plan() { 0 } else { key.look().level.missing() }
     }
 
     /// Sets a bucket to what Redis says of it at the microsecond `now`. If Redis `is_behind` this process, that
@@ -76,18 +74,13 @@ impl LocalBuckets {
         if is_look && key.is_on_another_plan() {
             return;
         }
-        // Each answer has a slightly different end, and storing a key again for each would be slow.
-        let known = || key.status().rest_of_pause().unwrap_or(0);
-        let rest = bucket.pause_end.map(|end| end.saturating_sub(now).saturating_mul(1_000));
-        if let Some(rest) = rest.filter(|rest| *rest > known().saturating_add(JITTER)) {
-            key.pause_for(Duration::from_nanos(rest));
+        if let Some(end) = bucket.pause_end {
+            key.pause_for(Duration::from_micros(end.saturating_sub(now)));
         }
-        let owed = in_redis.missing.min(in_redis.capacity.saturating_mul(2));
-        let outcome = key.adjust(|level| {
-            let changes = owed > level.missing() || (!is_behind && owed < level.missing());
-            changes.then_some((level.owing(owed as i64), ()))
-        });
-        if let (Ok(_), Some(slices)) = (outcome, bucket.slices) {
+        let least = in_redis.missing.min(in_redis.capacity.saturating_mul(2));
+        let moved =
+            key.adjust(Operation::Owe { least, most: if is_behind { u64::MAX } else { least } });
+        if let Some(slices) = bucket.slices.filter(|_| moved > 0) {
             key.set_slices(slices);
         }
     }

@@ -218,6 +218,17 @@ impl RedisLimiter {
         self.0.pause_for(key.as_ref(), duration).await
     }
 
+    /// Ends any pause of this key, in every replica. Unlike [`reset`](Self::reset), it gives no tokens.
+    ///
+    /// # Cancel safety
+    /// As [`refund`](Self::refund).
+    ///
+    /// # Errors
+    /// As [`refund`](Self::refund).
+    pub async fn resume(&self, key: impl AsRef<[u8]>) -> Result<(), RedisError> {
+        self.0.resume(key.as_ref()).await
+    }
+
     /// The Redis key that holds this key's bucket, for looking at it by hand.
     ///
     /// ```

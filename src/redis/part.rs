@@ -32,6 +32,7 @@ pub(super) enum Operation {
     },
     /// Its number is in microseconds, and not in tokens.
     Pause,
+    Resume,
     Reset,
 }
 

@@ -210,6 +210,7 @@ impl Description {
                 }
             }
             Operation::Pause => ("pause", tokens, 0, 0),
+            Operation::Resume => ("resume", 0, 0, 0),
             Operation::Reset => ("reset", 0, 0, 0),
         };
         let [n, more] = [n, more].map(|tokens| tokens.min(MAX_ARGUMENT));

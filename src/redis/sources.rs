@@ -7,7 +7,7 @@ use super::error::RedisError;
 use super::lease::{Lease, Leases};
 use super::part::{Operation, Part};
 use super::store::{Outage, RedisStore};
-use crate::bucket::{Level, Status, Update};
+use crate::bucket::{Level, Status};
 use crate::limiter::Key;
 use crate::limiter::named::{Digest, check_name, digest};
 use crate::quota::{Quota, nanos};
@@ -128,6 +128,11 @@ impl Sources {
         self.run(Operation::Pause, key, nanos(duration).div_ceil(1_000)).await.map(drop)
     }
 
+    pub(super) async fn resume(&self, key: &[u8]) -> Result<(), RedisError> {
+        self.local(key, |key| key.resume());
+        self.run(Operation::Resume, key, 0).await.map(drop)
+    }
+
     pub(super) async fn refund(&self, key: &[u8], n: u64) -> Result<(), RedisError> {
         if self.buckets.quota.is_unlimited() {
             return Ok(());
@@ -157,7 +162,7 @@ impl Sources {
         }
         let answer = self.run(Operation::Charge, key, n).await.map(|reply| reply.tokens);
         self.or_in_outage(answer, self.full().take_up_to(n, self.buckets.scale.capacity).1, || {
-            self.local(key, |key| key.take_up_to(n, true))
+            self.local(key, |key| n - key.charge(n))
         })
     }
 

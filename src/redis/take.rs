@@ -8,7 +8,7 @@ use super::part::{Operation, Part};
 use super::sources::Sources;
 use super::store::Outage;
 use crate::limiter::Refused;
-use crate::limiter::all::{self, Find, Member, Take};
+use crate::limiter::all::{self, Take};
 use crate::limiter::named::digest;
 use std::sync::Arc;
 
@@ -155,7 +155,7 @@ impl Attempt<'_, '_> {
                 let lease = target.lease();
                 // A call that was ahead of this one may have moved Redis's last tokens to the lease.
                 self.is_stale |= lease.as_ref().is_some_and(|lease| lease.holds(n));
-                let lease = lease.filter(|_| reply.status.rest_of_pause().is_none());
+                let lease = lease.filter(|_| !reply.status.is_paused());
                 let remembered = lease.and_then(|lease| lease.remembered_refusal(n));
                 self.refuse(Refused { index, denied: remembered.unwrap_or(denied) });
             }
@@ -202,22 +202,15 @@ impl Attempt<'_, '_> {
         }
         let fresh = |index: &usize| Take::new(self.takes[*index].bucket, self.takes[*index].n);
         let mut takes: Vec<_> = local.iter().map(fresh).collect();
-        all::take_all(&mut takes, &LocalBucket)
-            .map_err(|refused| Refused { index: local[refused.index], ..refused })?;
+        all::take_all(&mut takes, true, |target, visit| {
+            target.sources.local(target.key, |key| visit(&key));
+        })
+        .map_err(|refused| Refused { index: local[refused.index], ..refused })?;
         local.into_iter().zip(takes).for_each(|(index, take)| self.takes[index] = take);
         for &index in &self.in_outage {
             let Take { bucket: Target { sources, key }, n, .. } = self.takes[index];
             sources.owe(key, n);
         }
         Ok(())
-    }
-}
-
-/// Finds a target's bucket in the fallback.
-struct LocalBucket;
-
-impl Find<Target<'_>> for LocalBucket {
-    fn with_bucket<T>(&self, target: &Target<'_>, visit: impl FnOnce(&dyn Member) -> T) -> T {
-        target.sources.local(target.key, |key| visit(&key)).expect("it has local buckets")
     }
 }

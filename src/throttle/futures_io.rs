@@ -52,7 +52,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for ThrottledIo<T> {
     }
 
     fn poll_close(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.writes.pieces.leave_if_above(0);
+        self.writes.pieces.leave();
         Pin::new(&mut self.inner).poll_close(context)
     }
 }

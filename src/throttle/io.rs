@@ -5,6 +5,7 @@ use super::reads::Reads;
 use super::writes::{Writes, total_length, truncated};
 use std::fmt;
 use std::io::{self, IoSlice, Read, Seek, SeekFrom, Write};
+use std::time::Duration;
 
 /// A reader or writer that passes one byte for each token. It implements [`Read`], [`Write`] and
 /// [`Seek`]. For a type that is `Unpin`, the `tokio` and `futures` features add their async kin.
@@ -24,9 +25,12 @@ use std::io::{self, IoSlice, Read, Seek, SeekFrom, Write};
 /// A burst that refills in under a millisecond is too short for a timer, so after the first piece
 /// of a buffer the bytes move a millisecond's worth at a time.
 ///
-/// Pass an `Arc` or a `&'static` reference to share one limit among connections. To limit reads and writes
-/// apart, start from [`unlimited`](Self::unlimited). When no byte can ever pass, as after a total has run
-/// out, the error is [`io::ErrorKind::QuotaExceeded`].
+/// Pass an `Arc`, a `&'static` reference or a key to share one limit among connections. Those that are waiting
+/// take turns of at most 8 KiB, so a larger buffer gets no larger share. To limit reads and writes apart, start
+/// from [`unlimited`](Self::unlimited).
+///
+/// Under a quota of zero it waits for a change, if anyone else can reach the limiter to make one. Otherwise, when no
+/// byte can pass, as after a total has run out, the error is [`io::ErrorKind::QuotaExceeded`].
 ///
 /// It holds a buffer only while bytes that it has read are waiting for their tokens. If a read has been
 /// cancelled or has failed, seek before you write to the same file, as with a `BufReader`.
@@ -47,7 +51,8 @@ pub struct ThrottledIo<T> {
 impl<T> ThrottledIo<T> {
     /// Wraps `inner`, whose reads and writes both draw on `limiter`.
     pub fn new(inner: T, limiter: impl IntoLimiter) -> Self {
-        let (mut throttled, limiter) = (Self::unlimited(inner), limiter.into_handle());
+        let limiter = limiter.into_handle();
+        let mut throttled = Self::unlimited(inner);
         throttled.reads.pieces.push(limiter.clone());
         throttled.writes.pieces.push(limiter);
         throttled
@@ -69,8 +74,8 @@ impl<T> ThrottledIo<T> {
     pub fn unlimited(inner: T) -> Self {
         Self {
             inner,
-            reads: Reads::default(),
-            writes: Writes::default(),
+            reads: Reads::new(),
+            writes: Writes::new(),
             #[cfg(feature = "tokio")]
             is_seeking: false,
         }
@@ -88,6 +93,18 @@ impl<T> ThrottledIo<T> {
     pub fn limit_writes(mut self, limiter: impl IntoLimiter) -> Self {
         self.writes.pieces.push(limiter.into_handle());
         self
+    }
+
+    /// How long the reads that have passed so far had to wait for their tokens, added up.
+    #[must_use]
+    pub fn reads_waited(&self) -> Duration {
+        self.reads.pieces.waited
+    }
+
+    /// How long the writes that have passed so far had to wait for their tokens, added up.
+    #[must_use]
+    pub fn writes_waited(&self) -> Duration {
+        self.writes.pieces.waited
     }
 
     /// The wrapped value.
@@ -137,7 +154,7 @@ impl<T: Seek> Seek for ThrottledIo<T> {
 impl<T: fmt::Debug> fmt::Debug for ThrottledIo<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [reads, writes] = [&self.reads.pieces, &self.writes.pieces]
-            .map(|pieces| pieces.buckets().map(|limiter| &**limiter).collect::<Vec<_>>());
+            .map(|pieces| pieces.buckets().collect::<Vec<_>>());
         f.debug_struct("ThrottledIo")
             .field("inner", &self.inner)
             .field("reads", &reads)

@@ -3,8 +3,10 @@
 //! They are read first, since paying first would mean waiting for bytes that may never come. They go
 //! straight into the caller's buffer, and are copied aside only if the call ends before they are paid for.
 
+use super::bytes::{error, no_limits};
 use super::handle::Handle;
-use crate::limiter::pieces::{Pieces, Spent};
+use crate::limiter::Refused;
+use crate::limiter::pieces::Pieces;
 use std::collections::VecDeque;
 use std::io::{self, Read, SeekFrom};
 #[cfg(feature = "_async")]
@@ -13,7 +15,6 @@ use std::task::{Context, Poll, ready};
 /// The most that is read ahead of its tokens.
 const MAX_READ: usize = 64 * 1024;
 
-#[derive(Default)]
 pub(super) struct Reads {
     pub(super) pieces: Pieces<Handle>,
     /// It has no memory while it is empty.
@@ -21,6 +22,10 @@ pub(super) struct Reads {
 }
 
 impl Reads {
+    pub(super) fn new() -> Self {
+        Self { pieces: no_limits(), unpaid: VecDeque::new() }
+    }
+
     pub(super) fn is_limited(&self) -> bool {
         self.pieces.buckets().next().is_some()
     }
@@ -28,7 +33,7 @@ impl Reads {
     /// How much of a buffer to offer the inner reader. It is a byte or more even if a total is spent, so
     /// that the end of the input is not taken for an error.
     pub(super) fn room(&self, buffer: usize) -> usize {
-        self.pieces.size(buffer.min(MAX_READ) as u64).unwrap_or(1) as usize
+        self.pieces.size(buffer.min(MAX_READ) as u64) as usize
     }
 
     pub(super) fn read(&mut self, inner: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {
@@ -54,7 +59,7 @@ impl Reads {
         let (size, wanted) = self.next_piece(fetched, buffer.len(), offered);
         // The caller may come back with a smaller buffer than it started to wait for.
         self.pieces.leave_if_above(buffer.len() as u64);
-        let Poll::Ready(paid) = self.pieces.poll_pay(context, |_| Ok(size), wanted) else {
+        let Poll::Ready(paid) = self.pieces.poll_pay(context, |_| size, wanted) else {
             self.unpaid.extend(&buffer[..fetched]);
             return Poll::Pending;
         };
@@ -83,7 +88,7 @@ impl Reads {
     /// Drops the bytes that were read ahead, once a seek has made them stale.
     pub(super) fn discard(&mut self) {
         self.unpaid = VecDeque::new();
-        self.pieces.leave_if_above(0);
+        self.pieces.leave();
     }
 
     /// The size of the piece to pay for, and how many bytes the caller could have had. A read that filled
@@ -96,7 +101,7 @@ impl Reads {
     /// Leaves the bytes that are paid for at the start of `buffer`, and keeps the rest of those `fetched`.
     fn hand_over(
         &mut self,
-        paid: Result<u64, Spent>,
+        paid: Result<u64, Refused>,
         buffer: &mut [u8],
         fetched: usize,
     ) -> io::Result<usize> {
@@ -109,6 +114,6 @@ impl Reads {
                 self.unpaid = VecDeque::new();
             }
         }
-        paid.map(|_| size).map_err(|spent| self.pieces.error(spent))
+        paid.map(|_| size).map_err(|refused| error(&self.pieces, refused))
     }
 }

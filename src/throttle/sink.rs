@@ -1,18 +1,19 @@
-//! A sink at one token an item.
+//! A sink that pays for each item.
 
 use super::handle::{Handle, IntoLimiter};
+use super::items::Items;
 use crate::bucket::Denied;
-use crate::wait::Acquire;
 use futures_core::Stream;
 use futures_sink::Sink;
 use std::error::Error;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 pin_project_lite::pin_project! {
-    /// A sink that passes on one item for each token. If the inner sink is also a stream, as a WebSocket
-    /// is, so is this, with no limit on that side.
+    /// A sink that passes on one item for each token, or for [any other cost](Self::with_cost). If the inner sink is
+    /// also a stream, as a WebSocket is, so is this, with no limit on that side.
     ///
     /// ```
     /// use atomic_limiter::{Quota, RateLimiter, ThrottledSink};
@@ -31,18 +32,18 @@ pin_project_lite::pin_project! {
     /// It keeps one item, and takes its token only once the inner sink is ready for it. While it waits for
     /// a token it flushes the inner sink, so that items do not gather there and leave together.
     ///
+    /// Under a quota of zero it waits for a change, if anyone else can reach the limiter to make one.
+    ///
     /// # Cancel safety
     ///
     /// An item that was accepted is not lost: it goes out at the next send, flush or close. Until then it
-    /// keeps its place in line, and delays other users of the limiter by no more than one token's time and
+    /// keeps its place in line, and delays other users of the limiter by no more than one item's time and
     /// 5 ms.
     #[must_use = "sinks do nothing unless polled"]
     pub struct ThrottledSink<S, Item> {
         #[pin]
         inner: S,
-        limiter: Handle,
-        item: Option<Item>,
-        wait: Option<Acquire<Handle>>,
+        items: Items<Item>,
     }
 }
 
@@ -56,14 +57,27 @@ pub enum SinkError<E> {
 }
 
 impl<S: Sink<Item>, Item> ThrottledSink<S, Item> {
-    /// Wraps `inner`. Pass an `Arc` or a `&'static` reference to share one limit among sinks.
+    /// Wraps `inner`. Pass an `Arc`, a `&'static` reference or a key to share one limit among sinks.
     pub fn new(inner: S, limiter: impl IntoLimiter) -> Self {
-        Self { inner, limiter: limiter.into_handle(), item: None, wait: None }
+        Self { inner, items: Items::new(limiter.into_handle(), Handle::waits_out_zero) }
     }
 
-    /// The item that was still without a token, if any, and the inner sink.
+    /// Makes each item cost as many tokens as `cost_of` gives for it, such as its size. An item that costs more
+    /// than the burst is paid for in pieces, at the quota's rate.
+    pub fn with_cost(mut self, cost_of: impl Fn(&Item) -> u64 + Send + Sync + 'static) -> Self {
+        self.items.cost_of = Some(Box::new(cost_of));
+        self
+    }
+
+    /// How long it has had to wait for tokens so far, added up. A wait counts once it has ended.
+    #[must_use]
+    pub fn waited(&self) -> Duration {
+        self.items.waited()
+    }
+
+    /// The item that was still without its tokens, if any, and the inner sink.
     pub fn into_parts(self) -> (Option<Item>, S) {
-        (self.item, self.inner)
+        (self.items.in_hand, self.inner)
     }
 }
 
@@ -76,27 +90,24 @@ impl<S: Sink<Item>, Item> Sink<Item> for ThrottledSink<S, Item> {
         context: &mut Context<'_>,
     ) -> Poll<Result<(), Self::Error>> {
         let mut this = self.project();
-        if this.item.is_none() {
+        if this.items.in_hand.is_none() {
             return Poll::Ready(Ok(()));
         }
         if this.inner.as_mut().poll_ready(context).map_err(SinkError::Inner)?.is_pending() {
             // A stalled peer keeps no tokens.
-            *this.wait = None;
+            this.items.stop_paying();
             return Poll::Pending;
         }
-        let wait = this.wait.get_or_insert_with(|| Acquire::new(this.limiter.clone(), 1, None));
-        let Poll::Ready(answer) = Pin::new(wait).poll(context) else {
+        let Poll::Ready(paid) = this.items.poll_pay(context) else {
             let _ = this.inner.poll_flush(context).map_err(SinkError::Inner)?;
             return Poll::Pending;
         };
-        *this.wait = None;
-        answer.map_err(SinkError::Denied)?;
-        let item = this.item.take().expect("it was there above");
+        let item = paid.map_err(SinkError::Denied)?.expect("it was there above");
         Poll::Ready(this.inner.start_send(item).map_err(SinkError::Inner))
     }
 
     fn start_send(self: Pin<&mut Self>, item: Item) -> Result<(), Self::Error> {
-        let earlier = self.project().item.replace(item);
+        let earlier = self.project().items.in_hand.replace(item);
         assert!(earlier.is_none(), "start_send was called before poll_ready had succeeded");
         Ok(())
     }
@@ -132,7 +143,7 @@ impl<S: fmt::Debug, Item> fmt::Debug for ThrottledSink<S, Item> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ThrottledSink")
             .field("inner", &self.inner)
-            .field("limiter", &*self.limiter)
+            .field("limiter", self.items.limiter())
             .finish()
     }
 }

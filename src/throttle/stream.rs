@@ -1,14 +1,16 @@
-//! A stream at one token an item.
+//! A stream that pays for each item.
 
-use super::handle::{Handle, IntoLimiter};
-use crate::wait::Acquire;
+use super::handle::IntoLimiter;
+use super::items::Items;
+use crate::wait::Patience;
 use futures_core::Stream;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 pin_project_lite::pin_project! {
-    /// A stream that yields one item for each token.
+    /// A stream that yields one item for each token, or for [any other cost](Self::with_cost).
     ///
     /// ```
     /// use atomic_limiter::{Quota, RateLimiter, ThrottledStream};
@@ -21,32 +23,47 @@ pin_project_lite::pin_project! {
     /// # }
     /// ```
     ///
-    /// It waits only when it has an item in hand. If no token can ever come, as after a total has
-    /// run out, it ends early, and [`into_parts`](Self::into_parts) gives you the rest.
+    /// It waits only when it has an item in hand. A stream cannot report an error, so under a quota of zero or a
+    /// spent total it waits for a change or a refund. If nobody else can reach the limiter to make one, it ends
+    /// early, and [`into_parts`](Self::into_parts) gives you the rest.
     ///
     /// # Cancel safety
     ///
     /// A cancelled `next()` loses no item. The stream keeps its place in line, and while it is not
-    /// polled it delays other users of the limiter by no more than one token's time and 5 ms.
+    /// polled it delays other users of the limiter by no more than one item's time and 5 ms.
     #[must_use = "streams do nothing unless polled"]
     pub struct ThrottledStream<S: Stream> {
         #[pin]
         inner: S,
-        limiter: Handle,
-        item: Option<S::Item>,
-        wait: Option<Acquire<Handle>>,
+        items: Items<S::Item>,
     }
 }
 
 impl<S: Stream> ThrottledStream<S> {
-    /// Wraps `inner`. Pass an `Arc` or a `&'static` reference to share one limit among streams.
+    /// Wraps `inner`. Pass an `Arc`, a `&'static` reference or a key to share one limit among streams.
     pub fn new(inner: S, limiter: impl IntoLimiter) -> Self {
-        Self { inner, limiter: limiter.into_handle(), item: None, wait: None }
+        let items = Items::new(limiter.into_handle(), |it| {
+            it.patience_if_shared(Patience::ThroughAnything)
+        });
+        Self { inner, items }
     }
 
-    /// The item that was still without a token, if any, and the stream that follows it.
+    /// Makes each item cost as many tokens as `cost_of` gives for it, such as its size. An item that costs more
+    /// than the burst is paid for in pieces, at the quota's rate.
+    pub fn with_cost(mut self, cost_of: impl Fn(&S::Item) -> u64 + Send + Sync + 'static) -> Self {
+        self.items.cost_of = Some(Box::new(cost_of));
+        self
+    }
+
+    /// How long it has had to wait for tokens so far, added up. A wait counts once it has ended.
+    #[must_use]
+    pub fn waited(&self) -> Duration {
+        self.items.waited()
+    }
+
+    /// The item that was still without its tokens, if any, and the stream that follows it.
     pub fn into_parts(self) -> (Option<S::Item>, S) {
-        (self.item, self.inner)
+        (self.items.in_hand, self.inner)
     }
 }
 
@@ -55,16 +72,10 @@ impl<S: Stream> Stream for ThrottledStream<S> {
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<S::Item>> {
         let this = self.project();
-        if this.item.is_none() {
-            let Some(item) = ready!(this.inner.poll_next(context)) else {
-                return Poll::Ready(None);
-            };
-            *this.item = Some(item);
+        if this.items.in_hand.is_none() {
+            this.items.in_hand = ready!(this.inner.poll_next(context));
         }
-        let wait = this.wait.get_or_insert_with(|| Acquire::new(this.limiter.clone(), 1, None));
-        let granted = ready!(Pin::new(wait).poll(context)).is_ok();
-        *this.wait = None;
-        Poll::Ready(this.item.take_if(|_| granted))
+        this.items.poll_pay(context).map(|paid| paid.unwrap_or(None))
     }
 }
 
@@ -72,7 +83,7 @@ impl<S: Stream + fmt::Debug> fmt::Debug for ThrottledStream<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ThrottledStream")
             .field("inner", &self.inner)
-            .field("limiter", &*self.limiter)
+            .field("limiter", self.items.limiter())
             .finish()
     }
 }

@@ -60,7 +60,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for ThrottledIo<T> {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.writes.pieces.leave_if_above(0);
+        self.writes.pieces.leave();
         Pin::new(&mut self.inner).poll_shutdown(context)
     }
 }

@@ -1,5 +1,6 @@
 //! Paying for bytes that are written. A piece is paid for first, and what does not move is given back.
 
+use super::bytes::{error, no_limits};
 use super::handle::Handle;
 use crate::limiter::pieces::Pieces;
 use std::borrow::Cow;
@@ -7,7 +8,6 @@ use std::io::{self, IoSlice};
 #[cfg(feature = "_async")]
 use std::task::{Context, Poll, ready};
 
-#[derive(Default)]
 pub(super) struct Writes {
     pub(super) pieces: Pieces<Handle>,
     /// How often the inner writer has lately not been ready. After the first, each time halves the
@@ -17,6 +17,14 @@ pub(super) struct Writes {
 }
 
 impl Writes {
+    pub(super) fn new() -> Self {
+        Self {
+            pieces: no_limits(),
+            #[cfg(feature = "_async")]
+            stalls: 0,
+        }
+    }
+
     /// `write` is told how many of the `wanted` bytes it may write.
     pub(super) fn write(
         &mut self,
@@ -24,8 +32,8 @@ impl Writes {
         write: impl FnOnce(usize) -> io::Result<usize>,
     ) -> io::Result<usize> {
         let wanted = wanted as u64;
-        let paid = self.pieces.size(wanted).and_then(|size| self.pieces.pay(size, wanted));
-        let size = paid.map_err(|spent| self.pieces.error(spent))?;
+        let paid = self.pieces.pay(self.pieces.size(wanted), wanted);
+        let size = paid.map_err(|refused| error(&self.pieces, refused))?;
         let outcome = write(size as usize);
         self.pieces.give_back(size.saturating_sub(*outcome.as_ref().unwrap_or(&0) as u64));
         outcome
@@ -38,15 +46,13 @@ impl Writes {
         wanted: usize,
         write: impl FnOnce(&mut Context<'_>, usize) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
-        let (wanted, parts) = (wanted as u64, 1 << self.stalls.saturating_sub(1));
+        let wanted = wanted as u64;
+        let parts = 1 << self.stalls.saturating_sub(1);
         // The caller may come back with a smaller buffer than it started to wait for.
         self.pieces.leave_if_above(wanted);
-        let size = |pieces: &Pieces<_>| match wanted {
-            0 => Ok(0),
-            _ => Ok(pieces.size(u64::MAX)?.div_ceil(parts).min(wanted)),
-        };
+        let size = |pieces: &Pieces<_>| pieces.size(u64::MAX).div_ceil(parts).min(wanted);
         let paid = ready!(self.pieces.poll_pay(context, size, wanted));
-        let size = paid.map_err(|spent| self.pieces.error(spent))?;
+        let size = paid.map_err(|refused| error(&self.pieces, refused))?;
         let outcome = write(context, size as usize);
         self.stalls = match outcome {
             Poll::Ready(_) => self.stalls.saturating_sub(1),

@@ -5,170 +5,170 @@
 //!
 //! A waiter passes when the bucket has its tokens on top of those that are wanted ahead of it. It
 //! need not be first, so all whose tokens are there can pass in any order.
+//!
+//! The line never writes to the bucket. Each visit shows it the bucket as it is, and gets back the [`Hold`] that
+//! takers outside the line must heed.
 
-use super::estimate::{
-    LEEWAY, TICK, lacking, largest_take, steady_rate, taken_from, time_when, time_when_in,
-    tokens_gained, units_of, with_leeway,
-};
+use super::aside::stands_aside_until;
 use super::queue::{ENDLESS_SLACK, Queue, Ticket};
-use super::reservation::Reservation;
-use super::turn::{Turn, Turns};
-use crate::bucket::{Contents, Denied, Level, Purpose, Receipt, Refill, Terms, Update};
-use std::ops::ControlFlow::{self, Break, Continue};
+use super::request::{NEVER, TICK, Want};
+use super::turn::{LEEWAY, Turn, Turns};
+use super::watch::Watch;
+use crate::bucket::{Denied, Hold, Outlook, Refill, Share, Standing};
 use std::task::Waker;
-
-/// What one waiter asks for.
-#[derive(Clone, Copy)]
-pub(super) struct Request {
-    pub(super) n: u64,
-    /// Whether `n` may be up to [`largest_take`], and not only the burst.
-    pub(super) may_exceed_burst: bool,
-    pub(super) deadline: u64,
-}
-
-/// The bucket after a take and the take's receipt, or the refusal.
-pub(super) type Answer = Result<(Level, Receipt), Denied>;
 
 #[derive(Default)]
 pub(crate) struct Line {
     pub(super) queue: Queue,
-    pub(super) turns: Turns,
-    /// When the latest pause ends. What overflowed before then is not for late waiters to use.
-    pause_end: u64,
-    /// A total keeps no order, and a paused bucket does not show that it is one.
-    is_paused_total: bool,
+    turns: Turns,
+    watch: Watch,
     /// When a waiter last passed late, and by how much. Whoever joins just after counts as having
     /// come that much sooner, so that one caller who waits in a loop keeps the rate too.
     late_pass: Option<(u64, u64)>,
-    /// Once the quota has changed, more changes are likely, and waking everyone for each would take
-    /// quadratic time. So waiters then sleep for only half their wait. This is the highest rate, in
-    /// tokens a nanosecond, under which every such alarm is still soon enough.
-    rate_allowed_for: Option<f64>,
+    /// When the waiter that last stood aside from its turn will be back, unless another has passed since.
+    first_returns: u64,
 }
 
 impl Line {
-    /// Gives a waiter its place, without looking at its tokens. It is expected to poll at once.
-    pub(super) fn join(&mut self, n: u64, now: u64) -> Ticket {
-        self.queue.now = now;
-        self.queue.join(n, now.saturating_sub(self.head_start(now)))
+    /// Brings the line up to date, as a visit begins or after a take. `me` is the visitor, if it is a waiter.
+    pub(super) fn arrive(&mut self, outlook: &Outlook, me: Option<Ticket>) {
+        self.queue.now = outlook.now();
+        self.turns.pass_over_absent(&mut self.queue, &outlook.level, me);
+        self.watch.notice(outlook, &mut self.queue, &mut self.turns);
+        self.give_turn(outlook);
     }
 
-    /// One look by a waiter, which joins the line if it has no ticket. Gives the answer, or else
-    /// the time at which to look again.
-    pub(super) fn poll(
-        &mut self,
-        bucket: &impl Update,
-        ticket: &mut Option<Ticket>,
-        request: Request,
-        waker: &Waker,
-    ) -> ControlFlow<Answer, u64> {
-        let (level, is_new) = (bucket.look(), ticket.is_none());
-        let me = *ticket.get_or_insert_with(|| self.join(request.n, level.elapsed));
-        self.arrive(bucket, (me, request), &level);
+    /// Ends a visit, and gives what is to be held until the next. A waiter that has not slept may yet be refused
+    /// at once, so nothing is held for it.
+    pub(super) fn depart(&mut self, outlook: &Outlook) -> Hold {
+        self.give_turn(outlook);
+        let mut hold = self.turns.hold(&self.queue, outlook);
+        if self.turns.current.is_some_and(|turn| !self.queue.place(turn.ticket).has_slept()) {
+            hold.first = Share::default();
+        }
+        if outlook.level.refills() { hold } else { Hold::default() }
+    }
 
-        let level = match self.take(bucket, me, request, level) {
-            Ok(taken) => {
-                *ticket = None;
-                self.pass(bucket, me);
-                self.queue.leave(me);
-                return Break(Ok(taken));
-            }
-            Err(level) => level,
+    /// Gives a waiter its place. A joint one stands aside until it first sleeps.
+    pub(super) fn join(&mut self, want: &Want, deadline: u64) -> Ticket {
+        let now = self.queue.now;
+        let me = self.queue.join(want.n, now.saturating_sub(self.head_start(now)));
+        self.queue.place_mut(me).deadline = deadline;
+        if want.is_joint {
+            self.queue.stand_aside(me);
+        }
+        me
+    }
+
+    /// The earliest time at which this line can let a waiter pass, or its refusal.
+    pub(super) fn forecast(
+        &self,
+        outlook: &Outlook,
+        me: Ticket,
+        want: &Want,
+    ) -> Result<u64, Denied> {
+        let standing = self.standing(outlook, me);
+        let due =
+            outlook.time_for(&standing, want.n).filter(|_| want.fits(&outlook.level.status()));
+        // Others may have what the first waiter will not need, but those in line keep their order.
+        let due = due.map(|due| due.max(self.not_before(outlook, me)));
+        // A take above the burst cannot be had as debt. If rivals have had its tokens once, it gives up.
+        let is_robbed =
+            want.n > outlook.level.status().limit() && self.queue.place(me).missed_turns > 0;
+        let deadline = if is_robbed { 0 } else { self.queue.place(me).deadline };
+        let in_time = due.filter(|due| *due <= deadline.max(outlook.now()));
+        in_time.ok_or_else(|| outlook.status_for(&standing, want.n).deny(want.n))
+    }
+
+    /// Where a waiter stands as it takes. Under a steady rate, one that is late takes as of its turn, and so costs
+    /// the bucket no refill. A joint one must count from now, when all its limits hold.
+    pub(super) fn standing_to_take(&self, outlook: &Outlook, me: Ticket, want: &Want) -> Standing {
+        let mut standing = self.standing(outlook, me);
+        let Share { due, lapse, .. } = standing.missed;
+        if matches!(outlook.level.scale.refill, Refill::Steady { .. }) && !want.is_joint {
+            standing.leeway += outlook.now().min(lapse).saturating_sub(due);
+        }
+        standing
+    }
+
+    /// Moves the line on from a waiter that has its tokens. It keeps its place, in case another line fails it.
+    pub(super) fn pass(&mut self, me: Ticket) {
+        let place = self.queue.place(me);
+        if place.has_slept() && place.alarm < self.queue.now {
+            self.late_pass = Some((self.queue.now, self.queue.now - place.alarm));
+        }
+        self.queue.stand_aside(me);
+        self.turns.end(me);
+        self.first_returns = 0;
+        // Any who sleep ahead of it have their tokens too, sooner than they expected.
+        self.queue.wake_ahead_of(me);
+    }
+
+    /// Takes a waiter out of the line. That is a gain for any who counted on its take.
+    pub(super) fn leave(&mut self, me: Ticket) {
+        let freed = match self.turns.end(me) {
+            true => self.queue.place(me).n,
+            false if self.queue.has_any_behind(me) => self.queue.place(me).wanted(),
+            false => 0,
         };
-        let (denied, due) = self.refusal(me, request, level);
-        if due.is_some_and(|due| due <= request.deadline) {
-            return Continue(self.sleep(bucket, (me, 0), level, waker));
-        }
-        *ticket = None;
-        if is_new {
-            // Nobody has counted on it, so there is no gain to tell of.
-            self.queue.leave(me);
-            self.turns.end(me);
-        } else {
-            self.cancel(bucket, me);
-        }
-        Break(Err(denied))
+        self.queue.leave(me);
+        self.queue.gain(freed);
     }
 
-    /// Takes a waiter out of the line, and gives back whatever was set aside for it.
-    pub(super) fn cancel(&mut self, bucket: &impl Update, ticket: Ticket) {
-        self.queue.now = bucket.look().elapsed;
-        let wanted = self.queue.leave(ticket);
-        self.free(bucket, ticket, wanted);
-    }
-
-    /// Tells the line that a pause has begun, grown or been ended. Returns the wakers to call once the
-    /// line's lock is released.
-    pub(crate) fn pause_changed(&mut self, bucket: &impl Update) -> Vec<Waker> {
-        let level = bucket.look();
-        self.note_pause(bucket, &level);
-        match level.pause_end() {
-            // The rest will find it when their alarms go off.
-            Some(end) => self.queue.wake_if_due_before(end),
-            None => self.queue.wake_all(),
-        }
-        self.take_woken()
-    }
-
-    /// Tells the line that the bucket was given `units`, which left it at `level`.
-    pub(super) fn gained(&mut self, bucket: &impl Update, level: &Level, units: u64) {
-        self.queue.now = self.queue.now.max(level.elapsed);
-        self.queue.gain(units.div_ceil(level.scale.token));
-        self.turns.give(&mut self.queue, bucket, None);
-    }
-
-    /// Applies a change of quota to a bucket, and to the reservation in it if `line` has one. It can run in a
-    /// swap. Pass the reservation on to [`changed`](Self::changed).
-    pub(crate) fn carry(
-        line: Option<&Self>,
-        contents: Contents,
-        to: &Terms,
-        change: impl Fn(Contents) -> Contents,
-    ) -> (Contents, Option<Reservation>) {
-        match line.and_then(|line| Some((line, line.turns.current()?))) {
-            Some((line, Turn { ticket, reservation: Some(reservation), .. })) => {
-                reservation.carry(line.queue.place(ticket).n, contents, to, change)
-            }
-            _ => (change(contents), None),
-        }
-    }
-
-    /// What is set aside for the waiters of `line`, which is nothing if there is none.
-    #[cfg(feature = "serde")]
-    pub(crate) fn reserved(line: Option<&Self>) -> super::reservation::Reserved {
-        line.map(|line| line.turns.reserved()).unwrap_or_default()
-    }
-
-    /// Finishes a change of quota that took the bucket from one level to another. Returns the
-    /// wakers to call once the line's lock is released.
-    pub(crate) fn changed(
+    /// Puts a waiter to sleep, and returns its alarm. A joint one has a time of `release` if its longest wait is
+    /// in another line.
+    pub(super) fn sleep(
         &mut self,
-        before: &Level,
-        after: &Level,
-        reservation: Option<Reservation>,
-    ) -> Vec<Waker> {
-        self.queue.now = after.elapsed;
-        self.turns.changed(&mut self.queue, after, reservation);
-        if after.status().limit() < before.status().limit() {
-            self.queue.pass_over_more_than(after.status().limit());
+        outlook: &Outlook,
+        (me, want): (Ticket, &Want),
+        release: Option<u64>,
+        waker: &Waker,
+    ) -> u64 {
+        self.turns.end(me);
+        let place = self.queue.place_mut(me);
+        place.release = release;
+        // What overflows while it waits for another limit is not its to use. A take above the burst can
+        // have only that, so it starts a tick early.
+        let early = if want.may_exceed_burst { TICK } else { 0 };
+        place.since = release.map_or(place.since.min(outlook.now()), |it| it.saturating_sub(early));
+
+        let due = match self.forecast(outlook, me, want) {
+            Ok(due) => due,
+            Err(denied) if want.outlasts(&denied) => return self.stand_aside(me, NEVER, 0, waker),
+            // The bucket has changed since its forecast, and the next one will refuse it.
+            Err(_) => return self.stand_aside(me, outlook.now(), 0, waker),
+        };
+        if let Some(alarm) =
+            release.filter(|it| due < *it).and_then(|it| self.aside_until(outlook, me, it))
+        {
+            return self.stand_aside(me, alarm, ENDLESS_SLACK, waker);
         }
-        let (old, new) = (steady_rate(before), steady_rate(after));
-        match self.rate_allowed_for.or(old).zip(new).filter(|_| old.is_some()) {
-            Some((allowed, new)) if new <= allowed => {
-                self.rate_allowed_for = Some(allowed.min(2.0 * new));
-                self.queue.gain(tokens_gained(before, after));
-            }
-            _ => {
-                self.rate_allowed_for = new.map(|new| 2.0 * new);
-                self.queue.wake_all();
-            }
-        }
-        self.take_woken()
+        self.queue.mark_present(me);
+        self.give_turn(outlook);
+        let (alarm, slack) = match self.turns.current.filter(|turn| turn.ticket != me) {
+            Some(turn) => self.alarm_behind(outlook, me, &turn),
+            None => (due, 0),
+        };
+        let alarm = alarm.max(release.unwrap_or(0));
+        self.queue.sleep(me, alarm, if release.is_some() { ENDLESS_SLACK } else { slack }, waker);
+        alarm
     }
 
-    /// The wakers to call once the line's lock is released.
-    pub(super) fn take_woken(&mut self) -> Vec<Waker> {
-        self.queue.take_woken()
+    /// Puts a waiter to sleep that nobody is to wait for meanwhile, and returns its alarm.
+    pub(super) fn stand_aside(
+        &mut self,
+        me: Ticket,
+        alarm: u64,
+        slack: u128,
+        waker: &Waker,
+    ) -> u64 {
+        if self.queue.first().is_some_and(|first| first.ticket == me) {
+            self.first_returns = alarm;
+        }
+        self.turns.end(me);
+        self.queue.stand_aside(me);
+        self.queue.sleep(me, alarm, slack, waker);
+        alarm
     }
 
     /// Whether the line could be dropped with no change to any answer, at `now` or at its latest
@@ -177,7 +177,6 @@ impl Line {
         self.queue.is_empty() && self.head_start(now.max(self.queue.now)) == 0
     }
 
-    #[cfg(feature = "keyed")]
     pub(crate) fn has_waiters(&self) -> bool {
         !self.queue.is_empty()
     }
@@ -186,189 +185,76 @@ impl Line {
         self.late_pass.filter(|(at, _)| now.saturating_sub(*at) <= LEEWAY).map_or(0, |(_, by)| by)
     }
 
-    /// Brings the line up to date for a waiter that has found the bucket at `level`.
-    pub(super) fn arrive(
-        &mut self,
-        bucket: &impl Update,
-        (me, request): (Ticket, Request),
-        level: &Level,
-    ) {
-        self.queue.place_mut(me).deadline = request.deadline;
-        self.note_pause(bucket, level);
-        self.turns.pass_over_absent(&mut self.queue, bucket, level, me);
-    }
-
-    /// Nothing stays set aside during a pause, since it would pass on top of the burst that refills.
-    fn note_pause(&mut self, bucket: &impl Update, level: &Level) {
-        self.queue.now = level.elapsed;
-        self.pause_end = level.pause_end().unwrap_or(self.pause_end.min(level.elapsed));
-        let is_paused = level.pause_end().is_some();
-        self.is_paused_total = is_paused && bucket.look_past_pause().scale.refill == Refill::Never;
-        if is_paused {
-            self.turns.withdraw_all(&mut self.queue, bucket);
+    /// Gives the turn to the first waiter who is present, and wakes it if its tokens come before its alarm.
+    ///
+    /// A turn that is due stays due until its waiter is polled. Otherwise one that never is could keep it.
+    fn give_turn(&mut self, outlook: &Outlook) {
+        let now = outlook.now();
+        let first = self.queue.first().map(|it| (it.ticket, it.n, it.release));
+        self.turns
+            .current
+            .take_if(|turn| now < turn.due || first.is_none_or(|it| it.0 != turn.ticket));
+        let Some((ticket, n, release)) = first else { return };
+        let due = self.turns.current.map(|turn| turn.due).unwrap_or_else(|| {
+            let due = outlook.time_for(&self.standing(outlook, ticket), n).unwrap_or(now);
+            due.max(release.unwrap_or(0))
+        });
+        self.turns.current.get_or_insert(Turn { ticket, due, given: now });
+        // Those behind a waiter that stood aside often wait for the same other limit. To wake each in turn would
+        // move the whole line there and back, so that is done only if it could at least double a waiter's sleep.
+        let asleep_for = self.queue.place(ticket).alarm.saturating_sub(now);
+        if self.first_returns <= now || asleep_for < (self.first_returns - now) / 2 {
+            self.queue.wake_if_later_than(ticket, due);
         }
     }
 
-    /// Gives back whatever was set aside for a waiter that no longer wants its `wanted` tokens.
-    pub(super) fn free(&mut self, bucket: &impl Update, ticket: Ticket, wanted: u64) {
-        let reservation = self.turns.end(ticket).or(self.turns.take_paid(ticket));
-        self.queue.gain(reservation.map_or(wanted, |reservation| reservation.give_back(bucket)));
-        self.turns.give(&mut self.queue, bucket, None);
-    }
-
-    /// Takes the waiter's tokens if they are set aside, or are there behind those wanted ahead.
-    pub(super) fn take(
-        &mut self,
-        bucket: &impl Update,
-        me: Ticket,
-        request: Request,
-        level: Level,
-    ) -> Result<(Level, Receipt), Level> {
-        let n = request.n;
-        if let Some(taken) = self.turns.take_paid(me).and_then(|it| it.collect(bucket, level, n)) {
-            return Ok(taken);
-        }
-        self.queue.mark_present(me);
-        self.turns.withdraw_unless_first(&mut self.queue, bucket);
-        if let Some(reservation) = self.turns.of(me).and_then(|turn| turn.reservation) {
-            let taken = reservation.is_due(&level).then(|| reservation.collect(bucket, level, n));
-            match taken {
-                Some(Some(taken)) => return Ok(taken),
-                Some(None) => _ = self.turns.end(me),
-                None => {
-                    if let Some(level) = self.turns.renew_if_due(bucket, me, n, &level) {
-                        return Err(level);
-                    }
-                }
-            }
-        }
-        let (ahead, since) = (self.unreserved_ahead_of(me), self.waiting_since(me));
-        let wanted = (ahead + u128::from(n)).try_into().unwrap_or(u64::MAX);
-        let (level, ()) = bucket.update_for(Purpose::Take(wanted), |level| {
-            let level = with_leeway(level, since);
-            let is_there = request.fits(&level) && lacking(&level, ahead, n) == 0;
-            is_there.then(|| (level.owing(level.owed + (n * level.scale.token) as i64), ()))
-        })?;
-        Ok((level, level.receipt(n)))
-    }
-
-    /// Moves the line on from a waiter that has its tokens.
-    pub(super) fn pass(&mut self, bucket: &impl Update, me: Ticket) {
-        let (place, now) = (self.queue.place(me), self.queue.now);
-        if place.has_slept() && place.alarm < now {
-            self.late_pass = Some((now, now - place.alarm));
-        }
-        self.queue.stand_aside(me);
-        self.turns.end(me);
-        if self.queue.first().is_some_and(|first| first.ticket < me) {
-            self.queue.gain(std::mem::take(&mut self.turns.forgone));
-        }
-        self.turns.give(&mut self.queue, bucket, None);
-    }
-
-    /// What the waiter would be told if it gave up now, and the earliest time at which it can pass.
-    pub(super) fn refusal(
-        &self,
-        me: Ticket,
-        request: Request,
-        level: Level,
-    ) -> (Denied, Option<u64>) {
-        let (n, turn) = (request.n, self.turns.of(me));
-        if let Some(Turn { reservation: Some(reservation), .. }) = turn {
-            let due = reservation.wait(&level).map(|wait| level.elapsed.saturating_add(wait));
-            return (reservation.cancel(level).status().deny(n), due);
-        }
-        let (mut level, ahead) =
-            (with_leeway(level, self.waiting_since(me)), self.unreserved_ahead_of(me));
-        if let Some(Turn { ticket, due, reservation: Some(_), .. }) =
-            self.turns.current().filter(|turn| turn.ticket < me)
-        {
-            let wanted = u128::from(self.queue.place(ticket).n) + ahead + u128::from(n);
-            level = taken_from(level, due, wanted);
-        }
-        let missing = units_of(&level, ahead).saturating_add_signed(level.owed.into());
-        let denied =
-            level.scale.status(missing.try_into().unwrap_or(u64::MAX), level.phase).deny(n);
-        let can_pass = self.can_pass(me, request, &level);
-        (denied, can_pass.then(|| time_when(&level, lacking(&level, ahead, n))))
-    }
-
-    /// Whether waiting can bring the tokens that a waiter lacks.
-    pub(super) fn can_pass(&self, me: Ticket, request: Request, level: &Level) -> bool {
-        // A take above the burst cannot be reserved. If a rival has had its tokens once, it gives up.
-        let was_robbed = request.n > level.status().limit()
-            && self.turns.of(me).is_some_and(|turn| turn.due <= level.elapsed);
-        request.fits(level) && level.scale.refill.time_for(1, level.phase).is_some() && !was_robbed
-    }
-
-    /// Puts a waiter to sleep that found the bucket at `level`, and that will not pass before the time
-    /// `release`. Returns its alarm.
-    pub(super) fn sleep(
-        &mut self,
-        bucket: &impl Update,
-        (me, release): (Ticket, u64),
-        level: Level,
-        waker: &Waker,
-    ) -> u64 {
-        let level = with_leeway(level, self.waiting_since(me));
-        let (ahead, n) = (self.unreserved_ahead_of(me), self.queue.place(me).n);
-        let latest = self.turns.give(&mut self.queue, bucket, Some((me, release))).unwrap_or(level);
-        let turn = self.turns.of(me);
-        let (alarm, slack) = match turn {
-            Some(Turn { due, reservation: Some(_), .. }) => (due, 0),
-            Some(_) if n > level.status().limit() => (time_when(&level, lacking(&level, 0, n)), 0),
-            // It can reserve once the debt is paid, which may be now.
-            Some(_) => (time_when(&latest, lacking(&latest, 0, 0)), 0),
-            None => self.alarm_behind(bucket, me, &level, ahead, n),
-        };
-        let renewal = turn.and_then(|turn| Some(turn.reservation?.renewal_time(&latest)));
-        let alarm = alarm.max(release).min(renewal.unwrap_or(u64::MAX));
-        self.queue.sleep(me, alarm, if release > 0 { ENDLESS_SLACK } else { slack }, waker);
-        alarm
-    }
-
-    /// The alarm and the slack of a waiter for `n` tokens that has `ahead` others before it.
-    fn alarm_behind(
-        &self,
-        bucket: &impl Update,
-        me: Ticket,
-        level: &Level,
-        ahead: u128,
-        n: u64,
-    ) -> (u64, u128) {
-        let (until_turn, until_due) = (lacking(level, ahead, 0), lacking(level, ahead, n));
-        let slack = self.queue.slack_for(me, until_turn / u128::from(level.scale.token));
-        let early = |units| time_when_in(bucket, level, units - units_of(level, slack));
-        // It also looks just after its turn should begin, in case nobody else hands it on.
-        let turn_begins = early(until_turn).max(self.turns.current().map_or(0, |it| it.release));
-        let alarm = early(until_due).min(turn_begins.saturating_add(LEEWAY));
-        let wait = alarm - level.elapsed;
-        let is_halved = self.rate_allowed_for.is_some() && wait > TICK;
-        (if is_halved { alarm - wait / 2 } else { alarm }, slack)
-    }
-
-    /// The tokens wanted ahead of `me` that are not in the word already.
-    pub(super) fn unreserved_ahead_of(&self, me: Ticket) -> u128 {
-        if self.is_paused_total {
-            return 0;
-        }
-        let turn = self.turns.current();
-        let reserved = turn.filter(|turn| turn.ticket < me && turn.reservation.is_some());
-        let reserved = reserved.map_or(0, |turn| self.queue.place(turn.ticket).wanted());
-        self.queue.wanted_ahead_of(me) - u128::from(reserved)
-    }
-
-    /// The time from which `me` may use what has overflowed. It goes by the first waiter if that is
-    /// earlier, since a take clears any older overflow, and those ahead still need theirs.
-    pub(super) fn waiting_since(&self, me: Ticket) -> u64 {
+    fn standing(&self, outlook: &Outlook, me: Ticket) -> Standing {
+        let hold = self.turns.hold(&self.queue, outlook);
+        // It goes by the first waiter's time if that is earlier, since a take clears any older overflow, and
+        // those ahead still need theirs.
         let since = self.queue.place(me).since;
-        self.queue.first().map_or(since, |first| first.since.min(since)).max(self.pause_end)
+        let since = self.queue.first().map_or(since, |first| first.since.min(since));
+        let leeway = outlook.now().saturating_sub(since.max(self.watch.opens)).min(LEEWAY);
+        if self.turns.late.is_some_and(|turn| turn.ticket == me) {
+            return Standing { ahead: Hold::default(), others: 0, leeway, missed: hold.late };
+        }
+        let is_behind = self.turns.current.is_some_and(|turn| turn.ticket < me);
+        let ahead = if is_behind { hold } else { Hold { first: Share::default(), ..hold } };
+        let others = self.queue.wanted_ahead_of(me) - u128::from(ahead.first.tokens);
+        Standing {
+            ahead,
+            others: others.try_into().unwrap_or(u64::MAX),
+            leeway,
+            missed: Share::default(),
+        }
     }
-}
 
-impl Request {
-    pub(super) fn fits(&self, level: &Level) -> bool {
-        let status = level.status();
-        self.n <= if self.may_exceed_burst { largest_take(&status) } else { status.limit() }
+    /// When the waiter whose turn it is can pass, if it is ahead of `me` and waits for this bucket alone.
+    fn not_before(&self, outlook: &Outlook, me: Ticket) -> u64 {
+        let is_ahead =
+            |turn: &Turn| turn.ticket < me && self.queue.place(turn.ticket).release.is_none();
+        let keeps_order =
+            outlook.level.refills() && self.turns.late.is_none_or(|it| it.ticket != me);
+        self.turns.current.filter(|turn| keeps_order && is_ahead(turn)).map_or(0, |turn| turn.due)
+    }
+
+    fn aside_until(&self, outlook: &Outlook, me: Ticket, release: u64) -> Option<u64> {
+        if release == NEVER {
+            return Some(NEVER);
+        }
+        stands_aside_until(outlook, self.queue.place(me).n, release)
+    }
+
+    /// The alarm and the slack of a waiter that is behind this turn.
+    fn alarm_behind(&self, outlook: &Outlook, me: Ticket, turn: &Turn) -> (u64, u128) {
+        let mut standing = self.standing(outlook, me);
+        let distance = standing.others.saturating_sub(outlook.level.status().tokens());
+        let slack = self.queue.slack_for(me, distance.into());
+        standing.others -= slack as u64;
+        let early = |n| outlook.time_for(&standing, n).unwrap_or(0);
+        let due = early(self.queue.place(me).n).max(self.not_before(outlook, me));
+        // It also looks just after its turn should begin, in case nobody else hands it on.
+        let alarm = due.min(early(0).max(turn.due).saturating_add(LEEWAY));
+        (self.watch.allow_for_changes(alarm, outlook.now()), slack)
     }
 }

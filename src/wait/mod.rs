@@ -1,38 +1,35 @@
 //! Waiting in turn, where no waiter depends on another being polled.
 //!
-//! `line.rs` and `turn.rs` are the protocol, and `joint.rs` extends it to a waiter in several lines.
-//! `queue.rs` keeps the order and the wake-ups. It knows nothing of buckets, so `permits.rs` uses it too.
-//! `waiter.rs` is one caller's wait, which `future.rs` and `thread.rs` drive.
+//! `line.rs` is the protocol, as a state machine that never touches a bucket. It keeps its order in
+//! `queue.rs` and its turn in `turn.rs`, and learns of changes through `watch.rs`. `aside.rs` adds the rule for
+//! a waiter that is in several lines. `access.rs` is the way to a bucket and its line, and `seat.rs` is what
+//! one waiter does there. `timer.rs` and `thread.rs` put a waiter to sleep.
+//!
+//! The queue knows nothing of buckets, so `permits.rs` and `rooms.rs` use it too.
 
-mod estimate;
-#[cfg(feature = "_async")]
-mod future;
-mod joint;
+mod access;
+mod aside;
 mod line;
 mod permits;
 mod queue;
-mod reservation;
+mod request;
 #[cfg(any(all(feature = "redis", feature = "_http"), atomic_limiter_loom))]
 mod rooms;
+mod seat;
 mod sums;
 mod thread;
 #[cfg(feature = "_async")]
 mod timer;
 mod turn;
-mod waitable;
-mod waiter;
+mod watch;
 
+pub(crate) use access::{BucketAccess, LineCount, is_same_bucket};
 pub(crate) use line::Line;
 pub(crate) use permits::{AboveLimit, Permits};
+pub(crate) use request::{Patience, Want, largest_take};
 #[cfg(any(all(feature = "redis", feature = "_http"), atomic_limiter_loom))]
 pub use rooms::{Place, Rooms};
-pub(crate) use thread::{block, block_on};
-pub(crate) use waitable::{LineCount, Waitable};
-#[cfg(atomic_limiter_loom)]
-pub(crate) use waiter::Waiter;
-pub(crate) use waiter::{Lined, Seat, Step};
+pub(crate) use seat::{Attempt, Seat};
+pub(crate) use thread::{Polled, block_on};
 #[cfg(feature = "_async")]
-pub(crate) use {
-    future::Acquire,
-    timer::{Timer, must_yield},
-};
+pub(crate) use timer::{Timer, must_yield};

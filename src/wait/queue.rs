@@ -29,6 +29,8 @@ pub(super) struct Queue {
     gained: u128,
     /// The sleepers, by the value of `gained` at which their slack is used up.
     sleepers: BTreeSet<(u128, Ticket)>,
+    /// The sleepers who are present and wait for nothing else.
+    sleepers_in_turn: BTreeSet<Ticket>,
     /// To be woken once the lock is released.
     woken: Vec<Waker>,
 }
@@ -42,6 +44,8 @@ pub(super) struct Place {
     pub(super) alarm: u64,
     /// The time at which the waiter gives up.
     pub(super) deadline: u64,
+    /// The time until which another line keeps the waiter, if one does.
+    pub(super) release: Option<u64>,
     /// How often it has been passed over.
     pub(super) missed_turns: u32,
     state: State,
@@ -91,6 +95,7 @@ impl Queue {
             since,
             alarm: self.now,
             deadline: u64::MAX,
+            release: None,
             missed_turns: 0,
             state: State::Present,
             gained_then: None,
@@ -99,10 +104,9 @@ impl Queue {
         ticket
     }
 
-    /// Returns how much less is now wanted ahead of those behind it.
-    pub(super) fn leave(&mut self, ticket: Ticket) -> u64 {
+    pub(super) fn leave(&mut self, ticket: Ticket) {
         debug_assert!(self.place(ticket).sleep.is_none());
-        let freed = self.set_state(ticket, State::Left);
+        self.set_state(ticket, State::Left);
         self.waiters -= 1;
         if self.places.len() > 2 * self.waiters + 16 {
             self.places.retain(|place| place.state != State::Left);
@@ -110,7 +114,6 @@ impl Queue {
             self.wanted = Sums::default();
             self.places.iter().for_each(|place| self.wanted.push(place.wanted()));
         }
-        freed
     }
 
     pub(super) fn place(&self, ticket: Ticket) -> &Place {
@@ -127,6 +130,11 @@ impl Queue {
         self.wanted.before(self.index(ticket))
     }
 
+    /// Whether any who are present behind `ticket` want anything.
+    pub(super) fn has_any_behind(&self, ticket: Ticket) -> bool {
+        self.wanted_ahead_of(ticket + 1) < self.wanted_ahead_of(Ticket::MAX)
+    }
+
     pub(super) fn mark_present(&mut self, ticket: Ticket) {
         self.set_state(ticket, State::Present);
     }
@@ -137,9 +145,9 @@ impl Queue {
         self.set_state(ticket, State::Absent);
     }
 
-    /// Makes a waiter absent by its own choice. Returns how much less is now wanted ahead of those behind.
-    pub(super) fn stand_aside(&mut self, ticket: Ticket) -> u64 {
-        self.set_state(ticket, State::Absent)
+    /// Makes a waiter absent by its own choice.
+    pub(super) fn stand_aside(&mut self, ticket: Ticket) {
+        self.set_state(ticket, State::Absent);
     }
 
     pub(super) fn serve(&mut self, ticket: Ticket) {
@@ -180,15 +188,20 @@ impl Queue {
         let index = self.index(ticket);
         let place = &mut self.places[index];
         debug_assert!(place.sleep.is_none());
-        (place.alarm, place.gained_then) = (alarm, Some(self.gained));
+        place.alarm = alarm;
+        place.gained_then = Some(self.gained);
         place.sleep = Some((self.gained + slack, waker.clone()));
         self.sleepers.insert((self.gained + slack, ticket));
+        if place.state == State::Present && slack < ENDLESS_SLACK {
+            self.sleepers_in_turn.insert(ticket);
+        }
     }
 
     pub(super) fn stop_sleeping(&mut self, ticket: Ticket) -> Option<Waker> {
         let index = self.index(ticket);
         let (key, waker) = self.places[index].sleep.take()?;
         self.sleepers.remove(&(key, ticket));
+        self.sleepers_in_turn.remove(&ticket);
         Some(waker)
     }
 
@@ -205,6 +218,11 @@ impl Queue {
         if place.sleep.is_some() && place.alarm > time {
             self.wake(vec![ticket]);
         }
+    }
+
+    /// Wakes those ahead of `ticket` who wait only for their turn.
+    pub(super) fn wake_ahead_of(&mut self, ticket: Ticket) {
+        self.wake(self.sleepers_in_turn.range(..ticket).copied().collect());
     }
 
     pub(super) fn wake_all(&mut self) {

@@ -1,13 +1,14 @@
 //! A wait that blocks its thread.
 
-use super::waitable::Waitable;
-use super::waiter::{Step, Waiter};
-use crate::bucket::{Denied, Status};
 use crate::sync::{Thread, current, park, park_timeout};
-use std::ops::ControlFlow::{Break, Continue};
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Duration;
+
+/// The answer of a wait, or else how long to sleep before the next poll. There is no time to sleep for if
+/// something else will call the waker, as a manual clock does.
+pub(crate) type Polled<T> = ControlFlow<T, Option<Duration>>;
 
 struct Unpark(Thread);
 
@@ -17,31 +18,8 @@ impl Wake for Unpark {
     }
 }
 
-/// Waits for `n` tokens.
-#[inline(always)]
-pub(crate) fn block(
-    bucket: &impl Waitable,
-    n: u64,
-    timeout: Option<Duration>,
-) -> Result<Status, Denied> {
-    match bucket.take_unless_in_line(n) {
-        Some(status) => Ok(status),
-        None => block_in_line(bucket, n, timeout),
-    }
-}
-
-#[inline(never)]
-fn block_in_line(
-    bucket: &impl Waitable,
-    n: u64,
-    timeout: Option<Duration>,
-) -> Result<Status, Denied> {
-    let mut waiter = Waiter::new(bucket, n, timeout);
-    block_on(|waker| waiter.poll(waker))
-}
-
 /// Polls a wait until it has an answer, and sleeps in between.
-pub(crate) fn block_on<T>(mut poll: impl FnMut(&Waker) -> Step<T>) -> T {
+pub(crate) fn block_on<T>(mut poll: impl FnMut(&Waker) -> Polled<T>) -> T {
     let waker = Waker::from(Arc::new(Unpark(current())));
     loop {
         match poll(&waker) {

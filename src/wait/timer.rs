@@ -1,6 +1,6 @@
 //! What a waiting task needs of its executor: a timer, and to yield now and then.
 
-use super::waiter::Step;
+use super::thread::Polled;
 use std::ops::ControlFlow::{Break, Continue};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
@@ -22,7 +22,7 @@ impl Timer {
     pub(crate) fn drive<T>(
         &mut self,
         context: &mut Context<'_>,
-        mut poll: impl FnMut(&Waker) -> Step<T>,
+        mut poll: impl FnMut(&Waker) -> Polled<T>,
     ) -> Poll<T> {
         loop {
             match poll(context.waker()) {

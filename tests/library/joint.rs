@@ -281,3 +281,44 @@ fn users_who_wait_for_their_own_limits_leave_no_shared_token_unused() {
         assert!(simulation.polls < 100 * 500, "{own}: {} polls", simulation.polls);
     }
 }
+
+/// The polls for each of a crowd that waits on a few or many keys and on a shared limit, and when the last passes.
+#[cfg(feature = "keyed")]
+fn crowd(own: &str, shared: &str, keys: u32, waiters: u32) -> (f64, Duration) {
+    let ([shared], clock) = limiters([shared]);
+    let users = atomic_limiter::KeyedLimiter::<u32>::with_clock(quota(own), clock.clone());
+    let (users, shared) = (&users, &shared);
+    let mut simulation = Simulation::new(&clock);
+    let mut rng = fastrand::Rng::with_seed(0);
+    for _ in 0..waiters {
+        let user = rng.u32(..keys);
+        simulation.spawn(async move {
+            acquire_all(&[(&users.key(&user), 1), (shared, 1)]).await.is_ok()
+        });
+    }
+    while !simulation.is_idle() {
+        simulation.run_for(ms(1_000), ms(1));
+    }
+    (
+        simulation.polls as f64 / f64::from(waiters),
+        simulation.finish_times().into_iter().max().unwrap(),
+    )
+}
+
+#[cfg(feature = "keyed")]
+#[test]
+fn each_of_a_crowd_is_polled_a_few_times_however_long_the_lines() {
+    for (own, shared, keys, last) in [
+        ("100/s", "150/s", 1, 99_000),
+        ("150/s", "100/s", 1, 99_000),
+        ("10/s", "100/s", 20, 99_000),
+        ("10/s burst 1", "100/s burst 1", 10, 105_000),
+        ("10/s", "100/s sliding window", 10, 107_000),
+        ("100/s", "600/10s fixed window", 1, 163_000),
+        ("100/s sliding window", "600/10s sliding window", 1, 171_150),
+        ("50/5s sliding window", "100/s sliding window", 10, 110_000),
+    ] {
+        let (polls, end) = crowd(own, shared, keys, 10_000);
+        assert!(polls < 7.0 && end <= ms(last), "{own} and {shared}: {polls} polls, {end:?}");
+    }
+}

@@ -236,12 +236,12 @@ fn after_a_change_waiters_go_on_or_are_refused_for_good() {
 }
 
 #[test]
-fn tokens_that_came_before_a_change_stay_granted() {
+fn a_waiter_that_has_not_passed_is_judged_by_the_new_quota_and_has_cost_nothing() {
     let (limiter, clock) = empty("1/s burst 5");
     let mut waiter = Task::queue(limiter.acquire(5));
     clock.advance(ms(6_000));
     limiter.set_quota(quota("2 total"));
-    assert_eq!((waiter.answer(), limiter.status().remaining()), (Some(true), 1));
+    assert_eq!((waiter.answer(), limiter.status().remaining()), (Some(false), 2));
 }
 
 #[test]

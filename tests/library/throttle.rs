@@ -304,7 +304,7 @@ mod with_tokio {
         sink.send(1).await.unwrap();
         assert!(timeout(ms(10), sink.send(2)).await.is_err());
         sink.flush().await.unwrap();
-        limiter.set_quota(quota("0 total"));
+        limiter.set_quota(quota("1 total"));
         assert!(matches!(sink.send(3).await, Err(SinkError::Denied(_))));
         assert_eq!(sink.into_parts(), (Some(3), vec![1, 2]));
     }

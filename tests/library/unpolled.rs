@@ -62,7 +62,11 @@ fn simulate<'a>(
             let turn = |n| refill_time(n) + if has_rivals { 7 } else { 0 };
             // A late waiter can miss a turn, come back and have another.
             let turns = |manner| if matches!(manner, Manner::Late(_)) { 3 } else { 1 };
-            let ahead = waiters.iter().filter(|it| it.task.is_some());
+            // It can also pass in debt, which is then ahead of those who come next.
+            let left_debt = |it: &Waiter| {
+                turns(it.manner) > 1 && it.ended.is_some_and(|at| now < at + turn(it.n))
+            };
+            let ahead = waiters.iter().filter(|it| it.task.is_some() || left_debt(it));
             let ahead = ahead.map(|it| turn(it.n) * turns(it.manner));
             let limit = now + ahead.sum::<u64>() + turn(n) + 7;
             let task = Some(Task::new(acquire(n)));
@@ -193,11 +197,11 @@ fn all_whose_tokens_are_there_pass_in_any_order() {
 #[test]
 fn a_waiter_that_comes_back_has_kept_its_place() {
     let (limiter, clock) = empty("1/s burst 5");
-    let [_paid, mut back, mut third, fourth] =
-        [1, 1, 1, 2].map(|n| Task::queue(limiter.acquire(n)));
-    clock.advance(ms(2_500));
-    assert_eq!((third.answer(), back.answer()), (Some(true), None));
-    back.ends_in(&clock, ms(500));
+    let [_never, back, mut third, fourth] = [1, 2, 1, 2].map(|n| Task::queue(limiter.acquire(n)));
+    clock.advance(ms(3_500));
+    assert_eq!(third.answer(), Some(true), "the first two are passed over");
+    limiter.charge(2);
+    back.ends_in(&clock, ms(1_500));
     fourth.ends_in(&clock, ms(2_000));
 }
 

@@ -1,7 +1,7 @@
 //! Waiting for two limits.
 
 use crate::{Rig, Subject, exactly, explore_within};
-use loom_tests::{RateLimiter, acquire_all_blocking, joint_waiter};
+use loom_tests::{RateLimiter, acquire_all_blocking, waiter};
 use std::sync::{Arc, Mutex};
 
 /// Two buckets of one token a second, on one clock.
@@ -33,7 +33,7 @@ fn a_waiter_that_a_rival_beats_to_one_limit_pays_each_once() {
     type Queued = ([Rig; 2], Mutex<Box<dyn FnMut() -> Option<bool> + Send>>);
     let setup = || -> Queued {
         let [a, b] = pair(1, [1, 1]);
-        let waiter = joint_waiter(vec![a.limiter.clone(), b.limiter.clone()]);
+        let waiter = waiter(vec![a.limiter.clone(), b.limiter.clone()], 1);
         ([a, b], Mutex::new(Box::new(waiter)))
     };
     let poll = |s: &Queued| s.1.lock().unwrap()().is_some().into();
@@ -50,7 +50,7 @@ fn a_waiter_that_a_rival_beats_to_one_limit_pays_each_once() {
 fn of_two_that_join_in_opposite_orders_one_is_first_in_both_lines() {
     type Waiters = Mutex<Vec<Box<dyn FnMut() -> Option<bool> + Send>>>;
     fn join(a: &Arc<RateLimiter>, b: &Arc<RateLimiter>, waiters: &Waiters) -> u64 {
-        let mut waiter = joint_waiter(vec![a.clone(), b.clone()]);
+        let mut waiter = waiter(vec![a.clone(), b.clone()], 1);
         assert_eq!(waiter(), None);
         waiters.lock().unwrap().push(Box::new(waiter));
         0

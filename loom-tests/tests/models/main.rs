@@ -9,6 +9,7 @@ mod anchor;
 mod broken;
 mod bucket;
 mod control;
+mod hold;
 mod joint;
 mod keyed;
 mod leases;
@@ -101,6 +102,11 @@ impl Rig {
                 .into(),
             clock,
         }
+    }
+
+    /// A wait that is polled by hand. It gives `None` until it has an answer.
+    fn waiter(&self, n: u64) -> impl FnMut() -> Option<bool> + use<> {
+        loom_tests::waiter(vec![self.limiter.clone()], n)
     }
 
     fn refund(&self, n: u64) -> u64 {

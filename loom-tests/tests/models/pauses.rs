@@ -45,7 +45,7 @@ fn a_change_of_quota_opens_no_gap_in_a_pause() {
 }
 
 #[test]
-fn a_reset_wakes_a_waiter_that_a_pause_keeps() {
+fn a_reset_or_a_resume_wakes_a_waiter_that_a_pause_keeps() {
     let paused = || {
         let rig = Rig::new(2, 2);
         pause(&rig, 9);
@@ -56,9 +56,14 @@ fn a_reset_wakes_a_waiter_that_a_pause_keeps() {
         rig.limiter.reset();
         0
     };
-    let (taken_before_the_refill, after) = ([1, 0, 2], [1, 0, 1]);
-    let found = explore_within::<Rig>(Some(3), paused, &[wait, reset], Rig::left);
-    assert_eq!(found, exactly(&[taken_before_the_refill, after]));
+    let resume = |rig: &Rig| {
+        rig.limiter.resume();
+        0
+    };
+    for end in [reset, resume] {
+        let found = explore_within::<Rig>(Some(3), paused, &[wait, end], Rig::left);
+        assert_eq!(found, exactly(&[[1, 0, 1]]));
+    }
 }
 
 #[test]

@@ -25,9 +25,8 @@ fn a_refund_wakes_a_waiter() {
     );
 }
 
-/// A waiter on a bucket in debt writes nothing, so only the fences tell the refund of it.
 #[test]
-fn a_refund_wakes_a_waiter_that_has_no_hold() {
+fn a_refund_wakes_a_waiter_on_a_bucket_in_debt() {
     let in_debt = || {
         let rig = Rig::new(2, 0);
         rig.limiter.charge(2);
@@ -41,13 +40,14 @@ fn a_refund_wakes_a_waiter_that_has_no_hold() {
 
 #[test]
 fn a_change_of_quota_turns_away_a_waiter_and_keeps_its_savings() {
-    let found = explore::<Rig>(|| Rig::new(5, 1), &[|s| wait(s, 5), |s| s.set("2/s")], Rig::left);
+    let parts: [fn(&Rig) -> u64; 2] = [|s| wait(s, 5), |s| s.set("2/s")];
+    let found = explore_within(Some(3), || Rig::new(5, 1), &parts, Rig::left);
     assert_eq!(found, exactly(&[[0, 0, 1]]));
 }
 
 #[test]
 fn cancelling_as_the_tokens_come_neither_loses_nor_mints_them() {
-    let give_up = |rig: &Rig| rig.limiter.waiter(2)().is_some().into();
+    let give_up = |rig: &Rig| rig.waiter(2)().is_some().into();
     let found =
         explore::<Rig>(|| Rig::new(3, 1), &[give_up, |s| s.advance(1) + s.take(1)], Rig::left);
     let (granted, cancelled, rival_refused_meanwhile) = ([1, 0, 0], [0, 1, 1], [0, 0, 2]);
@@ -56,7 +56,7 @@ fn cancelling_as_the_tokens_come_neither_loses_nor_mints_them() {
 
 #[test]
 fn a_cancelled_waiter_hands_its_turn_on() {
-    let give_up = |rig: &Rig| rig.limiter.waiter(2)().is_some().into();
+    let give_up = |rig: &Rig| rig.waiter(2)().is_some().into();
     assert_eq!(
         explore::<Rig>(|| Rig::new(2, 1), &[give_up, |s| wait(s, 1)], Rig::left),
         exactly(&[[0, 1, 0]])
@@ -71,16 +71,16 @@ fn abandon(mut waiter: impl FnMut() -> Option<bool>) {
 
 fn behind_two_that_are_never_polled() -> Rig {
     let rig = Rig::new(3, 0);
-    (0..2).for_each(|_| abandon(rig.limiter.waiter(1)));
+    (0..2).for_each(|_| abandon(rig.waiter(1)));
     rig
 }
 
-/// The first one's take stays paid for, and the second one's is not taken.
+/// Nothing is taken for those two, and the first one's share has faded.
 #[test]
 fn time_passing_wakes_a_waiter_behind_others_that_are_never_polled() {
     let found =
         explore(behind_two_that_are_never_polled, &[|s| wait(s, 1), |s| s.advance(3)], Rig::left);
-    assert_eq!(found, exactly(&[[1, 0, 1]]));
+    assert_eq!(found, exactly(&[[1, 0, 2]]));
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn a_late_waiters_take_is_paid_for_exactly_once() {
     type Late = (Rig, Mutex<Box<dyn FnMut() -> Option<bool> + Send>>);
     let setup = || -> Late {
         let rig = Rig::new(3, 0);
-        let mut late = rig.limiter.waiter(2);
+        let mut late = rig.waiter(2);
         assert_eq!(late(), None);
         rig.advance(3);
         (rig, Mutex::new(Box::new(late)))
@@ -120,9 +120,10 @@ fn a_late_waiters_take_is_paid_for_exactly_once() {
             |s| s.0.limiter.acquire_blocking_timeout(1, Duration::ZERO).is_ok().into(),
             |s| s.0.take(1),
         ],
-        |s| s.0.left(),
+        |s| s.0.limiter.status().reset_after().unwrap().as_secs(),
     );
-    assert_eq!(found, exactly(&[[1, 1, 0, 0], [1, 0, 1, 0]]));
+    // Half of its share has faded. If the others get both tokens, it leaves one of debt.
+    assert_eq!(found, exactly(&[[1, 1, 0, 3], [1, 0, 1, 3], [1, 1, 1, 4]]));
 }
 
 type Keys = (KeyedLimiter<u8>, Clock);
@@ -132,7 +133,7 @@ fn key_with_a_dead_waiter() -> Keys {
     let clock = Clock::manual();
     let keys = KeyedLimiter::with_clock(Quota::per_second(1).burst(2), clock.clone());
     keys.try_acquire(&0, 2).unwrap();
-    abandon(keys.key(&0).waiter(1));
+    abandon(loom_tests::waiter(vec![keys.key(&0)], 1));
     (keys, clock)
 }
 

@@ -1,10 +1,18 @@
 //! The functions that users call with a list of buckets.
 
-use super::member::Bucket;
-use super::take::{Itself, Refused, Take, take_all};
-use super::wait::Joint;
+use super::take::{Refused, Take, lend, take_all};
+use super::wait::Wait;
 use crate::bucket::Status;
+use crate::wait::{BucketAccess, is_same_bucket};
+use std::collections::HashMap;
 use std::time::Duration;
+
+/// A bucket that can join [`try_acquire_all`] and its kin: a [`RateLimiter`](crate::RateLimiter), one key of a
+/// keyed limiter, or a pointer to either, such as an `Arc`.
+#[expect(private_bounds, reason = "only this crate's types can be buckets")]
+pub trait Bucket: BucketAccess + Sync {}
+
+impl<B: BucketAccess + Sync> Bucket for B {}
 
 /// Takes from every bucket, or from none. Each comes with the number of tokens to take from it.
 ///
@@ -36,7 +44,7 @@ pub fn try_acquire_all<const N: usize>(
     takes: [(&dyn Bucket, u64); N],
 ) -> Result<[Status; N], Refused> {
     let mut takes: [_; N] = std::array::from_fn(|index| Take::new(takes[index].0, takes[index].1));
-    take_all(&mut takes, &Itself { may_repeat: true })?;
+    take_all(&mut takes, true, |bucket, visit| visit(*bucket))?;
     Ok(takes.each_ref().map(Take::status))
 }
 
@@ -54,7 +62,7 @@ pub fn try_acquire_all<const N: usize>(
 /// As [`try_acquire_all`].
 pub fn try_acquire_slice(takes: &[(&dyn Bucket, u64)]) -> Result<Vec<Status>, Refused> {
     let mut list = List::new(takes, None);
-    let answer = take_all(&mut list.joint.takes, &Itself { may_repeat: false });
+    let answer = take_all(&mut list.wait.takes, false, lend);
     list.answer(answer)
 }
 
@@ -134,78 +142,76 @@ pub fn acquire_all_blocking_timeout(
     List::new(takes, Some(timeout)).block()
 }
 
-/// [`acquire_all`] polled by hand, for the loom models. It gives `None` until it has an answer.
+/// A wait for `n` tokens of each bucket that the loom models poll by hand. It gives `None` until it has an answer.
 #[cfg(atomic_limiter_loom)]
-pub fn joint_waiter<B: Bucket>(buckets: Vec<B>) -> impl FnMut() -> Option<bool> {
-    let mut joint = Joint::default();
-    joint.takes.extend(buckets.into_iter().map(|bucket| Take::new(bucket, 1)));
-    move || Some(joint.poll(std::task::Waker::noop()).break_value()?.is_ok())
+pub fn waiter<B: Bucket>(buckets: Vec<B>, n: u64) -> impl FnMut() -> Option<bool> {
+    let mut wait = Wait::new(buckets.into_iter().map(|bucket| Take::new(bucket, n)).collect());
+    move || Some(wait.poll(std::task::Waker::noop()).break_value()?.is_ok())
 }
 
 /// A caller's list, in which each bucket is taken from once, in the place where it is last named.
 struct List<'a> {
-    joint: Joint<&'a dyn Bucket>,
+    wait: Wait<&'a dyn Bucket>,
     /// For each place in the caller's list, the take that covers it. It is empty if those are the same.
     take_of: Vec<usize>,
 }
 
 impl<'a> List<'a> {
     fn new(list: &[(&'a dyn Bucket, u64)], timeout: Option<Duration>) -> Self {
-        let (mut joint, take_of) = (Joint::default(), distinct_buckets(list));
-        joint.takes.reserve_exact(list.len());
+        let take_of = distinct_buckets(list);
+        let mut takes: Vec<Take<_>> = Vec::with_capacity(list.len());
         for (place, &(bucket, n)) in list.iter().enumerate() {
-            match take_of.get(place).and_then(|take| joint.takes.get_mut(*take)) {
+            match take_of.get(place).and_then(|take| takes.get_mut(*take)) {
                 Some(earlier) => earlier.n = earlier.n.saturating_add(n),
-                None => joint.takes.push(Take::new(bucket, n)),
+                None => takes.push(Take::new(bucket, n)),
             }
         }
-        joint.timeouts = timeout.map(|it| vec![it; joint.takes.len()]).unwrap_or_default();
-        Self { joint, take_of }
+        Self { wait: Wait::new(takes).within(timeout), take_of }
     }
 
     #[cfg(feature = "_async")]
     async fn wait(mut self) -> Result<Vec<Status>, Refused> {
-        let answer = std::future::poll_fn(|context| self.joint.poll_task(context)).await;
+        let answer = std::future::poll_fn(|context| self.wait.poll_task(context)).await;
         self.answer(answer)
     }
 
     fn block(mut self) -> Result<Vec<Status>, Refused> {
-        let answer = self.joint.block();
+        let answer = self.wait.block();
         self.answer(answer)
     }
 
     fn answer(&self, answer: Result<(), Refused>) -> Result<Vec<Status>, Refused> {
-        let Self { joint, take_of } = self;
+        let Self { wait, take_of } = self;
         answer.map_err(|Refused { index, denied }| {
             let index = take_of.iter().rposition(|take| *take == index).unwrap_or(index);
             Refused { index, denied }
         })?;
         if take_of.is_empty() {
-            return Ok(joint.takes.iter().map(Take::status).collect());
+            return Ok(wait.takes.iter().map(Take::status).collect());
         }
-        Ok(take_of.iter().map(|take| joint.takes[*take].status()).collect())
+        Ok(take_of.iter().map(|take| wait.takes[*take].status()).collect())
     }
 }
 
 /// Numbers the buckets of a list in the order in which they are first named, and gives the number at each
 /// place. It may give nothing if none is named twice.
 fn distinct_buckets(list: &[(&dyn Bucket, u64)]) -> Vec<usize> {
-    let member = |place: usize| list[place].0.as_member();
-    let repeats =
-        |place| (0..place).any(|other| member(other).identity() == member(place).identity());
+    let identity = |place: usize| list[place].0.identity();
+    let repeats = |place| (0..place).any(|other| identity(other) == identity(place));
     // That check is quadratic, but it spares a short list the table.
     if list.len() <= 8 && !(1..list.len()).any(repeats) {
         return Vec::new();
     }
-    let (mut seen, mut count) = (std::collections::HashMap::<_, Vec<_>>::new(), 0);
-    let mut number = |place| {
-        let alike = seen.entry(member(place).identity()).or_default();
-        let same = alike.iter().find(|(other, _)| member(place).has_key(&*member(*other).key()));
+    let mut seen = HashMap::<_, Vec<(usize, usize)>>::new();
+    let mut count = 0;
+    let number = |place| {
+        let alike = seen.entry(identity(place)).or_default();
+        let same = alike.iter().find(|(other, _)| is_same_bucket(list[place].0, list[*other].0));
         same.map(|(_, number)| *number).unwrap_or_else(|| {
             alike.push((place, count));
             count += 1;
             count - 1
         })
     };
-    (0..list.len()).map(&mut number).collect()
+    (0..list.len()).map(number).collect()
 }

@@ -1,7 +1,7 @@
 //! Taking from several buckets at once, or from none.
 
-use super::member::{Member, Sealed};
-use crate::bucket::{Denied, Receipt, Status};
+use crate::bucket::{Denied, Operation, Receipt, Status};
+use crate::wait::{BucketAccess, is_same_bucket};
 use std::fmt;
 use std::time::Duration;
 
@@ -26,71 +26,79 @@ impl<B> Take<B> {
     }
 }
 
-/// Finds buckets by names of type `B`.
-pub(crate) trait Find<B> {
-    fn with_bucket<T>(&self, name: &B, visit: impl FnOnce(&dyn Member) -> T) -> T;
-
-    /// Whether two names in one list can be of the same bucket.
-    fn may_repeat(&self) -> bool {
-        true
-    }
-}
-
-/// Finds a bucket that is its own name.
-pub(super) struct Itself {
-    pub(super) may_repeat: bool,
-}
-
-impl<B: Sealed> Find<B> for Itself {
-    #[inline(always)]
-    fn with_bucket<T>(&self, name: &B, visit: impl FnOnce(&dyn Member) -> T) -> T {
-        visit(name.as_member())
-    }
-
-    fn may_repeat(&self) -> bool {
-        self.may_repeat
-    }
-}
-
-/// Takes from all the buckets, or from none.
+/// Takes from all the buckets, or from none. `find` lends the bucket of a name to a visitor. With `may_repeat`,
+/// two names in the list can be of the same bucket.
 #[inline]
-pub(crate) fn take_all<B>(takes: &mut [Take<B>], buckets: &impl Find<B>) -> Result<(), Refused> {
-    // The first bucket needs no look before its take, since nothing has been taken by then.
-    for (index, take) in takes.iter().enumerate().skip(1) {
-        if let Some(denied) = buckets.with_bucket(&take.bucket, |it| it.refusal_of(take.n)) {
-            return Err(undo_and_explain(takes, buckets, Refused { index, denied }));
+pub(crate) fn take_all<B>(
+    takes: &mut [Take<B>],
+    may_repeat: bool,
+    find: impl Fn(&B, &mut dyn FnMut(&dyn BucketAccess)),
+) -> Result<(), Refused> {
+    let Some(first) = first_refusal(takes, &find) else { return Ok(()) };
+    for Take { bucket, taken, .. } in takes.iter_mut() {
+        if let Some((_, receipt)) = taken.take() {
+            find(bucket, &mut |it| it.give(Operation::Undo { receipt, most: u64::MAX }));
         }
     }
-    for (index, take) in takes.iter_mut().enumerate() {
-        let Take { bucket, n, taken } = take;
-        if let Err(denied) = buckets.with_bucket(bucket, |it| it.take_into(*n, taken)) {
-            return Err(undo_and_explain(takes, buckets, Refused { index, denied }));
+    let mut longest = first;
+    for (index, Take { bucket, n, .. }) in takes.iter().enumerate() {
+        let earlier = if may_repeat { &takes[..index] } else { &[] };
+        let mut wanted = *n;
+        for other in earlier {
+            find(bucket, &mut |bucket| {
+                find(&other.bucket, &mut |it| {
+                    wanted =
+                        wanted.saturating_add(if is_same_bucket(bucket, it) { other.n } else { 0 });
+                });
+            });
+        }
+        if index != first.index || wanted != *n {
+            find(bucket, &mut |it| {
+                longest =
+                    refusal_of(it, index, wanted).map_or(longest, |new| longest.or_longer(new))
+            });
         }
     }
-    Ok(())
+    Err(longest)
 }
 
-/// Gives back what was taken before the `first` refusal, and finds the longest wait.
-fn undo_and_explain<B>(takes: &mut [Take<B>], buckets: &impl Find<B>, first: Refused) -> Refused {
-    for take in takes.iter_mut() {
-        if let Some((_, receipt)) = take.taken.take() {
-            buckets.with_bucket(&take.bucket, |it| it.undo_take(receipt, u64::MAX));
+/// The `find` of [`take_all`] for a bucket that is its own name.
+#[inline(always)]
+pub(super) fn lend<B: BucketAccess>(bucket: &B, visit: &mut dyn FnMut(&dyn BucketAccess)) {
+    visit(bucket);
+}
+
+/// Looks at the buckets and then takes from them, in order, until one refuses.
+#[inline(always)]
+fn first_refusal<B>(
+    takes: &mut [Take<B>],
+    find: &impl Fn(&B, &mut dyn FnMut(&dyn BucketAccess)),
+) -> Option<Refused> {
+    let mut refusal = None;
+    // The first bucket needs no look before its take, since nothing has been taken by then.
+    for (index, Take { bucket, n, .. }) in takes.iter().enumerate().skip(1) {
+        find(bucket, &mut |it| refusal = refusal_of(it, index, *n));
+        if refusal.is_some() {
+            return refusal;
         }
     }
-    let identity = |take: &Take<B>| buckets.with_bucket(&take.bucket, |it| it.identity());
-    let mut longest = first;
-    for (index, take) in takes.iter().enumerate() {
-        let earlier = if buckets.may_repeat() { &takes[..index] } else { &[] };
-        let repeats = earlier.iter().filter(|earlier| identity(earlier) == identity(take));
-        let wanted = repeats.fold(take.n, |sum, earlier| sum.saturating_add(earlier.n));
-        if index == first.index && wanted == take.n {
-            continue;
-        }
-        if let Some(denied) = buckets.with_bucket(&take.bucket, |it| it.refusal_of(wanted)) {
-            longest = longest.or_longer(Refused { index, denied });
+    for (index, Take { bucket, n, taken }) in takes.iter_mut().enumerate() {
+        find(bucket, &mut |it| match it.take(*n) {
+            Ok(passed) => *taken = Some(passed),
+            Err(denied) => refusal = Some(Refused { index, denied }),
+        });
+        if refusal.is_some() {
+            return refusal;
         }
     }
-    longest
+    None
+}
+
+/// The refusal that a take of `n` would get.
+#[inline(always)]
+fn refusal_of(bucket: &dyn BucketAccess, index: usize, n: u64) -> Option<Refused> {
+    let denied = bucket.status_for(n).deny(n);
+    (denied.wait() != Some(0)).then_some(Refused { index, denied })
 }
 
 /// A refusal by [`try_acquire_all`](crate::try_acquire_all) or its kin. Of the buckets that refused, it names the one with the longest

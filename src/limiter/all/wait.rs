@@ -1,9 +1,13 @@
-//! One caller's wait for several buckets. `wait/joint.rs` has what each line does for it.
+//! One caller's wait, for one bucket or for several at once.
+//!
+//! A caller of several has a seat in each line. Each time that it is polled, it asks them all for a forecast. If
+//! none has a wait it takes from them all, and otherwise it sleeps in them all until the longest wait is over.
 
-use super::member::Sealed;
-use super::take::{Itself, Refused, Take, take_all};
+use super::take::{Refused, Take, lend, take_all};
+use crate::bucket::Operation;
+use crate::quota::nanos;
 use crate::sync::{joining, locked};
-use crate::wait::{Seat, Step, block_on};
+use crate::wait::{Attempt, BucketAccess, Patience, Polled, Seat, Want, block_on};
 use std::ops::ControlFlow::{Break, Continue};
 use std::task::Waker;
 use std::time::Duration;
@@ -14,33 +18,38 @@ use {
 };
 
 /// It can be used again once it has an answer. Dropping it gives up its places.
-pub(crate) struct Joint<B: Sealed> {
+pub(crate) struct Wait<B: BucketAccess> {
     /// No bucket is here twice. After a wait that passed, each take has its receipt.
     pub(crate) takes: Vec<Take<B>>,
     /// Whether a take may be as large as a piece, and not only the burst.
     pub(crate) may_exceed_burst: bool,
-    /// How long each take may wait. With none, there is no deadline.
+    /// How long each take may wait. With none, `patience` says.
     pub(crate) timeouts: Vec<Duration>,
+    pub(crate) patience: fn(&B) -> Patience,
     /// One for each take while it is waiting, and otherwise none.
     seats: Vec<Seat>,
     #[cfg(feature = "_async")]
     timer: Timer,
 }
 
-impl<B: Sealed> Default for Joint<B> {
-    fn default() -> Self {
+impl<B: BucketAccess> Wait<B> {
+    pub(crate) fn new(takes: Vec<Take<B>>) -> Self {
         Self {
-            takes: Vec::new(),
+            takes,
             may_exceed_burst: false,
             timeouts: Vec::new(),
+            patience: |_| Patience::WhileTokensCome,
             seats: Vec::new(),
             #[cfg(feature = "_async")]
             timer: Timer::default(),
         }
     }
-}
 
-impl<B: Sealed> Joint<B> {
+    pub(crate) fn within(mut self, timeout: Option<Duration>) -> Self {
+        self.timeouts = timeout.map(|it| vec![it; self.takes.len()]).unwrap_or_default();
+        self
+    }
+
     pub(crate) fn is_waiting(&self) -> bool {
         !self.seats.is_empty()
     }
@@ -66,10 +75,24 @@ impl<B: Sealed> Joint<B> {
         answer
     }
 
+    /// Takes its places. Joint waiters do so one at a time, so that they are in the same order in every line.
+    pub(crate) fn join(&mut self) {
+        let is_joint = self.takes.len() > 1;
+        let _one_at_a_time = is_joint.then(|| locked(joining().lock()));
+        self.seats.reserve_exact(self.takes.len());
+        for (index, Take { bucket, n, taken }) in self.takes.iter_mut().enumerate() {
+            let timeout = self.timeouts.get(index).map(|it| Patience::Within(nanos(*it)));
+            let patience = timeout.unwrap_or_else(|| (self.patience)(bucket));
+            let want = Want { n: *n, may_exceed_burst: self.may_exceed_burst, is_joint, patience };
+            self.seats.push(Seat::join(bucket, want));
+            *taken = None;
+        }
+    }
+
     /// Gives up its places, if it has any.
     pub(crate) fn leave(&mut self) {
-        for (take, mut seat) in self.takes.iter().zip(std::mem::take(&mut self.seats)) {
-            take.bucket.as_lined().leave(&mut seat);
+        for (take, seat) in self.takes.iter().zip(std::mem::take(&mut self.seats)) {
+            seat.leave(&take.bucket);
         }
     }
 
@@ -77,28 +100,27 @@ impl<B: Sealed> Joint<B> {
     pub(crate) fn undo(&mut self, most: u64) {
         for Take { bucket, taken, .. } in &mut self.takes {
             if let Some((_, receipt)) = taken.take() {
-                bucket.as_member().undo_take(receipt, most);
+                bucket.give(Operation::Undo { receipt, most });
             }
         }
     }
 
-    pub(super) fn poll(&mut self, waker: &Waker) -> Step<Result<(), Refused>> {
+    pub(super) fn poll(&mut self, waker: &Waker) -> Polled<Result<(), Refused>> {
         if !self.is_waiting() {
             self.join();
         }
-        let step = match (&mut self.takes[..], &mut self.seats[..]) {
-            ([take], [seat]) => {
-                take.bucket.as_lined().poll_alone(seat, waker).map_break(|answer| {
-                    take.taken = Some(answer.map_err(|denied| Refused { index: 0, denied })?);
-                    Ok(())
-                })
+        let polled = match self.longest_wait() {
+            Err(refused) => Break(Err(refused)),
+            Ok(None) => self.take_from_lines(waker),
+            Ok(Some((slowest, wait))) => {
+                let nap = self.seats[slowest].sleep(&self.takes[slowest].bucket, None, waker);
+                Continue(self.sleep_in_others(slowest, wait, nap, waker))
             }
-            _ => self.poll_jointly(waker),
         };
-        if step.is_break() {
+        if polled.is_break() {
             self.leave();
         }
-        step
+        polled
     }
 
     fn take_unless_in_line(&mut self) -> bool {
@@ -106,46 +128,23 @@ impl<B: Sealed> Joint<B> {
             return false;
         }
         self.takes.iter_mut().for_each(|take| take.taken = None);
-        !self.takes.iter().any(|take| take.bucket.as_lined().has_line())
-            && take_all(&mut self.takes, &Itself { may_repeat: false }).is_ok()
+        !self.takes.iter().any(|take| take.bucket.has_line())
+            && take_all(&mut self.takes, false, lend).is_ok()
     }
 
-    /// Joint waiters join one at a time, so that they are in the same order in every line.
-    fn join(&mut self) {
-        let is_joint = self.takes.len() > 1;
-        let _one_at_a_time = is_joint.then(|| locked(joining().lock()));
-        for (index, Take { bucket, n, taken }) in self.takes.iter_mut().enumerate() {
-            let timeout = self.timeouts.get(index).copied();
-            let mut seat = bucket.as_lined().seat(*n, self.may_exceed_burst, timeout);
-            bucket.as_lined().join(&mut seat, is_joint);
-            self.seats.push(seat);
-            *taken = None;
+    /// The bucket that has the longest wait, and that wait, if any has one. A lone bucket needs no forecast,
+    /// since there is no take to undo if it refuses.
+    fn longest_wait(&self) -> Result<Option<(usize, u64)>, Refused> {
+        if self.takes.len() == 1 {
+            return Ok(None);
         }
-    }
-
-    fn poll_jointly(&mut self, waker: &Waker) -> Step<Result<(), Refused>> {
-        let (slowest, wait) = loop {
-            match self.forecast() {
-                Err(refused) => return Break(Err(refused)),
-                Ok((_, 0)) if self.take_from_lines() => return Break(Ok(())),
-                // A rival took first, so the forecast has changed.
-                Ok((_, 0)) => self.undo(u64::MAX),
-                Ok(slowest) => break slowest,
-            }
-        };
-        let alarms = self.takes.iter().zip(&self.seats).enumerate().map(|(index, (take, seat))| {
-            let others = if index == slowest { 0 } else { wait };
-            take.bucket.as_lined().sleep_jointly(seat, others, waker)
-        });
-        Continue(alarms.flatten().min())
-    }
-
-    /// The bucket that has the longest wait, and that wait.
-    fn forecast(&self) -> Result<(usize, u64), Refused> {
-        let (mut slowest, mut refusal) = ((0, 0), None::<Refused>);
+        let mut longest = None;
+        let mut refusal = None::<Refused>;
         for (index, (take, seat)) in self.takes.iter().zip(&self.seats).enumerate() {
-            match take.bucket.as_lined().forecast(seat) {
-                Ok(wait) if wait > slowest.1 => slowest = (index, wait),
+            match seat.forecast(&take.bucket) {
+                Ok(wait) if wait > longest.map_or(0, |(_, so_far)| so_far) => {
+                    longest = Some((index, wait))
+                }
                 Ok(_) => {}
                 Err(denied) => {
                     let new = Refused { index, denied };
@@ -153,18 +152,50 @@ impl<B: Sealed> Joint<B> {
                 }
             }
         }
-        refusal.map_or(Ok(slowest), Err)
+        refusal.map_or(Ok(longest), Err)
     }
 
-    fn take_from_lines(&mut self) -> bool {
-        self.takes.iter_mut().zip(&self.seats).all(|(take, seat)| {
-            take.taken = take.bucket.as_lined().take_jointly(seat);
-            take.taken.is_some()
-        })
+    fn take_from_lines(&mut self, waker: &Waker) -> Polled<Result<(), Refused>> {
+        for index in 0..self.takes.len() {
+            match self.seats[index].attempt(&self.takes[index].bucket, waker) {
+                Attempt::Passed(status, receipt) => {
+                    self.takes[index].taken = Some((status, receipt))
+                }
+                Attempt::Refused(denied) => {
+                    self.undo(u64::MAX);
+                    return Break(Err(Refused { index, denied }));
+                }
+                Attempt::Asleep { wait, nap } => {
+                    self.undo(u64::MAX);
+                    return Continue(self.sleep_in_others(index, wait, nap, waker));
+                }
+            }
+        }
+        Break(Ok(()))
+    }
+
+    /// It is asleep in the `slowest` line, which has this `wait` and has asked for this `nap`. Gives the shortest.
+    fn sleep_in_others(
+        &mut self,
+        slowest: usize,
+        wait: u64,
+        nap: Option<Duration>,
+        waker: &Waker,
+    ) -> Option<Duration> {
+        let others = self
+            .takes
+            .iter()
+            .zip(&mut self.seats)
+            .enumerate()
+            .filter(|(index, _)| *index != slowest);
+        others
+            .filter_map(|(_, (take, seat))| seat.sleep(&take.bucket, Some(wait), waker))
+            .chain(nap)
+            .min()
     }
 }
 
-impl<B: Sealed> Drop for Joint<B> {
+impl<B: BucketAccess> Drop for Wait<B> {
     fn drop(&mut self) {
         self.leave();
     }

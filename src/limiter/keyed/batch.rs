@@ -8,7 +8,7 @@ use super::lookup::Lookup;
 use super::map::Map;
 use super::schedule::shard_of;
 use super::words::Storable;
-use crate::bucket::{Denied, Level, Refill, Scale, Status, Terms, cas, word};
+use crate::bucket::{Denied, Level, Scale, Status, Terms, cas, word};
 use crate::sync::{AtomicU64, Guard};
 use std::borrow::Borrow;
 use std::hash::Hash;
@@ -25,8 +25,7 @@ struct Take<'a, Q: ?Sized> {
 /// Whether a take passed, and the status after it. It is quicker to copy than a `Result`.
 type Answer = (bool, Status);
 
-const UNANSWERED: Answer =
-    (false, Status { refill: Refill::Never, phase: 0, token: 0, capacity: 0, missing: 0 });
+const UNANSWERED: Answer = (false, Scale::UNLIMITED.status(0, 0));
 
 /// A key's word, and a value of it that is no later than the chunk's time.
 #[derive(Clone, Copy)]
@@ -79,8 +78,8 @@ where
         let shard = &map.shards[shard_of(hash)];
         let any = || {
             let held = shard.find(&guard, hash, key)?;
-            let Terms { quota, scale, pause_end, .. } = &held.class.terms;
-            let is_plain = quota.is_plain() && *pause_end == 0 && held.remembering.is_none();
+            let Terms { quota, scale, .. } = &held.class.terms;
+            let is_plain = quota.is_plain() && held.record.is_none();
             is_plain.then_some((held.place.word, scale))
         };
         if let Some((word, scale)) = shard.find_plain(&guard, hash, key).or_else(any) {

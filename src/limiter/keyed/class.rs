@@ -76,7 +76,7 @@ impl Class {
     }
 
     pub(super) fn is_total(&self) -> bool {
-        self.terms.scale.refill == Refill::Never
+        self.terms.scale.refill == Refill::Never && !self.terms.quota.is_unlimited()
     }
 }
 

@@ -40,10 +40,10 @@ pub(super) fn evict<K: Storable>(
             sample(writer, hash, newcomer).for_each(|held| {
                 let (seen, place) = (held.place.word.load(Acquire), held.place);
                 let (terms, layout) = (&held.class.terms, held.layout(writer.stopwatch));
-                // A key that is paused goes only if the whole sample is.
+                // A key whose gate is shut goes only if that is so of the whole sample.
                 let past = held.past_at(&layout, seen, elapsed);
-                let used =
-                    (elapsed < terms.pause_end, terms.used(&layout.level(seen, elapsed), &past));
+                let used = terms.used(&layout.level(seen, elapsed), &past);
+                let used = (!layout.gate.is_open(elapsed), used);
                 if fullest.is_none_or(|(least, ..)| used < least) {
                     fullest = Some((used, place, seen));
                 }

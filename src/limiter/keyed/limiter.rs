@@ -1,16 +1,17 @@
 //! The limiter with a bucket for each key.
 
 use super::batch::take_each;
-use super::key::Key;
+use super::key::{Key, tell_every_line};
 use super::map::Map;
 use super::schedule::SHARDS;
 use crate::bucket::{Denied, Status};
 use crate::clock::{Clock, Stopwatch};
+use crate::limiter::calls::bucket_calls;
 use crate::quota::Quota;
+use crate::wait::BucketAccess;
 use std::borrow::Borrow;
 use std::fmt;
 use std::hash::Hash;
-use std::time::Duration;
 
 /// A bucket for each user, address or API key.
 ///
@@ -31,19 +32,20 @@ use std::time::Duration;
 /// quota, for as long as a change back would count it.
 ///
 /// A large table grows at 48 bytes or less for each `u64` key, and shrinks once half of its keys
-/// have left. A key costs about 220 bytes if it has its own quota, or remembers use under an
-/// earlier one. Under a sliding window a `u64` key costs up to 256 bytes.
+/// have left. A key costs about 220 bytes if it has its own quota, and about 270 while it is paused, holds tokens
+/// for a waiter or remembers use under an earlier quota. Under a sliding window a `u64` key costs up to 256 bytes.
 ///
 /// At most [`max_keys`](Self::max_keys) are held, though you can give any number their own quota,
 /// and those count towards the cap. Past it, a new key replaces the fullest of a sample of those
 /// held, which starts afresh if it comes back. So a flood does not lock newcomers out, and those
 /// who owe most are forgotten last. A key that has waiters or its own quota is never replaced, and
-/// nor is a total's. If no key can go, the newcomer is refused with no retry time.
+/// nor is a total's. If no key can go, the newcomer is refused with [`Reason::NoRoom`](crate::Reason::NoRoom).
 ///
 /// # Locks
 ///
 /// A take on a key that is held takes no lock, and writes nothing shared but that key's word, even
-/// while its table grows. It waits only while that key's quota is being changed.
+/// while its table grows. It waits only for the moment in which that key changes its quota, or gains or
+/// loses that record.
 ///
 /// Keys are spread over 256 shards. A key that is not held takes its shard's lock, and so does
 /// waiting. Past a cap of under 5,000 or so, a new key takes all 256 for a few microseconds. About
@@ -104,18 +106,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
         Key::new(&self.0, key)
     }
 
-    /// Takes `n` of the key's tokens now, or none. A known key costs no allocation.
-    ///
-    /// # Errors
-    /// If the tokens are not there.
-    #[inline]
-    pub fn try_acquire<Q>(&self, key: &Q, n: u64) -> Result<Status, Denied>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
-    {
-        self.key(key).try_acquire(n)
-    }
+    bucket_calls!(|self, key: &Q| self.key(key));
 
     /// Takes for many keys in one call, which is faster when they are not in the CPU's cache. Each
     /// take is a key and a number of tokens. `answer` gets the index of each in turn, with what
@@ -147,127 +138,6 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
         take_each(&self.0, takes.into_iter(), answer);
     }
 
-    /// [`Key::acquire_up_to`] for this key.
-    pub fn acquire_up_to<Q>(&self, key: &Q, n: u64) -> u64
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
-    {
-        self.key(key).acquire_up_to(n)
-    }
-
-    /// [`Key::charge`] for this key.
-    pub fn charge<Q>(&self, key: &Q, n: u64) -> u64
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
-    {
-        self.key(key).charge(n)
-    }
-
-    /// Looks at the key's bucket. This stores nothing.
-    #[must_use]
-    pub fn status<Q>(&self, key: &Q) -> Status
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
-    {
-        self.key(key).status()
-    }
-
-    /// [`Key::refund`] for this key.
-    pub fn refund<Q>(&self, key: &Q, n: u64)
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
-    {
-        self.key(key).refund(n);
-    }
-
-    /// [`Key::reset`] for this key.
-    pub fn reset<Q>(&self, key: &Q)
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
-    {
-        self.key(key).reset();
-    }
-
-    /// [`Key::pause_for`] for this key.
-    pub fn pause_for<Q>(&self, key: &Q, duration: Duration)
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
-    {
-        self.key(key).pause_for(duration);
-    }
-
-    /// [`Key::acquire`] for this key.
-    ///
-    /// # Cancel safety
-    /// Dropping the future gives up its place and costs no tokens.
-    ///
-    /// # Errors
-    /// At once, if no wait would help.
-    #[cfg(feature = "_async")]
-    pub async fn acquire<Q>(&self, key: &Q, n: u64) -> Result<Status, Denied>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
-    {
-        self.key(key).acquire(n).await
-    }
-
-    /// [`Key::acquire_timeout`] for this key.
-    ///
-    /// # Cancel safety
-    /// Dropping the future gives up its place and costs no tokens.
-    ///
-    /// # Errors
-    /// As soon as it is clear that the deadline cannot be met.
-    #[cfg(feature = "_async")]
-    pub async fn acquire_timeout<Q>(
-        &self,
-        key: &Q,
-        n: u64,
-        timeout: Duration,
-    ) -> Result<Status, Denied>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
-    {
-        self.key(key).acquire_timeout(n, timeout).await
-    }
-
-    /// [`Key::acquire_blocking`] for this key.
-    ///
-    /// # Errors
-    /// At once, if no wait would help.
-    pub fn acquire_blocking<Q>(&self, key: &Q, n: u64) -> Result<Status, Denied>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
-    {
-        self.key(key).acquire_blocking(n)
-    }
-
-    /// [`Key::acquire_blocking_timeout`] for this key.
-    ///
-    /// # Errors
-    /// As soon as it is clear that the deadline cannot be met.
-    pub fn acquire_blocking_timeout<Q>(
-        &self,
-        key: &Q,
-        n: u64,
-        timeout: Duration,
-    ) -> Result<Status, Denied>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
-    {
-        self.key(key).acquire_blocking_timeout(n, timeout)
-    }
-
     /// Lists the keys held, each with its status, in no order. That includes keys that have refilled
     /// but not yet been swept.
     ///
@@ -297,6 +167,16 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
     /// shard at a time. For five million keys that takes about a second.
     pub fn set_quota(&self, quota: Quota) {
         self.0.set_quota(quota);
+        tell_every_line(&self.0);
+    }
+
+    /// The quota that one key is under, which is its own or else the common one.
+    pub fn key_quota<Q>(&self, key: &Q) -> Quota
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.key(key).quota()
     }
 
     /// Gives one key a quota of its own, or with `None` puts it back on the common one. See
@@ -308,6 +188,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
     /// users.set_key_quota("alice", Some(Quota::per_minute(1_000)));
     /// assert!(users.try_acquire("alice", 500).is_ok());
     /// assert!(users.try_acquire("bob", 500).is_err());
+    /// assert_eq!(users.key_quota("alice"), Quota::per_minute(1_000));
     /// ```
     pub fn set_key_quota<Q>(&self, key: &Q, quota: Option<Quota>)
     where

@@ -1,7 +1,6 @@
 //! The way from a key to its word, in three steps that are each rarer and dearer than the last.
 //!
-//! 1. One try at a plain key or one on a steady plan, inlined into the caller. Then one at a take from a
-//!    sliding window.
+//! 1. One try at a plain key or one on a steady plan, inlined into the caller.
 //! 2. Any key that is held, with as many tries as it takes. This needs no lock either.
 //! 3. A key that is new or has changed plan, under its shard's lock. Past a small cap, making room
 //!    takes the locks of all the shards.
@@ -10,12 +9,12 @@ use super::class::{Class, Plan};
 use super::evict::{Eviction, evict};
 use super::map::Map;
 use super::schedule::shard_of;
-use super::shard::{Held, Sliding};
+use super::shard::Held;
 use super::words::Storable;
 use super::writer::Writer;
-use crate::bucket::cas::{self, Outcome};
+use crate::bucket::cas::{self, WordOutcome};
 use crate::bucket::word::FLAG;
-use crate::bucket::{Level, Purpose, Refill, Scale, Terms, Tries};
+use crate::bucket::{Contents, Gate, Operation, Outcome, Tries, apply_to_new};
 use crate::sync::Guard;
 use std::borrow::Borrow;
 use std::convert::identity;
@@ -40,111 +39,69 @@ impl<K, Q: ?Sized> Clone for Lookup<'_, K, Q> {
 impl<K, Q: ?Sized> Copy for Lookup<'_, K, Q> {}
 
 impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K, Q> {
-    /// Runs [`cas::update`] on the key's word, and then a sweep if one is due.
+    /// The first step, and then a sweep if one is due.
     #[inline(always)]
-    pub(super) fn update<T>(
-        &self,
-        purpose: Purpose,
-        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
-    ) -> Outcome<T> {
-        let (map, guard) = (self.map, Guard::new());
-        if let Some(outcome) = self.update_plain_once(&guard, operation) {
-            drop(guard);
-            return sweep_after(map, outcome);
-        }
-        // The rare steps get a copy, so that the first step can keep its values in registers.
-        sweep_after(map, Self { ..*self }.update_other(guard, purpose, operation))
-    }
-
-    #[inline(always)]
-    fn update_plain_once<T>(
-        &self,
-        guard: &Guard,
-        operation: impl Fn(Level) -> Option<(Level, T)>,
-    ) -> Option<Outcome<T>> {
+    pub(super) fn try_plain(&self, operation: Operation) -> Option<WordOutcome<u64>> {
         let Self { map, key, hash, plan } = *self;
+        let guard = Guard::new();
         let shard = &map.shards[shard_of(hash)];
         let (word, scale) = match plan.and_then(|plan| plan.class) {
-            None => shard.find_plain(guard, hash, key)?,
-            Some(class) => (shard.find_steady(guard, hash, key, class)?, &class.terms.scale),
+            None => shard.find_plain(&guard, hash, key)?,
+            Some(class) => (shard.find_steady(&guard, hash, key, class)?, &class.terms.scale),
         };
-        let scale_of = |seen, _| (seen & FLAG == 0).then_some(*scale);
-        cas::update_once(word, || map.stopwatch.checked_elapsed(), scale_of, operation)
+        let outcome = cas::update_once(
+            word,
+            || map.stopwatch.checked_elapsed(),
+            |seen, _| (seen & FLAG == 0).then_some(*scale),
+            #[inline(always)]
+            |level| operation.apply(level),
+        )?;
+        drop(guard);
+        // The two arms are written out so that the compiler keeps the outcome in registers.
+        match outcome {
+            Ok((level, units)) => {
+                map.sweep_if_due(level.elapsed);
+                Some(Ok((level, units)))
+            }
+            Err(level) => {
+                map.sweep_if_due(level.elapsed);
+                Some(Err(level))
+            }
+        }
     }
 
+    /// The other two steps, and then a sweep if one is due.
     #[cold]
     #[inline(never)]
-    fn update_other<T>(
-        self,
-        guard: Guard,
-        purpose: Purpose,
-        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
-    ) -> Outcome<T> {
-        match self.take_sliding_once(&guard, operation) {
-            Some(taken) => Ok(taken),
-            None => self.update_any(guard, purpose, operation),
-        }
+    pub(super) fn apply(self, operation: &Operation) -> Outcome {
+        let locked = || self.write(|writers| self.apply_locked(writers, operation));
+        let outcome = self.apply_if_held(operation).unwrap_or_else(locked);
+        self.map.sweep_if_due(outcome.level().elapsed);
+        outcome
     }
 
     #[inline(always)]
-    fn take_sliding_once<T>(
-        &self,
-        guard: &Guard,
-        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
-    ) -> Option<(Level, T)> {
+    fn apply_if_held(&self, operation: &Operation) -> Option<Outcome> {
         let Self { map, key, hash, plan } = *self;
-        let entry = map.shards[shard_of(hash)].sliding.current(guard)?.table.find(hash, key)?;
-        let Sliding { class, ring } = &**entry.value;
-        ring.touch();
-        let Terms { quota, scale, pause_end, .. } = &class.terms;
-        let Refill::Sliding { length, .. } = scale.refill else { return None };
-        if quota.is_unlimited() || plan.is_some_and(|plan| !plan.is_followed_by(class)) {
-            return None;
-        }
-        let take = identity(
-            #[inline(always)]
-            |seen| {
-                // Saying again what is known of the scale lets the compiler drop the other shapes' code.
-                let scale = Scale { refill: Refill::sliding(length), token: 1, ..*scale };
-                let full = Level::full(scale, map.stopwatch.checked_elapsed()?);
-                let is_open = seen & FLAG == 0 && *pause_end <= full.elapsed;
-                if is_open { ring.try_take(seen, full, operation) } else { None }
-            },
-        );
-        cas::replace_once(entry.place.word, take)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn update_any<T>(
-        self,
-        guard: Guard,
-        purpose: Purpose,
-        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
-    ) -> Outcome<T> {
-        let Self { map, key, hash, plan } = self;
-        while let Some(held) = map.shards[shard_of(hash)].find(&guard, hash, key) {
+        let guard = Guard::new();
+        loop {
+            let held = map.shards[shard_of(hash)].find(&guard, hash, key)?;
             if plan.is_some_and(|plan| !plan.is_followed_by(held.class)) {
-                break;
+                return None;
             }
-            if let Some(outcome) = self.update_held(&held, purpose, operation) {
+            if let outcome @ Some(_) = self.apply_to(&held, operation) {
                 return outcome;
             }
         }
-        drop(guard);
-        self.update_new(purpose, operation)
     }
 
     /// Gives `None` if the key has moved or gone.
     #[inline(always)]
-    fn update_held<T>(
-        &self,
-        held: &Held<'_, K>,
-        purpose: Purpose,
-        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
-    ) -> Option<Outcome<T>> {
+    #[allow(clippy::result_large_err, reason = "a take must not allocate")]
+    fn apply_to(&self, held: &Held<'_, K>, operation: &Operation) -> Option<Outcome> {
         let stopwatch = &self.map.stopwatch;
         let word = held.place.word;
+        held.ring.inspect(|ring| ring.touch());
         let mut tries = Tries::default();
         let step = identity(
             #[inline(always)]
@@ -152,9 +109,9 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
                 if seen & FLAG != 0 {
                     return Some(Err(None));
                 }
-                let (layout, elapsed) = (held.layout(stopwatch), stopwatch.elapsed());
+                let layout = held.layout(stopwatch);
                 let tried =
-                    layout.try_update((word, seen), elapsed, &mut tries, purpose, operation);
+                    layout.try_apply((word, seen), stopwatch.elapsed(), &mut tries, operation);
                 tried.map(|tried| tried.map_err(Some))
             },
         );
@@ -163,27 +120,25 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         Some(outcome)
     }
 
-    #[inline(never)]
-    fn update_new<T>(
-        &self,
-        purpose: Purpose,
-        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
-    ) -> Outcome<T> {
-        self.write(|writers| self.update_locked(writers, purpose, operation))
-    }
-
-    /// Pauses the key until `end` at least, and stores it for that if it is not held.
-    pub(super) fn pause_until(&self, end: u64) {
+    /// Changes the key's gate. One that is not held is stored for that, if the gate is then shut and there is room.
+    pub(super) fn change_gate(&self, change: &dyn Fn(Gate) -> Gate) {
         let Self { map, key, hash, plan } = *self;
+        let gate = change(Gate::default());
         self.write(|writers| {
             let writer = &writers[shard_of(hash) % writers.len()];
-            if let Some(held) = writer.get(hash, key) {
-                writer.reclassify((hash, &held), held.class.terms.paused_until(end), identity);
-                return Some(());
+            match writer.get(hash, key) {
+                Some(Held { record: Some(record), .. }) => _ = record.gate.change(change),
+                _ if gate.is_open(map.stopwatch.elapsed()) => {}
+                Some(held) => {
+                    writer.reclassify((hash, &held), held.class.terms, |it| Contents { gate, ..it })
+                }
+                None => {
+                    let class = writer.class_of(plan);
+                    let full = map.stopwatch.full(class.terms.scale);
+                    self.store(writers, Contents { gate, ..full.into() }, class)?;
+                }
             }
-            let class = writer.class_of(plan);
-            let class = Arc::new(class.with_terms(class.terms.paused_until(end)));
-            self.store(writers, &map.stopwatch.full(class.terms.scale), &class).map(drop)
+            Some(())
         });
     }
 
@@ -195,39 +150,28 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         in_shard.or_else(|| self.map.write_all(&visit)).expect("every shard was locked")
     }
 
-    /// Updates the key, and stores it if it now owes anything. It is a visit for [`write`](Self::write).
-    fn update_locked<T>(
-        &self,
-        writers: &[Writer<'_, K>],
-        purpose: Purpose,
-        operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
-    ) -> Option<Outcome<T>> {
+    /// Applies an operation, and stores the key if it now owes anything. It is a visit for [`write`](Self::write).
+    #[inline(never)]
+    fn apply_locked(&self, writers: &[Writer<'_, K>], operation: &Operation) -> Option<Outcome> {
         let Self { map, key, hash, plan } = *self;
         let writer = &writers[shard_of(hash) % writers.len()];
-        let (class, mut held) = (writer.class_of(plan), writer.get(hash, key));
+        let class = writer.class_of(plan);
+        let mut held = writer.get(hash, key);
         if held.is_some() && plan.is_some_and(|plan| plan.edition == map.edition.load(Relaxed)) {
-            writer.change_key((hash, key), class, |contents, from, to| {
-                map.change(contents, from, to)
-            });
+            writer.change_key((hash, key), class);
             held = writer.get(hash, key);
         }
         if let Some(held) = held {
-            return Some(self.update_held(&held, purpose, operation).expect("its shard is locked"));
+            return Some(self.apply_to(&held, operation).expect("its shard is locked"));
         }
-        let full @ Level { elapsed: now, .. } = map.stopwatch.full(class.terms.scale);
-        if class.terms.quota.is_unlimited() {
-            return Some(cas::unlimited(now, operation));
+        let full = map.stopwatch.full(class.terms.scale);
+        let (outcome, owing) = apply_to_new(&class.terms, full, operation);
+        match owing {
+            Some(level) if !self.store(writers, level.into(), class)? => {
+                Some(Outcome::NoRoom(full))
+            }
+            _ => Some(outcome),
         }
-        let (level, result) = match operation(full) {
-            Some((level, result)) if level.owed > 0 => (level, result),
-            unchanged => return Some(unchanged.ok_or(full)),
-        };
-        if self.store(writers, &level, class)? {
-            return Some(Ok((level, result)));
-        }
-        // Nothing says when there will be room, so the answer is that of a spent total.
-        let scale = Scale { refill: Refill::Never, ..full.scale };
-        Some(Err(Level { scale, ..full }.owing(scale.capacity as i64)))
     }
 
     /// Stores a key that is not held, and says whether there was room. It is a visit for
@@ -236,10 +180,11 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     pub(super) fn store(
         &self,
         writers: &[Writer<'_, K>],
-        level: &Level,
+        contents: Contents,
         class: &Arc<Class>,
     ) -> Option<bool> {
-        let (Self { map, key, hash, .. }, now) = (*self, level.elapsed);
+        let Self { map, key, hash, .. } = *self;
+        let now = contents.level.elapsed;
         let writer = &writers[shard_of(hash) % writers.len()];
         // The user's `Clone` code runs before the key is counted, in case it panics.
         let key = key.to_owned();
@@ -258,23 +203,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
                 class.group.held.fetch_sub(1, Relaxed);
             }
         }
-        writer.insert((hash, key), level, None, class);
+        writer.store((hash, key), contents, class, 1);
         Some(true)
-    }
-}
-
-/// Runs any sweep that was due at the time of an update, and passes its outcome on. The two arms are
-/// written out so that the compiler keeps the outcome in registers.
-#[inline(always)]
-fn sweep_after<K: Storable, T>(map: &Map<K>, outcome: Outcome<T>) -> Outcome<T> {
-    match outcome {
-        Ok((level, result)) => {
-            map.sweep_if_due(level.elapsed);
-            Ok((level, result))
-        }
-        Err(level) => {
-            map.sweep_if_due(level.elapsed);
-            Err(level)
-        }
     }
 }

@@ -1,21 +1,20 @@
 //! All the keys of a limiter, spread over shards, and the changes that visit every one.
 
 use super::class::{Class, Group};
-use super::schedule::{ROUND, SHARDS, Schedule};
+use super::schedule::{ROUND, SHARDS, Schedule, shard_of};
 use super::shard::{Locks, Shard, WriterState};
 use super::words::Storable;
 use super::writer::Writer;
-use crate::bucket::{Contents, Status, Terms, cas};
+use crate::bucket::{Status, Terms, cas};
 use crate::clock::Stopwatch;
 use crate::quota::Quota;
 use crate::sync::{AtomicU64, Guard, Mutex, MutexGuard, free_retired, locked, try_locked};
-use crate::wait::Line;
+use crate::wait::LineCount;
 use ahash::RandomState;
 use crossbeam_utils::CachePadded;
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Waker;
 
 pub(crate) const DEFAULT_MAX_KEYS: usize = 5_000_000;
 
@@ -81,6 +80,11 @@ impl<K> Map<K> {
         *locked(self.quota.lock())
     }
 
+    #[inline]
+    pub(super) fn line_count(&self, hash: u64) -> &LineCount {
+        &self.shards[shard_of(hash)].line_count
+    }
+
     /// The keys held that are on no plan.
     pub(crate) fn len(&self) -> u64 {
         self.group.held.load(Relaxed)
@@ -140,30 +144,6 @@ impl<K> Map<K> {
         self.counts.overflowed.fetch_add(1, Relaxed);
     }
 
-    /// [`Terms::change`], on this map's clock.
-    pub(super) fn change(&self, contents: Contents, from: &Terms, to: &Terms) -> Contents {
-        from.change(contents, to, |scale| self.stopwatch.dated(scale))
-    }
-
-    /// Changes a key's terms along with its line, if it has one. Adds whom to wake to `woken`.
-    pub(super) fn change_with_line(
-        &self,
-        line: Option<&mut Box<Line>>,
-        contents: Contents,
-        from: &Terms,
-        to: &Terms,
-        woken: &mut Vec<Waker>,
-    ) -> Contents {
-        replace_with_line(
-            line,
-            contents,
-            from,
-            to,
-            |contents| self.change(contents, from, to),
-            woken,
-        )
-    }
-
     /// Runs `visit` under a shard's lock.
     pub(super) fn write<T>(&self, shard: usize, visit: impl FnOnce(&mut Writer<'_, K>) -> T) -> T {
         self.write_with(shard, locked(self.locks[shard].writer.lock()), visit)
@@ -215,63 +195,36 @@ impl<K> Map<K> {
 }
 
 impl<K: Storable> Map<K> {
-    /// Changes the common quota, one shard at a time.
+    /// Changes the common quota, one shard at a time. The caller must then tell every line.
     pub(crate) fn set_quota(&self, quota: Quota) {
         let mut current = locked(self.quota.lock());
         if std::mem::replace(&mut *current, quota) == quota {
             return;
         }
         let common = self.new_class(quota, false);
-        let mut woken = Vec::new();
-        for shard in 0..SHARDS {
-            let mut lines = locked(self.locks[shard].lines.lock());
-            self.write(shard, |writer| {
-                let old = writer.state.common.terms;
-                writer.change_classes(
-                    |class| class.is_in(&common.group).then_some(&common),
-                    |key, contents, from, to| {
-                        self.change_with_line(lines.get_mut(key), contents, from, to, &mut woken)
-                    },
-                );
-                // A key can have waiters and not be held, if they have not been polled since it
-                // refilled.
-                let full = |terms: &Terms| terms.visible(self.stopwatch.full(terms.scale));
-                for (key, line) in lines.iter_mut() {
-                    if writer.get(self.hasher.hash_one(key), key).is_none() {
-                        woken.extend(line.changed(&full(&old), &full(&common.terms), None));
-                    }
-                }
-            });
-        }
-        drop(current);
-        woken.into_iter().for_each(Waker::wake);
+        self.change_classes(|class| class.is_in(&common.group).then_some(&common));
     }
 
-    /// Moves the keys of plans to the classes that `target` gives.
-    #[cfg(any(feature = "_http", atomic_limiter_loom))]
+    /// Moves keys to the classes that `target` gives, within their groups.
     pub(crate) fn change_classes<'a>(&self, target: impl Fn(&Class) -> Option<&'a Arc<Class>>) {
         let target = |class: &Class| target(class).filter(|to| class.is_in(&to.group));
-        let mut woken = Vec::new();
-        for shard in 0..SHARDS {
-            let mut lines = locked(self.locks[shard].lines.lock());
-            self.write(shard, |writer| {
-                writer.change_classes(target, |key, contents, from, to| {
-                    self.change_with_line(lines.get_mut(key), contents, from, to, &mut woken)
-                });
-            });
-        }
-        woken.into_iter().for_each(Waker::wake);
+        (0..SHARDS).for_each(|shard| self.write(shard, |writer| writer.change_classes(target)));
     }
 
     /// The keys that one shard holds, each with its status.
     pub(super) fn list(&self, shard: usize) -> Vec<(K, Status)> {
         self.write(shard, |writer| {
             let keys = writer.keys().map(|held| {
-                let level = held.contents(&self.stopwatch).level;
-                (held.key.clone(), held.class.terms.visible(level).status())
+                let outlook = held.class.terms.outlook(&held.contents(&self.stopwatch));
+                (held.key.clone(), outlook.status(0))
             });
             keys.collect()
         })
+    }
+
+    /// The keys of one shard that have a line.
+    pub(super) fn keys_in_line(&self, shard: usize) -> Vec<K> {
+        locked(self.locks[shard].lines.lock()).keys().cloned().collect()
     }
 
     /// Sweeps the shards that are due, if their locks are free.
@@ -299,31 +252,15 @@ impl<K: Storable> Map<K> {
     }
 }
 
-/// [`Map::change_with_line`] for any `change` that ends under the quota of `to`.
-pub(super) fn replace_with_line(
-    line: Option<&mut Box<Line>>,
-    contents: Contents,
-    from: &Terms,
-    to: &Terms,
-    change: impl Fn(Contents) -> Contents,
-    woken: &mut Vec<Waker>,
-) -> Contents {
-    let Some(line) = line else { return change(contents) };
-    let before = from.visible(contents.level);
-    let (after, reservation) = Line::carry(Some(line), contents, to, change);
-    woken.extend(line.changed(&before, &to.visible(after.level), reservation));
-    after
-}
-
 /// The tables are freed now, and not whenever this thread next uses a keyed limiter.
 impl<K> Drop for Map<K> {
     fn drop(&mut self) {
-        for Shard { plain, classed, own, sliding, remembering, .. } in self.shards.iter() {
+        for Shard { plain, classed, own, sliding, recorded, .. } in self.shards.iter() {
             plain.clear();
             classed.clear();
             own.clear();
             sliding.clear();
-            remembering.clear();
+            recorded.clear();
         }
         free_retired();
     }

@@ -4,7 +4,8 @@ use super::class::Plan;
 use super::key::Key;
 use super::lookup::Lookup;
 use super::schedule::shard_of;
-use crate::bucket::{Status, Update};
+use crate::bucket::Status;
+use crate::wait::BucketAccess;
 use std::hash::Hash;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -17,10 +18,10 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Key<'_, K> {
             let held = writer.get(hash, key).filter(|held| !plan.is_followed_by(held.class))?;
             let from = &held.class.terms;
             let to = &writer.class_of(Some(plan)).terms;
-            let contents = map.change(held.contents(&map.stopwatch), from, to);
-            Some(from.next(to).status(&contents, wanted))
+            let contents = writer.change(held.contents(&map.stopwatch), from, to);
+            Some(from.next(to).outlook(&contents).status(wanted))
         });
-        moved.unwrap_or_else(|| self.unless_held().look_for(wanted).status())
+        moved.unwrap_or_else(|| self.unless_held().status_for(wanted))
     }
 
     /// Whether the key is held under another quota than its plan's.

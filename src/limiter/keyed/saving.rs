@@ -1,21 +1,23 @@
 //! Saving every key of a map, and going on from them. Both hold one shard's lock at a time.
 
 use super::class::{Class, Group, Plan};
+use super::key::tell_every_line;
 use super::limiter::KeyedLimiter;
-use super::map::{Map, replace_with_line};
+use super::map::Map;
 use super::schedule::{SHARDS, shard_of};
+use super::shard::Held;
 use super::words::Storable;
 use super::writer::Writer;
-use crate::bucket::{Date, History, Layout, Past, Restart, Resumed, SavedBucket, SavedTerms};
+use crate::bucket::{
+    Date, Gate, History, Hold, Layout, Past, Restart, Resumed, SavedBucket, SavedTerms,
+};
 use crate::limiter::snapshot::{self, SnapshotError};
 use crate::sync::{Guard, locked};
-use crate::wait::Line;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::task::Waker;
 use std::vec;
 
 const KIND: &str = "KeyedLimiter";
@@ -23,7 +25,7 @@ const KIND: &str = "KeyedLimiter";
 /// How many keys are restored before their shard's lock is let go.
 const KEYS_PER_LOCK: usize = 512;
 
-/// The keys of one shard that have the same class.
+/// The keys of one shard that have the same class, and are paused alike.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedKeys<K> {
     terms: SavedTerms,
@@ -37,9 +39,9 @@ pub(crate) struct SavedKeys<K> {
 }
 
 impl<K> SavedKeys<K> {
-    fn new(class: &Class, date: Date, elapsed: u64, shift: i64) -> Self {
+    fn new(class: &Class, gate: &Gate, date: Date, elapsed: u64, shift: i64) -> Self {
         Self {
-            terms: SavedTerms::new(&class.terms, date, elapsed, shift),
+            terms: SavedTerms::new(&class.terms, gate, date, elapsed, shift),
             plan: class.group.name.clone(),
             own: class.is_own,
             keys: Vec::new(),
@@ -116,35 +118,44 @@ impl<K: Storable> Map<K> {
         if saved.is_empty() {
             // Even with no keys, there are the edges of its windows to keep.
             let common = self.new_class(self.quota(), false);
-            saved.push(SavedKeys::new(&common, date, self.stopwatch.elapsed(), self.shift()));
+            saved.push(SavedKeys::new(
+                &common,
+                &Gate::default(),
+                date,
+                self.stopwatch.elapsed(),
+                self.shift(),
+            ));
         }
         saved
     }
 
-    /// It holds the shard's locks only while it reads the words. After that, the epoch guard keeps the keys
+    /// It holds the shard's lock only while it reads the words. After that, the epoch guard keeps the keys
     /// and rings from being freed.
     fn save_shard(&self, shard: usize, date: Date) -> Vec<SavedKeys<K>> {
         let guard = Guard::new();
-        let lines = locked(self.locks[shard].lines.lock());
         let writer = self.writer(shard, &guard, locked(self.locks[shard].writer.lock()));
         // The words first, then the clock, so that none is later than the date that it is saved under.
         let mut words = Vec::new();
         writer.keys().for_each(|held| words.push((held.place.word.load(Acquire), held)));
         let elapsed = self.stopwatch.elapsed();
-        let reserved: HashMap<_, _> =
-            lines.iter().map(|(key, line)| (key.clone(), Line::reserved(Some(line)))).collect();
-        drop((writer, lines));
+        drop(writer);
 
         let mut classes = HashMap::<_, _, ahash::RandomState>::default();
-        for run in words.chunk_by(|(_, a), (_, b)| Arc::ptr_eq(a.class, b.class)) {
-            let class @ Class { terms, is_own, .. } = &**run[0].1.class;
-            let saved = classes.entry(std::ptr::from_ref(class));
-            let saved = saved.or_insert_with(|| SavedKeys::new(class, date, elapsed, self.shift()));
+        let is_alike = |a: &Held<'_, K>, b: &Held<'_, K>| {
+            Arc::ptr_eq(a.class, b.class) && a.record.or(b.record).is_none()
+        };
+        for run in words.chunk_by(|(_, a), (_, b)| is_alike(a, b)) {
+            let first = &run[0].1;
+            let class @ Class { terms, is_own, .. } = &**first.class;
+            let gate = first.layout(&self.stopwatch).gate.holding(Hold::default());
+            let saved = classes.entry((std::ptr::from_ref(class), gate.pause_end(elapsed)));
+            let saved =
+                saved.or_insert_with(|| SavedKeys::new(class, &gate, date, elapsed, self.shift()));
             for (seen, held) in run {
-                let layout = Layout { scale: terms.scale.on(date), ..held.layout(&self.stopwatch) };
-                let reserved = reserved.get(held.key).copied().unwrap_or_default();
-                let contents = reserved.cancel(held.contents_at(&layout, *seen, elapsed));
-                if !is_own && terms.is_as_new(&contents.level, &contents.past) {
+                let layout =
+                    Layout { scale: terms.scale.on(date), gate, ..held.layout(&self.stopwatch) };
+                let contents = held.contents_at(&layout, *seen, elapsed);
+                if !is_own && contents.is_as_new() {
                     continue;
                 }
                 saved.keys.push((held.key.clone(), SavedBucket::new(&contents)));
@@ -193,6 +204,7 @@ impl<K: Storable> Map<K> {
                 pair.iter_mut().for_each(|(shard, arrivals)| self.restore_some(*shard, arrivals));
             }
         }
+        tell_every_line(self);
     }
 
     /// Gives the common quota the edges that the saved windows had, in each shard that has no plain keys
@@ -212,18 +224,14 @@ impl<K: Storable> Map<K> {
 
     /// Restores the next few keys of one shard.
     fn restore_some(&self, shard: usize, arrivals: &mut vec::IntoIter<Arrival<'_, K>>) {
-        let (to_come, mut woken) = (arrivals.len(), Vec::new());
-        let mut lines = locked(self.locks[shard].lines.lock());
+        let to_come = arrivals.len();
         self.write(shard, |writer| {
             let mut latest = writer.state.common.clone();
             for arrival in arrivals.take(KEYS_PER_LOCK) {
-                let line = lines.get_mut(&arrival.key);
-                self.restore_key(writer, (arrival, to_come), line, &mut latest, &mut woken);
+                self.restore_key(writer, arrival, to_come, &mut latest);
             }
             writer.state.is_filling = arrivals.len() > 0;
         });
-        drop(lines);
-        woken.into_iter().for_each(Waker::wake);
     }
 
     /// Saved keys come in even past the cap, since to drop one would forgive what it owes. New keys then
@@ -231,45 +239,38 @@ impl<K: Storable> Map<K> {
     fn restore_key(
         &self,
         writer: &Writer<'_, K>,
-        (Arrival { hash, key, bucket, past, from, plan }, to_come): (Arrival<'_, K>, usize),
-        mut line: Option<&mut Box<Line>>,
+        Arrival { hash, key, bucket, past, from, plan }: Arrival<'_, K>,
+        to_come: usize,
         latest: &mut Arc<Class>,
-        woken: &mut Vec<Waker>,
     ) {
         if from.class.is_own && writer.get(hash, &key).is_none_or(|held| !held.class.is_own) {
-            writer.change_key((hash, &key), &from.class, |contents, from, to| {
-                self.change_with_line(line.as_deref_mut(), contents, from, to, woken)
-            });
+            writer.change_key((hash, &key), &from.class);
         }
         let held = writer.get(hash, &key);
         let to = match &held {
             Some(held) if held.class.is_own => held.class,
             _ => plan.map_or(&from.class, |plan| writer.class_of(Some(plan))),
         };
-        let (mut contents, mut terms) = from.resumed.bucket(
+        let (mut contents, terms) = from.resumed.bucket(
             (&bucket, past.as_deref()),
             self.stopwatch.elapsed(),
             &self.align(to.terms),
             |scale| self.stopwatch.dated(scale),
         );
         // A key with its own quota stays held while it is full, and so must be given the saved edges.
-        if !to.is_own && terms.is_as_new(&contents.level, &contents.past) {
+        if !to.is_own && contents.is_as_new() {
             return;
         }
         if let Some(held) = held {
-            let live = writer.take_out(&held);
-            let old = &held.class.terms;
-            let waiterless = Line::reserved(line.as_deref().map(Box::as_ref)).cancel(live.clone());
-            let live_use = old.used(&waiterless.level, &waiterless.past);
+            let mut live = writer.take_out(&held);
+            live.gate = live.gate.paused_like(contents.gate);
+            let live_use = held.class.terms.used(&live.level, &live.past);
             if live_use > 0 && live_use >= terms.used(&contents.level, &contents.past) {
-                let class = Class::shared(latest, old.paused_until(terms.pause_end), held.class);
-                return writer.store((hash, key), live, &class, 1);
+                return writer.store((hash, key), live, held.class, 1);
             }
-            terms = terms.paused_until(old.pause_end);
             held.class.group.held.fetch_sub(1, Relaxed);
-            contents.history =
-                History::merge(&contents.level, contents.history, waiterless.history);
-            contents = replace_with_line(line, live, old, &terms, |_| contents.clone(), woken);
+            contents.gate = live.gate;
+            contents.history = History::merge(&contents.level, contents.history, live.history);
         }
         let class = Class::shared(latest, terms, to);
         class.group.held.fetch_add(1, Relaxed);

@@ -3,7 +3,9 @@
 use super::class::Class;
 use super::table::{Entry, Place};
 use super::words::Words;
-use crate::bucket::{Contents, Layout, Memory, Past, Refill, Ring, Scale, Spill, Terms, word};
+use crate::bucket::{
+    Contents, Layout, Level, Memory, Past, Refill, Ring, Scale, SharedGate, Spill, Terms, word,
+};
 use crate::clock::Stopwatch;
 use crate::sync::{AtomicU64, Guard, Mutex};
 use crate::wait::{Line, LineCount};
@@ -16,21 +18,23 @@ use std::sync::atomic::Ordering::Acquire;
 pub(super) struct Shard<K> {
     /// Keys on the common quota that remember no other. They need nothing but a word.
     pub(super) plain: Words<K, (), Arc<Class>>,
-    /// Keys that are on a plan, follow the calendar, or are switched off or paused.
+    /// Keys that are on a plan, follow the calendar, or are switched off.
     pub(super) classed: Words<K, Arc<Class>, ()>,
     /// Keys with a quota of their own. They are never dropped, so no sweep or sample visits them.
     pub(super) own: Words<K, Arc<Class>, ()>,
     /// Keys with a sliding window, of any class.
     pub(super) sliding: Words<K, Arc<Sliding>, ()>,
-    /// Keys that remember use from an earlier quota, of any class and shape.
-    pub(super) remembering: Words<K, Arc<Remembering>, ()>,
+    /// Keys that remember use from an earlier quota or have a gate, of any class and shape.
+    pub(super) recorded: Words<K, Arc<Record>, ()>,
     pub(super) line_count: LineCount,
 }
 
-pub(super) struct Remembering {
+/// All that a key can need beside its word.
+pub(super) struct Record {
     pub(super) class: Arc<Class>,
     pub(super) memory: Memory,
     pub(super) spill: Spill,
+    pub(super) gate: SharedGate,
     pub(super) ring: Option<Box<Ring>>,
 }
 
@@ -64,7 +68,7 @@ pub(super) struct Held<'g, K> {
     pub(super) class: &'g Arc<Class>,
     pub(super) place: Place<'g>,
     pub(super) ring: Option<&'g Ring>,
-    pub(super) remembering: Option<&'g Remembering>,
+    pub(super) record: Option<&'g Record>,
 }
 
 impl<K> Locks<K> {
@@ -78,8 +82,8 @@ impl<K> Shard<K> {
     pub(super) fn new() -> Self {
         let (plain, classed, own) = (Words::new(), Words::new(), Words::new());
         let sliding = Words::new();
-        let remembering = Words::new();
-        Self { plain, classed, own, sliding, remembering, line_count: LineCount::default() }
+        let recorded = Words::new();
+        Self { plain, classed, own, sliding, recorded, line_count: LineCount::default() }
     }
 
     /// The first place to look for a key. The word may be flagged as moved or gone.
@@ -97,7 +101,7 @@ impl<K> Shard<K> {
         Some((plain.table.find(hash, key)?.place.word, &plain.common.terms.scale))
     }
 
-    /// [`find_plain`](Self::find_plain) for a key of just this class, if that is a steady rate with no pause.
+    /// [`find_plain`](Self::find_plain) for a key of just this class, if that is a steady rate.
     #[inline(always)]
     pub(super) fn find_steady<'g, Q: Eq + ?Sized>(
         &'g self,
@@ -109,9 +113,8 @@ impl<K> Shard<K> {
     where
         K: Borrow<Q>,
     {
-        let Terms { quota, scale, pause_end, .. } = &class.terms;
-        if !matches!(scale.refill, Refill::Steady { .. }) || quota.is_unlimited() || *pause_end > 0
-        {
+        let Terms { quota, scale, .. } = &class.terms;
+        if !matches!(scale.refill, Refill::Steady { .. }) || quota.is_unlimited() {
             return None;
         }
         let entry = self.classed.current(guard)?.table.find(hash, key)?;
@@ -133,49 +136,38 @@ impl<K> Shard<K> {
             |words: &'g Words<_, _, _>| Some(Held::classed(words.find(guard, hash, key)?.0));
         let plain = || self.plain.find(guard, hash, key).map(|(it, class)| Held::plain(it, class));
         let sliding = self.sliding.find(guard, hash, key).map(|(it, ())| Held::sliding(it));
-        let remembering = || Some(Held::remembering(self.remembering.find(guard, hash, key)?.0));
+        let recorded = || Some(Held::recorded(self.recorded.find(guard, hash, key)?.0));
         let common = sliding.or_else(|| classed(&self.classed)).or_else(plain);
-        common.or_else(|| classed(&self.own)).or_else(remembering)
+        common.or_else(|| classed(&self.own)).or_else(recorded)
     }
 }
 
 impl<'g, K> Held<'g, K> {
     pub(super) fn plain(entry: Entry<'g, K, ()>, class: &'g Arc<Class>) -> Self {
-        Self { key: entry.key, class, place: entry.place, ring: None, remembering: None }
+        Self { key: entry.key, class, place: entry.place, ring: None, record: None }
     }
 
     pub(super) fn classed(entry: Entry<'g, K, Arc<Class>>) -> Self {
-        Self {
-            key: entry.key,
-            class: entry.value,
-            place: entry.place,
-            ring: None,
-            remembering: None,
-        }
+        Self { key: entry.key, class: entry.value, place: entry.place, ring: None, record: None }
     }
 
     pub(super) fn sliding(entry: Entry<'g, K, Arc<Sliding>>) -> Self {
         let Sliding { class, ring } = &**entry.value;
-        Self { key: entry.key, class, place: entry.place, ring: Some(ring), remembering: None }
+        Self { key: entry.key, class, place: entry.place, ring: Some(ring), record: None }
     }
 
-    pub(super) fn remembering(entry: Entry<'g, K, Arc<Remembering>>) -> Self {
-        let it @ Remembering { class, ring, .. } = &**entry.value;
-        Self {
-            key: entry.key,
-            class,
-            place: entry.place,
-            ring: ring.as_deref(),
-            remembering: Some(it),
-        }
+    pub(super) fn recorded(entry: Entry<'g, K, Arc<Record>>) -> Self {
+        let it @ Record { class, ring, .. } = &**entry.value;
+        Self { key: entry.key, class, place: entry.place, ring: ring.as_deref(), record: Some(it) }
     }
 
     #[inline(always)]
     pub(super) fn layout(&self, stopwatch: &Stopwatch) -> Layout<'g> {
         let terms = &self.class.terms;
         let (scale, is_off) = (stopwatch.dated(terms.scale), terms.quota.is_unlimited());
-        let spill = self.remembering.map(|it| &it.spill);
-        Layout { scale, ring: self.ring, is_off, pause_end: terms.pause_end, spill }
+        let spill = self.record.map(|it| &it.spill);
+        let gate = self.record.map(|it| it.gate.get()).unwrap_or_default();
+        Layout { scale, ring: self.ring, is_off, gate, spill }
     }
 
     /// The key's bucket as of now, with no write.
@@ -186,13 +178,13 @@ impl<'g, K> Held<'g, K> {
 
     /// The key's bucket at the time `elapsed`, if its word then held `seen`.
     pub(super) fn contents_at(&self, layout: &Layout<'_>, seen: u64, elapsed: u64) -> Contents {
-        layout.contents(seen, elapsed, &self.class.terms, self.remembering.map(|it| &it.memory))
+        layout.contents(seen, elapsed, &self.class.terms, self.record.map(|it| &it.memory))
     }
 
     /// The past of [`contents_at`](Self::contents_at), which for most keys takes no work.
     #[inline]
     pub(super) fn past_at(&self, layout: &Layout<'_>, seen: u64, elapsed: u64) -> Past {
-        self.remembering.map(|_| self.contents_at(layout, seen, elapsed).past).unwrap_or_default()
+        self.record.map(|_| self.contents_at(layout, seen, elapsed).past).unwrap_or_default()
     }
 
     /// Drops the key if it was the same as a new one at the time `elapsed`, and still is.
@@ -202,8 +194,9 @@ impl<'g, K> Held<'g, K> {
             Some(_) => Some(layout.level(seen, elapsed)),
             None => word::unpack(seen, layout.scale, elapsed),
         };
-        let is_as_new =
-            |level| self.class.terms.is_as_new(&level, &self.past_at(&layout, seen, elapsed));
+        let fits_a_word =
+            || self.record.is_none() || self.contents_at(&layout, seen, elapsed).fits_a_word();
+        let is_as_new = |level: Level| level.owed <= 0 && fits_a_word();
         level.is_some_and(is_as_new) && self.place.remove_if(seen)
     }
 }

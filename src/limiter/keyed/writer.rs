@@ -6,10 +6,12 @@
 
 use super::class::{Class, Plan};
 use super::schedule::ROUND;
-use super::shard::{Held, Remembering, Shard, Sliding, WriterState};
+use super::shard::{Held, Record, Shard, Sliding, WriterState};
 use super::table::slots_for;
 use super::words::{Storable, Words};
-use crate::bucket::{Contents, History, Level, Memory, Progress, Ring, Spill, Terms, word};
+use crate::bucket::{
+    Contents, History, Level, Memory, Progress, Ring, SharedGate, Spill, Terms, word,
+};
 use crate::clock::Stopwatch;
 use crate::sync::{Guard, MutexGuard};
 use ahash::RandomState;
@@ -71,13 +73,13 @@ impl<'g, K: Storable> Writer<'g, K> {
         let sliding = self.shard.sliding.current(self.guard).into_iter();
         let sliding = sliding.flat_map(move |it| it.table.entries(hash).map(Held::sliding));
         let classed = classed.flat_map(move |it| it.table.entries(hash).map(Held::classed));
-        let others = sliding.chain(self.remembering_keys(hash));
+        let others = sliding.chain(self.recorded_keys(hash));
         classed.chain(others.filter(|held| !held.class.is_own))
     }
 
-    fn remembering_keys(&self, hash: u64) -> impl Iterator<Item = Held<'g, K>> + use<'g, K> {
-        let remembering = self.shard.remembering.current(self.guard).into_iter();
-        remembering.flat_map(move |it| it.table.entries(hash).map(Held::remembering))
+    fn recorded_keys(&self, hash: u64) -> impl Iterator<Item = Held<'g, K>> + use<'g, K> {
+        let recorded = self.shard.recorded.current(self.guard).into_iter();
+        recorded.flat_map(move |it| it.table.entries(hash).map(Held::recorded))
     }
 
     /// Every key of the shard.
@@ -86,7 +88,7 @@ impl<'g, K: Storable> Writer<'g, K> {
         let classed = classed.into_iter().flatten().flat_map(|it| it.table.entries(0));
         let sliding = self.shard.sliding.current(self.guard).into_iter();
         let sliding = sliding.flat_map(|it| it.table.entries(0));
-        let others = sliding.map(Held::sliding).chain(self.remembering_keys(0));
+        let others = sliding.map(Held::sliding).chain(self.recorded_keys(0));
         self.plain_keys(0).chain(classed.map(Held::classed)).chain(others)
     }
 
@@ -95,36 +97,38 @@ impl<'g, K: Storable> Writer<'g, K> {
     pub(super) fn store(
         &self,
         (hash, key): (u64, K),
-        Contents { level, history, past }: Contents,
+        contents: Contents,
         class: &Arc<Class>,
         to_come: usize,
     ) {
-        if past.is_empty() {
+        let fits_a_word = contents.fits_a_word();
+        let Contents { level, history, gate, past } = contents;
+        if fits_a_word {
             self.make_room_for(class, to_come, level.elapsed);
             return self.insert((hash, key), &level, history.as_ref(), class);
         }
         let sweep = || self.sweep_classed(level.elapsed);
-        self.make_room(&self.shard.remembering, (to_come, ROOMY), sweep, || ());
+        self.make_room(&self.shard.recorded, (to_come, ROOMY), sweep, || ());
         let ring = class.terms.has_ring().then(|| Ring::holding(&level, history.as_ref()));
         let word = ring.as_ref().map_or_else(|| word::pack(&level), |(_, word)| *word);
-        let remembering = Remembering {
+        let record = Record {
             class: class.clone(),
             memory: Memory::new(past, Progress::fresh(&level)),
             spill: Spill::new(&level),
+            gate: SharedGate::new(gate),
             ring: ring.map(|(ring, _)| Box::new(ring)),
         };
-        self.shard.remembering.insert(self.guard, hash, key, Arc::new(remembering), word);
+        self.shard.recorded.insert(self.guard, hash, key, Arc::new(record), word);
     }
 
-    /// [`store`](Self::store) for a key that remembers nothing.
-    pub(super) fn insert(
+    /// [`store`](Self::store) for a key that needs no record, and whose table has room.
+    fn insert(
         &self,
         (hash, key): (u64, K),
         level: &Level,
         history: Option<&History>,
         class: &Arc<Class>,
     ) {
-        self.make_room_for(class, 1, level.elapsed);
         if self.is_plain(class) {
             self.shard.plain.insert(self.guard, hash, key, (), word::pack(level));
         } else if class.terms.has_ring() {
@@ -150,13 +154,11 @@ impl<'g, K: Storable> Writer<'g, K> {
         }
     }
 
-    /// Puts one key under `to`, if it is held or `to` is its own quota. `change` gets its contents,
-    /// and its old and new terms.
+    /// Puts one key under `to`, if it is held or `to` is its own quota.
     pub(super) fn change_key<Q: Eq + ToOwned<Owned = K> + ?Sized>(
         &self,
         (hash, key): (u64, &Q),
         to: &Arc<Class>,
-        change: impl FnOnce(Contents, &Terms, &Terms) -> Contents,
     ) where
         K: Borrow<Q>,
     {
@@ -170,7 +172,7 @@ impl<'g, K: Storable> Writer<'g, K> {
             Some(held) => self.take_out(held),
             None => self.stopwatch.full(from.terms.scale).into(),
         };
-        let contents = change(contents, &from.terms, &to.terms);
+        let contents = self.change(contents, &from.terms, &to.terms);
         from.group.held.fetch_sub(held.is_some().into(), Relaxed);
         to.group.held.fetch_add(1, Relaxed);
         from.group.own.fetch_sub(from.is_own.into(), Relaxed);
@@ -179,7 +181,7 @@ impl<'g, K: Storable> Writer<'g, K> {
         self.store((hash, key), contents, &class, 1);
     }
 
-    /// Makes a key forget any pause, its past, and a calendar window that is ahead of the date. One that is
+    /// Makes a key forget its past, and a calendar window that is ahead of the date. One that is
     /// switched off is filled too, since no refund reaches its word.
     pub(super) fn forget<Q: Eq + ?Sized>(&self, hash: u64, key: &Q)
     where
@@ -187,15 +189,15 @@ impl<'g, K: Storable> Writer<'g, K> {
     {
         let Some(held) = self.get(hash, key) else { return };
         let terms = held.class.terms.reset();
-        if terms == held.class.terms && held.remembering.is_none() && !terms.quota.is_unlimited() {
+        if terms == held.class.terms && held.record.is_none() && !terms.quota.is_unlimited() {
             return;
         }
-        self.reclassify((hash, &held), terms, |Contents { level, history, .. }| {
+        self.reclassify((hash, &held), terms, |Contents { level, history, gate, .. }| {
             let full = self.stopwatch.full(terms.scale);
             if terms.quota.is_unlimited() {
-                return full.into();
+                return Contents { gate, ..full.into() };
             }
-            Contents { history, ..full.owing(level.missing() as i64).into() }
+            Contents { history, gate, ..full.owing(level.missing() as i64).into() }
         });
     }
 
@@ -212,12 +214,8 @@ impl<'g, K: Storable> Writer<'g, K> {
     }
 
     /// Moves each key that has no quota of its own to the class that `target` gives for it, which
-    /// must be in the same group. `change` gets the key, its contents, and its old and new terms.
-    pub(super) fn change_classes<'a>(
-        &mut self,
-        target: impl Fn(&Class) -> Option<&'a Arc<Class>>,
-        mut change: impl FnMut(&K, Contents, &Terms, &Terms) -> Contents,
-    ) {
+    /// must be in the same group.
+    pub(super) fn change_classes<'a>(&mut self, target: impl Fn(&Class) -> Option<&'a Arc<Class>>) {
         let new_class = |class: &Class| target(class).filter(|to| !class.follows(to));
         let common = new_class(&self.state.common);
         // The user's `Hash` and `Clone` code runs first, while takers carry on.
@@ -237,14 +235,19 @@ impl<'g, K: Storable> Writer<'g, K> {
         for ((hash, key, held, to), word) in moving.into_iter().zip(words) {
             let from = &held.class.terms;
             let contents = held.contents_at(&held.layout(self.stopwatch), word, elapsed);
-            let contents = change(&key, contents, from, &to.terms);
+            let contents = self.change(contents, from, &to.terms);
             let class = Class::shared(&mut latest, from.next(&to.terms), to);
             self.store((hash, key), contents, &class, left);
             left -= 1;
         }
         self.shrink(&self.shard.classed, ROOMY, || ());
         self.shrink(&self.shard.sliding, TIGHT, || ());
-        self.shrink(&self.shard.remembering, ROOMY, || ());
+        self.shrink(&self.shard.recorded, ROOMY, || ());
+    }
+
+    /// [`Terms::change`], on this map's clock.
+    pub(super) fn change(&self, contents: Contents, from: &Terms, to: &Terms) -> Contents {
+        from.change(contents, to, |scale| self.stopwatch.dated(scale))
     }
 
     /// Gives the plain keys another class. There must be none at the time.
@@ -266,7 +269,7 @@ impl<'g, K: Storable> Writer<'g, K> {
         self.shrink(&self.shard.classed, ROOMY, || ());
         self.shrink(&self.shard.own, ROOMY, || ());
         self.shrink(&self.shard.sliding, TIGHT, || ());
-        self.shrink(&self.shard.remembering, ROOMY, || ());
+        self.shrink(&self.shard.recorded, ROOMY, || ());
     }
 
     fn sweep_plain(&self, elapsed: u64) {
@@ -279,25 +282,15 @@ impl<'g, K: Storable> Writer<'g, K> {
         }
     }
 
-    /// Stores again the keys whose pause or past is over, in tables that are smaller and quicker to take from.
+    /// Stores again the keys that no longer need a record, in tables that are smaller and quicker to take from.
     fn forget_what_is_over(&self, elapsed: u64) {
-        let start = start_of_sweep(elapsed);
-        let pause_is_over =
-            |held: &Held<'_, K>| (1..=elapsed).contains(&held.class.terms.pause_end);
-        let classed = self.shard.classed.current(self.guard).into_iter();
-        let classed = classed.flat_map(|it| it.table.entries(start)).take(MOST_KEPT);
-        let unpaused = classed.map(|entry| Held::classed(entry)).filter(pause_is_over);
-        let remembering = self.remembering_keys(start).take(MOST_KEPT);
-        let forgotten = remembering.filter(|held| held.contents(self.stopwatch).past.is_empty());
-        let over: Vec<_> = unpaused.chain(forgotten).collect();
+        let recorded = self.recorded_keys(start_of_sweep(elapsed)).take(MOST_KEPT);
+        let over: Vec<_> =
+            recorded.filter(|held| held.contents(self.stopwatch).fits_a_word()).collect();
         let over = over.into_iter().map(|held| (self.hasher.hash_one(held.key), held.key));
         // Storing one key may replace the table, so each is found again.
         for (hash, held) in over.filter_map(|(hash, key)| Some((hash, self.get(hash, key)?))) {
-            let mut terms = held.class.terms;
-            if pause_is_over(&held) {
-                terms.pause_end = 0;
-            }
-            self.reclassify((hash, &held), terms, |contents| contents);
+            self.reclassify((hash, &held), held.class.terms, |contents| contents);
         }
     }
 
@@ -309,7 +302,7 @@ impl<'g, K: Storable> Writer<'g, K> {
         if let Some(sliding) = self.shard.sliding.current(self.guard) {
             self.sweep_some(sliding.table.entries(start).map(Held::sliding), elapsed);
         }
-        self.sweep_some(self.remembering_keys(start), elapsed);
+        self.sweep_some(self.recorded_keys(start), elapsed);
     }
 
     fn sweep_some(&self, keys: impl Iterator<Item = Held<'g, K>>, elapsed: u64) {

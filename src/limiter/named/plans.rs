@@ -3,7 +3,7 @@
 use super::classes::Classes;
 use super::digest::Digest;
 use crate::clock::{Clock, Stopwatch};
-use crate::limiter::keyed::{Class, Group, Key, Map, Plan};
+use crate::limiter::keyed::{Class, Group, Key, Map, Plan, tell_every_line};
 use crate::quota::Quota;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -112,6 +112,7 @@ impl Plans {
             let classes = self.classes_by_name();
             self.map.change_classes(|class| classes.get(class.group.name.as_str()).copied());
         }
+        tell_every_line(&self.map);
     }
 
     /// The keys held, and the new keys that have come past the cap.

@@ -111,9 +111,10 @@ impl Settlement {
 impl Settlement {
     /// Takes `n` tokens for a request.
     pub fn begin(limiter: &crate::RateLimiter, n: u64) -> Self {
-        let level = crate::bucket::Update::take(limiter, n).expect("the tokens are there");
-        let stamp = crate::bucket::Stamp::of_word(limiter.quota(), &level);
-        Self::new(Payment::new(stamp, n), level.status())
+        use crate::wait::BucketAccess;
+        let (status, _) = limiter.take(n).expect("the tokens are there");
+        let stamp = crate::bucket::Stamp::of_word(limiter.quota(), &limiter.look().level);
+        Self::new(Payment::new(stamp, n), status)
     }
 
     /// Names a cost, as a layer does.

@@ -3,8 +3,7 @@
 use super::RateLimiter;
 use crate::bucket::{Contents, History, Layout, Past, Restart, SavedBucket, SavedTerms, Terms};
 use crate::limiter::snapshot::{self, SnapshotError};
-use crate::sync::locked;
-use crate::wait::Line;
+use crate::wait::BucketAccess;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::Acquire;
 
@@ -48,36 +47,39 @@ impl RateLimiter {
     /// # Errors
     /// If the snapshot is damaged, cut off, of another type or from a later release. Nothing changes.
     pub fn restore(&self, snapshot: &[u8]) -> Result<(), SnapshotError> {
-        snapshot::read(KIND, snapshot).map(|saved| self.resume(saved))
+        snapshot::read(KIND, snapshot).map(|saved| self.go_on_from(saved))
     }
 
     pub(crate) fn saved(&self) -> SavedLimiter {
-        let control = locked(self.control.lock());
+        let control = self.control();
         let (terms, date) = (&control.terms, self.stopwatch.date());
         let layout = Layout { scale: terms.scale.on(date), ..self.locked_layout(&control) };
         let (seen, elapsed) = (self.word.load(Acquire), self.stopwatch.elapsed());
         let contents = layout.contents(seen, elapsed, terms, Some(&control.memory));
-        let contents = Line::reserved(control.line.as_deref()).cancel(contents);
         SavedLimiter {
-            terms: SavedTerms::new(terms, date, elapsed, control.shift),
+            terms: SavedTerms::new(terms, &contents.gate, date, elapsed, control.shift),
             bucket: SavedBucket::new(&contents),
             past: Some(contents.past).filter(|past| !past.is_empty()),
         }
     }
 
-    pub(crate) fn resume(&self, SavedLimiter { terms, bucket, past }: SavedLimiter) {
+    pub(crate) fn go_on_from(&self, saved: SavedLimiter) {
+        self.adopt(saved);
+        self.tell_line(0);
+    }
+
+    fn adopt(&self, SavedLimiter { terms, bucket, past }: SavedLimiter) {
         let restart = Restart::new(self.stopwatch.date(), self.stopwatch.elapsed(), [&terms]);
         let shift = restart.shift([&terms]).unwrap_or(0);
-        let changes = locked(self.control.lock()).count_change();
+        let changes = self.control().count_change();
         let resumed = terms.resume(&restart, changes);
-        self.pause_until(resumed.terms.pause_end);
+        self.change_gate(&|gate| gate.paused_like(resumed.gate));
 
-        let mut control = locked(self.control.lock());
+        let mut control = self.control();
         let from = control.terms;
         let (seen, elapsed) = (self.word.load(Acquire), self.stopwatch.elapsed());
         let live =
             self.locked_layout(&control).contents(seen, elapsed, &from, Some(&control.memory));
-        let live = Line::reserved(control.line.as_deref()).cancel(live);
         let to = Terms::new(from.quota, changes).shifted(shift);
         let dated = |scale| self.stopwatch.dated(scale);
         let (saved, terms) = resumed.bucket((&bucket, past.as_ref()), elapsed, &to, dated);
@@ -86,12 +88,12 @@ impl RateLimiter {
             return;
         }
         control.shift = shift;
-        self.replace(control, terms, |now| {
+        self.replace(&mut control, terms, |now| {
             let later = now.level.missing().saturating_sub(live.level.missing());
             let later = later.div_ceil(now.level.scale.token);
             let level = saved.level.take_up_to(later, saved.level.scale.capacity).0;
             let history = History::merge(&level, saved.history, now.history);
-            Contents { level, history, past: saved.past.clone() }
+            Contents { level, history, ..saved.clone() }
         });
     }
 }

@@ -1,24 +1,23 @@
 //! Settling a request's cost with one bucket.
 
 use super::RateLimiter;
-use crate::bucket::{Settled, Status, Step, Stepped, Update};
-use crate::sync::locked;
-use crate::wait::Waitable;
+use crate::bucket::{Change, Settled, Status, Step, Stepped};
+use crate::wait::BucketAccess;
 
 impl RateLimiter {
     /// Takes one step, and also gives the status after it.
     pub(crate) fn settle(&self, step: Step) -> (Settled, Status) {
-        let mut control = locked(self.control.lock());
+        let mut control = self.control();
         let layout = self.locked_layout(&control);
         let now = || self.stopwatch.elapsed();
-        let Stepped { settled, level, added, memory } =
+        let Stepped { settled, level, memory } =
             layout.settle(&self.word, &control.terms, Some(&control.memory), now, step);
         if let Some(memory) = memory {
             self.remember(&mut control, memory, &level);
         }
         drop(control);
-        if added < 0 {
-            self.tell_of_gain(&level, added.unsigned_abs());
+        if let Change::Refund { .. } = step.change {
+            self.tell_line(settled.tokens);
         }
         (settled, self.status_for_headers())
     }

@@ -6,12 +6,12 @@
 //! the scale to the usual slot, and clears the flag. A taker that finds the flag reads the spare,
 //! so it never waits for a change, and memory does not grow with their number.
 //!
-//! A pause leaves the word alone. It marks the slot's kind, which sends takers the long way, where they
-//! compare the time with the pause's end. The same mark makes them count what spills from the word while hidden
+//! A change of the gate leaves the word alone. It marks the slot's kind, which sends takers the general way,
+//! where they read the gate. The same mark makes them count what spills from the word while hidden
 //! use is fading. The first who finds both over takes the mark off again.
 
 use crate::bucket::word::FLAG;
-use crate::bucket::{CountUntil, Level, Refill, Scale, Spill, Terms};
+use crate::bucket::{CountUntil, Gate, Level, Refill, Scale, SharedGate, Spill, Terms};
 use crate::quota::{Calendar, Edges};
 use crate::sync::{AtomicU64, fence, load_all, load_hint};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -34,7 +34,7 @@ pub(super) struct Slots {
     usual: Slot,
     spare: Slot,
     /// These three are written before the mark, which publishes them.
-    pause_end: AtomicU64,
+    gate: SharedGate,
     count_until_time: AtomicU64,
     count_until_count: AtomicU64,
     pub(super) spill: Spill,
@@ -52,7 +52,7 @@ pub(super) struct Setting {
 /// What a taker must heed, beside the word and its scale.
 #[derive(Default)]
 pub(super) struct Mark<'a> {
-    pub(super) pause_end: u64,
+    pub(super) gate: Gate,
     pub(super) spill: Option<&'a Spill>,
 }
 
@@ -65,9 +65,16 @@ impl Setting {
 impl Slots {
     pub(super) fn new(setting: Setting) -> Self {
         let slot = || encode(setting).map(AtomicU64::new);
-        let [pause_end, count_until_time, count_until_count] = [0; 3].map(AtomicU64::new);
+        let [count_until_time, count_until_count] = [0; 2].map(AtomicU64::new);
         let spill = Spill::new(&Level::full(setting.scale, 0));
-        Self { usual: slot(), spare: slot(), pause_end, count_until_time, count_until_count, spill }
+        Self {
+            usual: slot(),
+            spare: slot(),
+            gate: SharedGate::default(),
+            count_until_time,
+            count_until_count,
+            spill,
+        }
     }
 
     /// A hint that [`read_plain`](Self::read_plain) will work.
@@ -84,15 +91,6 @@ impl Slots {
             return None;
         }
         decode_plain(load(&self.usual, word, seen)?)
-    }
-
-    /// [`read_plain`](Self::read_plain) for a sliding window.
-    #[inline(always)]
-    pub(super) fn read_sliding(&self, word: &AtomicU64, seen: u64) -> Option<Setting> {
-        if seen & FLAG != 0 {
-            return None;
-        }
-        load(&self.usual, word, seen).filter(|fields| fields[KIND] == SLIDING).map(decode)
     }
 
     /// The setting of `seen`, a value just read from `word`, and what any mark asks of a taker at the time
@@ -112,19 +110,24 @@ impl Slots {
     }
 
     fn read_mark(&self, kind: u64, elapsed: u64) -> Mark<'_> {
-        let pause_end = self.pause_end.load(Relaxed);
+        let gate = self.gate.get();
         let counts = elapsed < self.count_until_time.load(Relaxed)
             && !self.spill.has_reached(self.count_until_count.load(Relaxed));
-        if pause_end <= elapsed && !counts {
+        if gate.is_open(elapsed) && !counts {
             let _ = self.usual[KIND].compare_exchange(kind, kind % MARKED, Relaxed, Relaxed);
         }
-        Mark { pause_end, spill: counts.then_some(&self.spill) }
+        Mark { gate, spill: counts.then_some(&self.spill) }
     }
 
-    /// Sets the end of the pause. `number` is as for [`mark`](Self::mark).
-    pub(super) fn pause_until(&self, end: u64, number: u64) {
-        self.pause_end.store(end, Relaxed);
-        self.mark(number);
+    pub(super) fn gate(&self) -> Gate {
+        self.gate.get()
+    }
+
+    /// `number` is as for [`mark`](Self::mark).
+    pub(super) fn change_gate(&self, change: &dyn Fn(Gate) -> Gate, number: u64) {
+        if self.gate.change(change) {
+            self.mark(number);
+        }
     }
 
     /// Sets for how long takers count what spills, if at all. `number` is as for [`mark`](Self::mark).
@@ -142,7 +145,7 @@ impl Slots {
         }
     }
 
-    /// Sends takers the long way. Each call needs its own `number`, above zero, and no change may be running.
+    /// Sends takers the general way. Each call needs its own `number`, above zero, and no change may be running.
     fn mark(&self, number: u64) {
         self.usual[KIND].swap(self.usual[KIND].load(Relaxed) % MARKED + number * MARKED, Release);
     }
@@ -184,12 +187,12 @@ fn encode(Setting { scale, is_off, ring }: Setting) -> [u64; 7] {
     let (token_or_shift, kind, first, second) = match refill {
         Refill::Steady { whole, fraction } => (token, STEADY, whole, fraction),
         Refill::Window { length, step } => (shift, WINDOW, length, step),
-        Refill::Never | Refill::Paused { .. } => (token, NEVER, 0, 0),
+        Refill::Never => (token, NEVER, 0, 0),
         Refill::Calendar { edges: Edges { unit, day, minute }, step, latest_minute } => {
             let edges = unit as u64 | u64::from(day) << 8 | u64::from(minute) << 16;
             (shift, CALENDAR, edges | u64::from(latest_minute) << 32, step)
         }
-        Refill::Sliding { length, .. } => (shift, SLIDING, length, ring as u64),
+        Refill::Sliding { length } => (shift, SLIDING, length, ring as u64),
     };
     [token_or_shift, origin, capacity, mask, kind + u64::from(is_off) * OFF, first, second]
 }
@@ -221,7 +224,7 @@ fn decode(mut fields: [u64; 7]) -> Setting {
             let edges = Edges { unit, day: (first >> 8) as u8, minute: (first >> 16) as u16 };
             Refill::Calendar { edges, step: second, latest_minute: (first >> 32) as u32 }
         }
-        _ => Refill::sliding(first),
+        _ => Refill::Sliding { length: first },
     };
     let scale = Scale { refill, token: 1, capacity, mask, origin, shift };
     Setting { scale, is_off, ring: second as usize % 2 }

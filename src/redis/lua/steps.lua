@@ -19,6 +19,7 @@
 --   add     charges N tokens on top of those, of which the bucket in force still counts MORE
 --   late    the same, for tokens that were also used at PAID_AT
 --   pause   refuses every take for the next N microseconds at least
+--   resume  ends any pause
 --   reset   makes the bucket as new
 --   once    passes unless its key was used in the last N milliseconds, which stops a repeat of the step it joins
 --
@@ -86,6 +87,8 @@ local function apply(bucket, step)
     return PASSED, spend(bucket, max(0, min(step.more, left + bucket.quota.burst)))
   elseif operation == 'pause' then
     bucket.is_plain, bucket.pause = false, max(bucket.pause or 0, min(now + step.n, 2 ^ 52))
+  elseif operation == 'resume' then
+    bucket.pause = nil
   elseif operation == 'reset' then
     bucket.left, bucket.fraction, bucket.stamp, bucket.slices = bucket.quota.burst, 0, now, bucket.slices and {}
     bucket.pause, bucket.hidden, bucket.budget, bucket.unstocked, bucket.text = nil, nil, nil, nil, nil

@@ -1,0 +1,163 @@
+//! One waiter's place in one line. Each of its steps is one visit.
+
+use super::access::{BucketAccess, Visitor, visit_line};
+use super::line::Line;
+use super::queue::{ENDLESS_SLACK, Ticket};
+use super::request::{NEVER, Patience, Want};
+use crate::bucket::{Denied, Operation, Outcome, Outlook, Receipt, Status};
+use crate::clock::AlarmId;
+use crate::quota::SECOND;
+use std::task::Waker;
+use std::time::Duration;
+
+/// Nothing tells a waiter when its key has room, so one that stays for that asks again after this long.
+const ROOM_RETRY: u64 = SECOND;
+
+/// Every call must be given the bucket that it joined, and the last must be [`leave`](Self::leave).
+pub(crate) struct Seat {
+    want: Want,
+    ticket: Ticket,
+    joined_at: u64,
+    /// Its alarm on a manual clock.
+    alarm: Option<AlarmId>,
+}
+
+/// What came of a waiter's try to take.
+pub(crate) enum Attempt {
+    Passed(Status, Receipt),
+    Refused(Denied),
+    /// It is asleep in the line. Its tokens are `wait` nanoseconds away, and it is to look again after `nap`.
+    Asleep {
+        wait: u64,
+        nap: Option<Duration>,
+    },
+}
+
+/// An [`Attempt`] whose alarm is yet to be set, since that must not be done under the line's lock.
+enum Tried {
+    Ended(Attempt),
+    Sleeps { wait: u64, alarm: u64 },
+}
+
+impl Seat {
+    pub(crate) fn join(bucket: &dyn BucketAccess, want: Want) -> Self {
+        let seat = visit_line(bucket, Visitor::Newcomer, |line, outlook| {
+            let deadline = match want.patience {
+                Patience::Within(timeout) => outlook.now().saturating_add(timeout),
+                _ => NEVER,
+            };
+            Self { want, ticket: line.join(&want, deadline), joined_at: outlook.now(), alarm: None }
+        });
+        seat.expect("a newcomer makes the line")
+    }
+
+    /// The nanoseconds until the line could let it pass, or its refusal.
+    pub(crate) fn forecast(&self, bucket: &dyn BucketAccess) -> Result<u64, Denied> {
+        self.visit(bucket, |line, outlook| self.wait_in(line, outlook))
+    }
+
+    /// Takes its tokens, or else goes to sleep until the line could let it pass.
+    ///
+    /// If the take is refused, what that take found decides the rest, and never gives an alarm that is due. So a
+    /// look that disagrees with a take cannot make a waiter spin.
+    pub(crate) fn attempt(&mut self, bucket: &dyn BucketAccess, waker: &Waker) -> Attempt {
+        let tried = self.visit(bucket, |line, outlook| {
+            if self.wait_in(line, outlook) == Ok(0) {
+                if let Some(tried) = self.take(bucket, line, outlook, waker) {
+                    return tried;
+                }
+            }
+            match self.wait_in(line, outlook) {
+                Err(denied) => Tried::Ended(Attempt::Refused(denied)),
+                Ok(wait) => {
+                    let alarm = line.sleep(outlook, (self.ticket, &self.want), None, waker);
+                    Tried::Sleeps {
+                        wait: wait.max(1),
+                        alarm: alarm.max(outlook.now().saturating_add(1)),
+                    }
+                }
+            }
+        });
+        match tried {
+            Tried::Ended(attempt) => attempt,
+            Tried::Sleeps { wait, alarm } => {
+                Attempt::Asleep { wait, nap: self.nap(bucket, alarm, waker) }
+            }
+        }
+    }
+
+    /// Goes to sleep, and says for how long. `elsewhere` is its wait in another line, if that is the longest.
+    pub(crate) fn sleep(
+        &mut self,
+        bucket: &dyn BucketAccess,
+        elsewhere: Option<u64>,
+        waker: &Waker,
+    ) -> Option<Duration> {
+        let alarm = self.visit(bucket, |line, outlook| {
+            let release = elsewhere.map(|wait| outlook.now().saturating_add(wait));
+            line.sleep(outlook, (self.ticket, &self.want), release, waker)
+        });
+        self.nap(bucket, alarm, waker)
+    }
+
+    pub(crate) fn leave(mut self, bucket: &dyn BucketAccess) {
+        bucket.stopwatch().cancel_alarm(&mut self.alarm);
+        self.visit(bucket, |line, _| line.leave(self.ticket));
+    }
+
+    fn wait_in(&self, line: &Line, outlook: &Outlook) -> Result<u64, Denied> {
+        match line.forecast(outlook, self.ticket, &self.want) {
+            Ok(due) => Ok(due - outlook.now()),
+            Err(denied) if self.want.outlasts(&denied) => Ok(NEVER),
+            Err(denied) => Err(denied),
+        }
+    }
+
+    /// Gives `None` if the tokens were gone, and then leaves the bucket that it found in `outlook`.
+    fn take(
+        &self,
+        bucket: &dyn BucketAccess,
+        line: &mut Line,
+        outlook: &mut Outlook,
+        waker: &Waker,
+    ) -> Option<Tried> {
+        let n = self.want.n;
+        let standing = line.standing_to_take(outlook, self.ticket, &self.want);
+        let outcome = bucket.apply(&Operation::TakeInTurn(n, standing));
+        if let Outcome::Untouched(found) = outcome {
+            *outlook = found;
+            return None;
+        }
+        Some(match outcome.answer(n) {
+            Ok((status, receipt)) => {
+                let has_slept = line.queue.place(self.ticket).has_slept();
+                let waited =
+                    if has_slept { receipt.time.saturating_sub(self.joined_at) } else { 0 };
+                line.pass(self.ticket);
+                *outlook = bucket.look();
+                line.arrive(outlook, None);
+                Tried::Ended(Attempt::Passed(Status { waited, ..status }, receipt))
+            }
+            Err(denied) if self.want.outlasts(&denied) => {
+                let alarm = outlook.now().saturating_add(ROOM_RETRY);
+                line.stand_aside(self.ticket, alarm, ENDLESS_SLACK, waker);
+                Tried::Sleeps { wait: ROOM_RETRY, alarm }
+            }
+            Err(denied) => Tried::Ended(Attempt::Refused(denied)),
+        })
+    }
+
+    fn visit<T>(
+        &self,
+        bucket: &dyn BucketAccess,
+        step: impl FnOnce(&mut Line, &mut Outlook) -> T,
+    ) -> T {
+        visit_line(bucket, Visitor::Waiter(self.ticket), step)
+            .expect("a line lasts while it has a waiter")
+    }
+
+    /// How long to sleep until `alarm`. There is no timer to set for never, or on a manual clock.
+    fn nap(&mut self, bucket: &dyn BucketAccess, alarm: u64, waker: &Waker) -> Option<Duration> {
+        if alarm == NEVER { None } else { bucket.stopwatch().alarm(alarm, waker, &mut self.alarm) }
+    }
+}
