@@ -181,9 +181,11 @@ impl Outlook {
         let cost = after.held_for(share) as i64;
         if let Refill::Steady { whole, .. } = self.level.scale.refill {
             if share.due > self.now() {
-                // It loses none of what came in its last nanosecond, nor of what it gathers above the burst.
+                // If its tokens only just came, it keeps the rest of that nanosecond's, and what it has gathered
+                // above the burst.
                 let kept = whole as i64 + 1 + (cost - self.level.scale.capacity as i64).max(0);
-                after.level.owed = (self.level.owed - self.units_by(share.due) as i64).max(-kept);
+                let owed = self.level.owed - self.units_by(share.due) as i64;
+                after.level.owed = if owed < -kept { 0 } else { owed };
             }
         }
         after.level.owed += cost;

@@ -4,6 +4,7 @@
 mod anchor;
 mod manual;
 mod stopwatch;
+mod system;
 #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
 mod tsc;
 
@@ -14,15 +15,11 @@ use crate::quota::nanos;
 use manual::Manual;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
-#[cfg(all(target_family = "wasm", target_os = "unknown"))]
-use web_time::{Instant, SystemTime};
+use system::SystemTime;
 #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
-use {
-    std::time::{Instant, SystemTime},
-    tsc::Tsc,
-};
+use tsc::Tsc;
 
 /// The time source of a limiter. Clones share it.
 ///
@@ -50,7 +47,7 @@ pub struct Clock(Source);
 enum Source {
     #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
     Tsc(&'static Tsc),
-    System(Instant),
+    System,
     Manual(Arc<Manual>),
     #[cfg(feature = "tokio")]
     Tokio {
@@ -67,17 +64,15 @@ impl Default for Clock {
         if let Some(tsc) = Tsc::get() {
             return Self(Source::Tsc(tsc));
         }
-        // One start for the process, as the counter has.
-        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        Self(Source::System(*START))
+        Self::system()
     }
 }
 
 impl Clock {
-    /// The system's monotonic clock, as [`Instant`] reads it. It needs no calibration, and a read
+    /// The system's monotonic clock, as `Instant` reads it. It needs no calibration, and a read
     /// costs two or three times as much as the default's.
     pub fn system() -> Self {
-        Self(Source::System(Instant::now()))
+        Self(Source::System)
     }
 
     /// A clock for tests, which stands still until [`advance`](Self::advance) is called. Its date
@@ -123,7 +118,7 @@ impl Clock {
     /// ```
     #[cfg(feature = "tokio")]
     pub fn tokio() -> Self {
-        Self(Source::Tokio { start: tokio::time::Instant::now(), start_date: system_date() })
+        Self(Source::Tokio { start: tokio::time::Instant::now(), start_date: system::date() })
     }
 
     /// A clock of your own, such as a simulator's. `now` gives the time since any fixed start, and
@@ -147,8 +142,12 @@ impl Clock {
         Self(Source::Function(Arc::new(AssertUnwindSafe(Box::new(now)))))
     }
 
-    /// The time since this clock's start. Clones agree on it, and so do all default clocks in one
-    /// process, so it can time an [`AtomicBucket`](crate::AtomicBucket).
+    /// The time since this clock's start. Clones agree on it, so it can time an
+    /// [`AtomicBucket`](crate::AtomicBucket).
+    ///
+    /// The default and the system clock start in 1970. They give the date at the process's first use of either,
+    /// plus the monotonic time since. So they never step back, and the processes on one host agree, unless the
+    /// system's date was set between their starts.
     ///
     /// ```
     /// # use {atomic_limiter::*, std::time::Duration};
@@ -188,7 +187,7 @@ impl Clock {
         match &self.0 {
             #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
             Source::Tsc(tsc) => tsc.now(),
-            Source::System(start) => nanos(start.elapsed()),
+            Source::System => system::now(),
             Source::Manual(manual) => manual.now(),
             #[cfg(feature = "tokio")]
             Source::Tokio { start, .. } => nanos(start.elapsed()),
@@ -205,15 +204,11 @@ impl Clock {
             Source::Tokio { start_date, .. } => *start_date,
             Source::Function(_) => 0,
             // In this order, a delay between the two reads cannot open a window early.
-            _ => return (system_date(), self.nanos()),
+            _ => return (system::date(), self.nanos()),
         };
         let nanos = self.nanos();
         (start_date.wrapping_add(nanos), nanos)
     }
-}
-
-fn system_date() -> u64 {
-    nanos(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
 }
 
 impl fmt::Debug for Clock {
@@ -221,7 +216,7 @@ impl fmt::Debug for Clock {
         f.write_str(match self.0 {
             #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
             Source::Tsc(_) => "Clock::default()",
-            Source::System(_) => "Clock::system()",
+            Source::System => "Clock::system()",
             Source::Manual(_) => "Clock::manual()",
             #[cfg(feature = "tokio")]
             Source::Tokio { .. } => "Clock::tokio()",

@@ -1,10 +1,9 @@
 //! The default clock: the CPU's counter, as quanta reads and calibrates it.
 
 use super::anchor::Anchor;
-use crate::quota::nanos;
+use super::system;
 use crossbeam_utils::CachePadded;
 use std::sync::LazyLock;
-use std::time::Instant;
 
 /// The counter is shifted left by this, to count faster than 1 GHz. An x86 TSC does already. If the
 /// shift makes it wrap, that is just one more jump to the anchor.
@@ -15,7 +14,6 @@ pub(super) struct Tsc {
     /// Nanoseconds in a sped-up count, times `2^64`.
     scale: u64,
     anchor: Anchor,
-    start: Instant,
 }
 
 impl Tsc {
@@ -31,19 +29,14 @@ impl Tsc {
         let scale = counter.delta_as_nanos(0, 1 << 48).checked_mul(1 << (16 - SPEED_UP))?;
         // Slow by more than the calibration's error, so that each look at the system clock moves
         // the time forward (by about 250 ns) and not back.
-        Some(Self {
-            counter,
-            scale: scale - (scale >> 12),
-            anchor: Anchor::new(),
-            start: Instant::now(),
-        })
+        Some(Self { counter, scale: scale - (scale >> 12), anchor: Anchor::new() })
     }
 
     #[inline(always)]
     pub(super) fn now(&self) -> u64 {
         self.anchor.read(
             || ((u128::from(self.counter.raw() << SPEED_UP) * u128::from(self.scale)) >> 64) as u64,
-            || nanos(self.start.elapsed()),
+            system::now,
         )
     }
 }

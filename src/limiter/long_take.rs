@@ -13,7 +13,7 @@ use std::task::{Context, Poll, ready};
 pub(crate) struct LongTake<B: BucketAccess> {
     pub(crate) pieces: Pieces<B>,
     left: u64,
-    /// Whether to ask for all of it at once, and to pay in pieces only if that is above the burst.
+    /// Whether to ask for all of it at once.
     #[cfg(feature = "_async")]
     tries_whole: bool,
     /// Those of the pieces so far.
@@ -39,11 +39,11 @@ impl<B: BucketAccess> LongTake<B> {
         take
     }
 
-    /// Starts on `n` tokens that should count from one instant if they can.
+    /// Starts on `n` tokens that should count from one instant if they fit the burst.
     #[cfg(feature = "_async")]
     pub(crate) fn start_whole(&mut self, n: u64) {
         self.left = n;
-        self.tries_whole = true;
+        self.tries_whole = n <= 1 || n <= self.bucket().status_for(0).limit();
     }
 
     pub(crate) fn bucket(&self) -> &B {

@@ -3,6 +3,8 @@
 mod calendar;
 mod error;
 #[cfg(feature = "std")]
+mod float;
+#[cfg(feature = "std")]
 mod number;
 #[cfg(feature = "std")]
 mod parse;

@@ -70,8 +70,8 @@ fn parse(mut words: Words<'_>) -> Result<Quota, String> {
         whole(count, "a window's count")?;
     }
     let period = period.saturating_mul(count.denominator);
-    let count = saturate(count.numerator);
-    Quota::checked(count, period, burst.unwrap_or(count), form).map_err(|it| it.to_string())
+    let burst = burst.unwrap_or(saturate(count.numerator.div_ceil(count.denominator)));
+    Quota::checked(saturate(count.numerator), period, burst, form).map_err(|it| it.to_string())
 }
 
 /// A number of tokens, with any multiple and noun that follow it.

@@ -84,3 +84,16 @@ fn a_waiter_on_the_callers_clock_ends_when_that_clock_says() {
     limiter.acquire_blocking(1).unwrap();
     assert!(clock.now() >= ms(10) && start.elapsed() >= ms(20));
 }
+
+/// That is what lets the processes on one host share a bucket, whenever each of them started.
+#[test]
+fn the_real_clocks_tell_the_date_and_move_on() {
+    for clock in [Clock::default, Clock::system] {
+        let date = || std::time::UNIX_EPOCH.elapsed().unwrap();
+        let (before, first) = (date(), clock().now());
+        std::thread::sleep(ms(5));
+        let (second, after) = (clock().now(), date());
+        assert!(second - first > ms(3), "{:?}", clock());
+        assert!(before < first + ms(1_000) && second < after + ms(1_000), "{:?}", clock());
+    }
+}

@@ -144,3 +144,30 @@ async fn each_key_has_its_own_queue_and_leaves_when_it_is_idle() {
     assert_eq!(ends, [Some(100), Some(100), None, Some(200), Some(100), Some(200), Some(250)]);
     assert!(hosts.is_empty() && hosts.acquire_blocking("a", 4).is_err() && hosts.is_empty());
 }
+
+#[cfg(feature = "tokio")]
+#[tokio::test]
+async fn a_loop_of_waits_with_a_deadline_lets_other_tasks_run() {
+    let limiter = ConcurrencyLimiter::new(1);
+    let other = tokio::spawn(async {});
+    for _ in 0..1_000 {
+        drop(limiter.acquire_timeout(1, ms(0)).await.unwrap());
+    }
+    assert!(other.is_finished());
+}
+
+#[cfg(all(feature = "keyed", feature = "tokio"))]
+#[test]
+fn a_key_keeps_its_own_limit_while_it_is_idle_and_when_the_common_one_changes() {
+    let hosts = atomic_limiter::KeyedConcurrencyLimiter::<String>::new(4);
+    hosts.set_key_limit("a", Some(1));
+    assert!(hosts.is_empty() && hosts.try_acquire("a", 2).is_err());
+    let _held = hosts.try_acquire("a", 1).unwrap();
+    let mut waiter = Box::pin(hosts.acquire("a", 1));
+    hosts.set_limit(5);
+    assert!((&mut waiter).now_or_never().is_none());
+    assert_eq!((["a", "b"].map(|it| hosts.key_limit(it)), hosts.remaining("b")), ([1, 5], 5));
+    hosts.set_key_limit("a", None);
+    assert!(waiter.now_or_never().unwrap().is_ok());
+    assert_eq!(hosts.remaining("a"), 4);
+}

@@ -11,7 +11,11 @@ mod exact;
 mod executors;
 mod faulty_counter;
 #[cfg(feature = "tokio")]
+mod hold;
+#[cfg(feature = "tokio")]
 mod joint;
+#[cfg(all(feature = "keyed", feature = "tokio"))]
+mod key_calls;
 #[cfg(feature = "keyed")]
 mod key_cap;
 #[cfg(feature = "keyed")]
@@ -21,6 +25,7 @@ mod pauses;
 #[cfg(feature = "tokio")]
 mod pieces;
 mod quota;
+mod reasons;
 #[cfg(all(feature = "serde", feature = "keyed"))]
 mod saving;
 #[path = "../support/series.rs"]
@@ -33,6 +38,8 @@ mod simulation;
 mod tasks;
 mod threads;
 mod throttle;
+#[cfg(all(feature = "keyed", feature = "tokio"))]
+mod throttle_limits;
 #[path = "../support/timestamps.rs"]
 mod timestamps;
 #[cfg(feature = "tokio")]

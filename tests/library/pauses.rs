@@ -75,6 +75,16 @@ fn a_pause_lasts_through_every_change_of_quota_and_a_reset_ends_it() {
 }
 
 #[test]
+fn a_resume_ends_a_pause_and_gives_no_tokens() {
+    let (limiter, clock) = manual("1000/day");
+    limiter.try_acquire(1_000).unwrap();
+    limiter.pause_for(Duration::MAX);
+    clock.advance(ms(400));
+    limiter.resume();
+    assert_eq!(retry(limiter.try_acquire(1)), Some(ms(86_000)));
+}
+
+#[test]
 fn a_reset_wakes_a_thread_that_waits_out_a_pause() {
     let limiter = RateLimiter::new(quota("1/day"));
     limiter.pause_for(Duration::from_secs(3_600));
@@ -149,6 +159,17 @@ mod keys {
         assert!(keys.len() == 2_000 && keys.try_acquire(&54_999, 1).is_err());
     }
 
+    #[test]
+    fn a_new_key_of_an_unlimited_limiter_at_its_cap_is_paused_and_listed_as_such() {
+        let keys = keyed("unlimited").0.max_keys(1);
+        (1..=2).for_each(|key| keys.pause_for(&key, ms(1_000)));
+        assert_eq!(retry(keys.try_acquire(&2, 1)), Some(ms(1_000)));
+        assert_eq!(
+            keys.entries().map(|(key, status)| (key, status.remaining())).collect::<Vec<_>>(),
+            [(2, 0)]
+        );
+    }
+
     #[cfg(feature = "serde")]
     #[test]
     fn a_snapshot_keeps_the_rest_of_a_pause_and_cuts_no_other() {
@@ -204,6 +225,20 @@ mod waiters {
             let task = Task::queue(limiter.acquire(3));
             limiter.pause_for(ms(2_000));
             task.ends_in(&clock, ms(2_000));
+        }
+    }
+
+    #[test]
+    fn a_resume_lets_waiters_go_in_order_as_their_tokens_come() {
+        for text in SHAPES {
+            let (limiter, clock) = manual(text);
+            limiter.pause_for(std::time::Duration::MAX);
+            let mut simulation = Simulation::new(&clock);
+            (0..10).for_each(|_| simulation.spawn(async { limiter.acquire(1).await.is_ok() }));
+            simulation.run_for(ms(50), ms(1));
+            limiter.resume();
+            simulation.settle();
+            assert_eq!(simulation.finish_times(), [ms(50); 10], "{text}");
         }
     }
 

@@ -117,13 +117,16 @@ fn numbers_are_read_exactly() {
     for (text, plain) in [
         ("0.5/s", "1/2s"),
         (".5/s", "1/2s"),
-        ("1.5/s", "3/2s"),
-        ("1.50/s", "3/2s"),
+        ("1.5/s", "3/2s burst 2"),
+        ("0.33/s", "33/100s burst 1"),
+        ("99.99/s", "9999/100s burst 100"),
+        ("33.333333/s", "33333333/1000000s burst 34"),
+        ("1.50/s", "3/2s burst 2"),
         ("0.1/s burst 5", "1/10s burst 5"),
         ("2.0/s", "2/s"),
         ("10/1.5h", "10/90min"),
         ("1,000 requests per hour", "1000/h"),
-        ("1,234,567.5/day", "2469135/2days"),
+        ("1,234,567.5/day", "2469135/2days burst 1234568"),
         ("10/s,burst 20", "10/s burst 20"),
         ("10k/h", "10000/h"),
         ("1.5K tokens per min", "1500/min"),
@@ -317,4 +320,35 @@ fn any_text_is_a_quota_or_an_error() {
 fn serde_stores_a_quota_as_its_text() {
     assert_eq!(serde_json::to_string(&Quota::total(5)).unwrap(), "\"5 total\"");
     assert_eq!(serde_json::from_str::<Quota>("\"2 per Hour\"").unwrap(), Quota::per_hour(2));
+}
+
+#[test]
+fn a_float_gives_its_rate_and_a_burst_of_that_rounded_up() {
+    let mut rng = fastrand::Rng::with_seed(0);
+    for _ in 0..10_000 {
+        let rate = 10f64.powf(rng.f64() * 18.0 - 7.0);
+        let quota = Quota::per_second_f64(rate).unwrap();
+        let kept = quota.count() as f64 / quota.period().unwrap().as_secs_f64();
+        assert!((kept / rate - 1.0).abs() < 1e-9, "{rate} gives {quota}");
+        assert_eq!(quota.burst_size(), rate.ceil() as u64);
+    }
+    for (rate, text) in [
+        (0.0, "0/s"),
+        (-0.0, "0/s"),
+        (0.33, "0.33/s"),
+        (1.0 / 3.0, "1/3s"),
+        (f64::INFINITY, "unlimited"),
+    ] {
+        assert_eq!(Quota::per_second_f64(rate), text.parse());
+    }
+    for (rate, cause) in [
+        (-1.0, "not -1"),
+        (f64::NAN, "not NaN"),
+        (1e12, "at most"),
+        (1e300, "at most"),
+        (1e-300, "366 days"),
+    ] {
+        let error = Quota::per_second_f64(rate).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
 }

@@ -13,6 +13,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_pause_gives_the_in_process_answers_under_every_shape,
         a_pause_lasts_through_any_change_of_quota_even_within_one_batch,
         a_paused_replica_spends_no_lease_and_keeps_the_pause_in_an_outage,
+        a_resume_ends_a_pause_in_every_replica_and_gives_no_tokens,
     ]
 }
 
@@ -89,4 +90,17 @@ async fn a_paused_replica_spends_no_lease_and_keeps_the_pause_in_an_outage() {
             assert!(retry(replica, "key").await > Some(Duration::from_secs(500)));
         }
     }
+}
+
+async fn a_resume_ends_a_pause_in_every_replica_and_gives_no_tokens() {
+    let mut server = Server::start(&[]);
+    let [here, there] = [(); 2].map(|()| limiter(&server.store(), "10/day"));
+    assert_eq!(admitted(&here, "key", 4).await, 4);
+    here.pause_for("key", Duration::MAX).await.unwrap();
+    assert_eq!(admitted(&there, "key", 1).await, 0);
+    here.resume("key").await.unwrap();
+    here.resume("never paused").await.unwrap();
+    assert_eq!(admitted(&there, "key", 3).await, 3);
+    server.kill();
+    assert_eq!(admitted(&there, "key", 9).await, 3, "its fallback has heard of the resume");
 }

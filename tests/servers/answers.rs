@@ -304,6 +304,27 @@ async fn a_delayed_request_whose_client_leaves_costs_nothing_and_frees_its_permi
 }
 
 #[tokio::test]
+async fn a_delayed_request_for_a_key_that_has_no_room_is_refused() {
+    let limit = Limit::per_key("user", quota("5 total"), |request| Some(request.path().to_owned()))
+        .max_delay(Duration::from_secs(90));
+    let slow = Limit::per_address("address", quota("1/s")).max_delay(Duration::from_secs(90));
+    for server in servers(Config::new().max_keys(1).limit(limit).limit(slow)) {
+        assert_eq!(server.get("/").await.status(), 200);
+        let advance = async {
+            let status = async || server.limits.status("address", "127.0.0.1").await.unwrap();
+            eventually(async || status().await.reset_after() == Some(Duration::from_secs(2))).await;
+            server.advance(1_000);
+        };
+        let (response, ()) = tokio::join!(server.get("/other"), advance);
+        assert_eq!(
+            (response.status().as_u16(), response.headers().get("retry-after")),
+            (429, None)
+        );
+        assert_eq!(server.limits.status("address", "127.0.0.1").await.unwrap().remaining(), 1);
+    }
+}
+
+#[tokio::test]
 async fn a_limit_blocks_a_client_whom_it_refuses_though_another_has_the_longer_wait() {
     let blocking =
         |name, text| Limit::per_address(name, quota(text)).block(Duration::from_secs(7_200));

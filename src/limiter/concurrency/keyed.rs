@@ -9,6 +9,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 const SHARDS: usize = if cfg!(atomic_limiter_loom) { 1 } else { 32 };
@@ -31,13 +32,15 @@ const SHARDS: usize = if cfg!(atomic_limiter_loom) { 1 } else { 32 };
 /// Taking and dropping a permit each lock one of 32 shards for a moment.
 pub struct KeyedConcurrencyLimiter<K> {
     hasher: RandomState,
-    shards: [Arc<CachePadded<Mutex<Shard<K>>>>; SHARDS],
+    shards: [Arc<CachePadded<Mutex<PermitShard<K>>>>; SHARDS],
     /// It is locked for the length of a change.
     limit: Mutex<u64>,
 }
 
-struct Shard<K> {
+struct PermitShard<K> {
     limit: u64,
+    /// The keys that have a limit of their own.
+    own_limits: HashMap<K, u64, RandomState>,
     /// Each key's limiter, and how many [`KeyedPermit`]s lead to it.
     keys: HashMap<K, (Arc<ConcurrencyLimiter>, usize), RandomState>,
 }
@@ -46,7 +49,7 @@ struct Shard<K> {
 /// lifetime, so it can move into a task or a thread.
 #[must_use = "the tokens go back as soon as the permit is dropped"]
 pub struct KeyedPermit<K: Hash + Eq> {
-    shard: Arc<CachePadded<Mutex<Shard<K>>>>,
+    shard: Arc<CachePadded<Mutex<PermitShard<K>>>>,
     key: K,
     limiter: Arc<ConcurrencyLimiter>,
     /// It is zero until the tokens have come. Until then this only keeps the key stored.
@@ -57,29 +60,21 @@ impl<K> KeyedConcurrencyLimiter<K> {
     /// Allows `limit` tokens out at once for each key.
     #[must_use]
     pub fn new(limit: u64) -> Self {
-        let shard = |_| Mutex::new(Shard { limit, keys: HashMap::default() });
+        let shard = |_| {
+            Mutex::new(PermitShard {
+                limit,
+                own_limits: HashMap::default(),
+                keys: HashMap::default(),
+            })
+        };
         let shards = std::array::from_fn(|index| Arc::new(CachePadded::new(shard(index))));
         Self { hasher: RandomState::new(), shards, limit: Mutex::new(limit) }
     }
 
-    /// The limit in force.
+    /// The limit of the keys that have none of their own.
     #[must_use]
     pub fn limit(&self) -> u64 {
         *locked(self.limit.lock())
-    }
-
-    /// [`ConcurrencyLimiter::set_limit`] for every key.
-    pub fn set_limit(&self, limit: u64) {
-        let mut current = locked(self.limit.lock());
-        *current = limit;
-        let mut woken = Vec::new();
-        for mut shard in self.locked_shards() {
-            shard.limit = limit;
-            woken
-                .extend(shard.keys.values().flat_map(|(limiter, _)| limiter.0.change_limit(limit)));
-        }
-        drop(current);
-        woken.into_iter().for_each(std::task::Waker::wake);
     }
 
     /// How many keys have a permit out or a waiter.
@@ -94,7 +89,7 @@ impl<K> KeyedConcurrencyLimiter<K> {
         self.len() == 0
     }
 
-    fn locked_shards(&self) -> impl Iterator<Item = MutexGuard<'_, Shard<K>>> {
+    fn locked_shards(&self) -> impl Iterator<Item = MutexGuard<'_, PermitShard<K>>> {
         self.shards.iter().map(|shard| locked(shard.lock()))
     }
 }
@@ -182,6 +177,55 @@ impl<K: Hash + Eq> KeyedConcurrencyLimiter<K> {
         permit.limiter.block(n, Some(timeout)).map(|()| permit.holding(n))
     }
 
+    /// [`ConcurrencyLimiter::set_limit`] for every key that has no limit of its own.
+    pub fn set_limit(&self, limit: u64) {
+        let mut current = locked(self.limit.lock());
+        *current = limit;
+        let mut woken = Vec::new();
+        for mut shard in self.locked_shards() {
+            shard.limit = limit;
+            let common = shard.keys.iter().filter(|(key, _)| !shard.own_limits.contains_key(key));
+            woken.extend(common.flat_map(|(_, (limiter, _))| limiter.0.change_limit(limit)));
+        }
+        drop(current);
+        woken.into_iter().for_each(Waker::wake);
+    }
+
+    /// Gives one key a limit of its own, or with `None` puts it back on the common one. Either is a change as in
+    /// [`ConcurrencyLimiter::set_limit`]. A key's own limit is kept until you put it back.
+    ///
+    /// ```
+    /// # use atomic_limiter::*;
+    /// let hosts = KeyedConcurrencyLimiter::<String>::new(4);
+    /// hosts.set_key_limit("fragile.example", Some(1));
+    /// assert_eq!((hosts.key_limit("fragile.example"), hosts.key_limit("example.com")), (1, 4));
+    /// ```
+    pub fn set_key_limit<Q>(&self, key: &Q, limit: Option<u64>)
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        let mut shard = locked(self.shard_of(key).lock());
+        match limit {
+            Some(limit) => shard.own_limits.insert(key.to_owned(), limit),
+            None => shard.own_limits.remove(key),
+        };
+        let woken =
+            shard.keys.get(key).map(|(limiter, _)| limiter.0.change_limit(shard.limit_of(key)));
+        drop(shard);
+        woken.into_iter().flatten().for_each(Waker::wake);
+    }
+
+    /// The limit that one key is under, which is its own or else the common one.
+    #[must_use]
+    pub fn key_limit<Q>(&self, key: &Q) -> u64
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        locked(self.shard_of(key).lock()).limit_of(key)
+    }
+
     /// The key's tokens that are free. This stores nothing.
     #[must_use]
     pub fn remaining<Q>(&self, key: &Q) -> u64
@@ -190,7 +234,7 @@ impl<K: Hash + Eq> KeyedConcurrencyLimiter<K> {
         Q: Hash + Eq + ?Sized,
     {
         let shard = locked(self.shard_of(key).lock());
-        shard.keys.get(key).map_or(shard.limit, |(limiter, _)| limiter.remaining())
+        shard.keys.get(key).map_or_else(|| shard.limit_of(key), |(limiter, _)| limiter.remaining())
     }
 
     /// Stores the key if need be, and gives a permit for none of its tokens.
@@ -199,14 +243,16 @@ impl<K: Hash + Eq> KeyedConcurrencyLimiter<K> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        let (shard, owned) = (self.shard_of(key).clone(), key.to_owned());
+        let shard = self.shard_of(key).clone();
+        let owned = key.to_owned();
         let mut guard = locked(shard.lock());
-        let Shard { limit, keys } = &mut *guard;
-        let (limiter, users) = match keys.get_mut(key) {
+        let limit = guard.limit_of(key);
+        let (limiter, users) = match guard.keys.get_mut(key) {
             Some(held) => held,
-            None => {
-                keys.entry(key.to_owned()).or_insert((ConcurrencyLimiter::new(*limit).into(), 0))
-            }
+            None => guard
+                .keys
+                .entry(key.to_owned())
+                .or_insert((ConcurrencyLimiter::new(limit).into(), 0)),
         };
         *users += 1;
         let limiter = limiter.clone();
@@ -214,8 +260,17 @@ impl<K: Hash + Eq> KeyedConcurrencyLimiter<K> {
         KeyedPermit { shard, key: owned, limiter, n: 0 }
     }
 
-    fn shard_of<Q: Hash + ?Sized>(&self, key: &Q) -> &Arc<CachePadded<Mutex<Shard<K>>>> {
+    fn shard_of<Q: Hash + ?Sized>(&self, key: &Q) -> &Arc<CachePadded<Mutex<PermitShard<K>>>> {
         &self.shards[self.hasher.hash_one(key) as usize % SHARDS]
+    }
+}
+
+impl<K: Hash + Eq> PermitShard<K> {
+    fn limit_of<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> u64
+    where
+        K: Borrow<Q>,
+    {
+        self.own_limits.get(key).copied().unwrap_or(self.limit)
     }
 }
 

@@ -12,7 +12,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 /// Limits how much is in progress at once. While nobody is waiting, taking and returning tokens
@@ -161,6 +161,25 @@ impl ConcurrencyLimiter {
     }
 
     async fn wait(&self, n: u64) -> Result<(), Busy> {
+        self.wait_unless(n, |_| Poll::Pending).await
+    }
+
+    #[cfg(feature = "_async")]
+    async fn wait_for(&self, n: u64, timeout: Duration) -> Result<(), Busy> {
+        let mut timer = None;
+        let is_late = |context: &mut Context<'_>| match timeout {
+            Duration::ZERO => Poll::Ready(()),
+            _ => timer.get_or_insert_with(|| crate::wait::Timer::after(timeout)).poll(context),
+        };
+        self.wait_unless(n, is_late).await
+    }
+
+    /// Waits for `n` tokens, or until `is_late` is ready.
+    async fn wait_unless(
+        &self,
+        n: u64,
+        mut is_late: impl FnMut(&mut Context<'_>) -> Poll<()>,
+    ) -> Result<(), Busy> {
         #[cfg(feature = "_async")]
         let mut has_started = false;
         let mut waiter = self.0.waiter(n);
@@ -170,21 +189,10 @@ impl ConcurrencyLimiter {
                 waiter.join();
                 return Poll::Pending;
             }
-            waiter.poll(context.waker())
-        });
-        answer.await.map_err(|limit| self.above(limit))
-    }
-
-    #[cfg(feature = "_async")]
-    async fn wait_for(&self, n: u64, timeout: Duration) -> Result<(), Busy> {
-        let (mut waiter, mut timer) = (self.0.waiter(n), None::<crate::wait::Timer>);
-        let answer = poll_fn(|context| match waiter.poll(context.waker()) {
-            Poll::Ready(answer) => Poll::Ready(Some(answer)),
-            Poll::Pending if timeout.is_zero() => Poll::Ready(None),
-            Poll::Pending => timer
-                .get_or_insert_with(|| crate::wait::Timer::after(timeout))
-                .poll(context)
-                .map(|()| None),
+            match waiter.poll(context.waker()) {
+                Poll::Ready(answer) => Poll::Ready(Some(answer)),
+                Poll::Pending => is_late(context).map(|()| None),
+            }
         });
         let answer = answer.await;
         drop(waiter);
@@ -195,9 +203,10 @@ impl ConcurrencyLimiter {
         if self.take(n).is_ok() {
             return Ok(());
         }
-        let (mut waiter, timeout) = (self.0.waiter(n), timeout.map(|it| (it, Clock::system())));
+        let mut waiter = self.0.waiter(n);
+        let deadline = timeout.map(|timeout| Clock::system().now().saturating_add(timeout));
         let answer = block_on(|waker| {
-            let left = timeout.as_ref().map(|(timeout, clock)| timeout.saturating_sub(clock.now()));
+            let left = deadline.map(|deadline| deadline.saturating_sub(Clock::system().now()));
             match waiter.poll(waker) {
                 Poll::Ready(answer) => Break(Some(answer)),
                 Poll::Pending if left.is_some_and(|left| left.is_zero()) => Break(None),
@@ -210,12 +219,8 @@ impl ConcurrencyLimiter {
 
     /// There is no answer if the deadline came first.
     fn in_time(&self, answer: Option<Result<(), AboveLimit>>) -> Result<(), Busy> {
-        let late = || Busy { remaining: self.remaining(), above: None };
-        answer.ok_or_else(late)?.map_err(|limit| self.above(limit))
-    }
-
-    fn above(&self, limit: AboveLimit) -> Busy {
-        Busy { remaining: self.remaining(), above: Some(limit) }
+        let busy = |above| Busy { remaining: self.remaining(), above };
+        answer.ok_or_else(|| busy(None))?.map_err(|limit| busy(Some(limit)))
     }
 }
 
