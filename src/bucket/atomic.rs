@@ -157,7 +157,10 @@ impl AtomicBucket {
         now: impl Fn() -> Duration,
         operation: Operation,
     ) -> WordOutcome<u64> {
-        let apply = move |level| operation.apply(level);
+        let apply = core::convert::identity(
+            #[inline(always)]
+            move |level| operation.apply(level),
+        );
         if rate.quota.is_unlimited() {
             return cas::unlimited(0, apply);
         }

@@ -55,8 +55,6 @@ pub(crate) fn keep_trying<T, E>(
     }
 }
 
-/// The word is read with `Acquire` and written with `Release`, so a thread that sees a word also
-/// sees the scale that it is in, and a clock no earlier than its writer's.
 #[inline(always)]
 fn try_once<T, E>(
     word: &AtomicU64,
@@ -65,11 +63,16 @@ fn try_once<T, E>(
 ) -> Option<Result<T, E>> {
     let seen = word.load(Acquire);
     match step(seen, first)? {
-        Ok((next, outcome)) => {
-            word.compare_exchange(seen, next, AcqRel, Acquire).is_ok().then_some(Ok(outcome))
-        }
+        Ok((next, outcome)) => swap(word, seen, next).then_some(Ok(outcome)),
         Err(error) => Some(Err(error)),
     }
+}
+
+/// A word is read with `Acquire` and written with `Release`, so a thread that sees it also
+/// sees the scale that it is in, and a clock no earlier than its writer's.
+#[inline(always)]
+pub(super) fn swap(word: &AtomicU64, seen: u64, next: u64) -> bool {
+    word.compare_exchange(seen, next, AcqRel, Acquire).is_ok()
 }
 
 /// Applies `operation` to the bucket in `word`, refill and all, as one atomic step.
@@ -84,7 +87,7 @@ pub(crate) fn update<T>(
     word: &AtomicU64,
     now: impl Fn() -> Option<u64>,
     scale_of: impl Fn(u64, bool) -> Option<Scale>,
-    operation: impl Fn(Level) -> Option<(Level, T)>,
+    operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
 ) -> WordOutcome<T> {
     replace(word, step(now, scale_of, operation))
 }
@@ -96,7 +99,7 @@ pub(crate) fn update_once<T>(
     word: &AtomicU64,
     now: impl Fn() -> Option<u64>,
     scale_of: impl Fn(u64, bool) -> Option<Scale>,
-    operation: impl Fn(Level) -> Option<(Level, T)>,
+    operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
 ) -> Option<WordOutcome<T>> {
     try_once(word, &mut step(now, scale_of, operation), true)
 }
@@ -105,7 +108,7 @@ pub(crate) fn update_once<T>(
 fn step<T>(
     now: impl Fn() -> Option<u64>,
     scale_of: impl Fn(u64, bool) -> Option<Scale>,
-    operation: impl Fn(Level) -> Option<(Level, T)>,
+    operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
 ) -> impl FnMut(u64, bool) -> Try<(Level, T), Level> {
     let mut looks = 0;
     // A closure can have an attribute only as an argument.
@@ -116,7 +119,7 @@ fn step<T>(
             // old time against a newer word, and refuse tokens that are there.
             let elapsed = if first { now()? } else { now().unwrap_or(0) };
             let scale = scale_of(seen, first)?;
-            try_word(seen, scale, elapsed, (!first).then_some(&mut looks), &operation)
+            try_word(seen, scale, elapsed, (!first).then_some(&mut looks), operation)
         },
     )
 }

@@ -61,6 +61,11 @@ impl History {
         Self { length: self.length, phase: since_edge % self.length, used }
     }
 
+    /// The tokens that come back within this time.
+    pub(super) fn back_within(&self, time: u64) -> u64 {
+        self.up_from(MARKS.saturating_sub(self.phase.saturating_add(time) / self.length))
+    }
+
     /// The age of the slice that held the instant so long `ago`, or of the oldest.
     pub(super) fn age_of(&self, ago: u64) -> u64 {
         ago.saturating_sub(self.phase).div_ceil(self.length).min(MARKS - 1)

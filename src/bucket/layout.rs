@@ -3,18 +3,20 @@
 //! This is the one place where an operation meets a sliding window, `unlimited`, a pause or a hold. A word that
 //! has none of those first gets one inlined try, in `cas.rs`.
 
-use super::cas::{self, Try, WordOutcome};
+use super::aside::Aside;
+use super::cas::{self, Try};
 use super::gate::{Gate, Standing};
 use super::level::Level;
 use super::memory::{Cleared, Memory, Progress, Spill};
 use super::operation::Operation;
-use super::outcome::Outcome;
-use super::outlook::{Aside, Outlook};
+use super::outcome::{Effect, Outcome};
+use super::outlook::Outlook;
 use super::ring::Ring;
 use super::scale::Scale;
 use super::terms::{Contents, Terms};
 use super::word;
 use crate::sync::AtomicU64;
+use std::convert::identity;
 
 /// What a word means.
 #[derive(Clone, Copy)]
@@ -31,15 +33,22 @@ pub(crate) struct Layout<'a> {
 }
 
 /// What the tries at one operation have in common.
-#[derive(Default)]
-pub(crate) struct Tries<'a> {
+pub(crate) struct Tries<'a, 'b> {
+    operation: &'b Operation,
+    /// Where to put the bucket, if the operation leaves it untouched.
+    found: &'b mut Option<Outlook>,
     /// As for [`cas::try_word`].
     looks: u32,
     /// The overflow that the latest try would clear.
     cleared: Option<Cleared<'a>>,
 }
 
-impl Tries<'_> {
+impl<'b> Tries<'_, 'b> {
+    #[inline(always)]
+    pub(crate) fn new(operation: &'b Operation, found: &'b mut Option<Outlook>) -> Self {
+        Self { operation, found, looks: 0, cleared: None }
+    }
+
     /// Call it when the latest try has ended the operation.
     #[inline(always)]
     pub(crate) fn finish(self) {
@@ -91,48 +100,51 @@ impl<'a> Layout<'a> {
         &self,
         (word, seen): (&AtomicU64, u64),
         elapsed: u64,
-        tries: &mut Tries<'a>,
-        operation: &Operation,
+        tries: &mut Tries<'a, '_>,
     ) -> Try<Outcome, Outcome> {
-        tries.cleared = None;
+        let operation = tries.operation;
         let aside = match operation {
+            Operation::TakeInTurn(_, standing) => self.aside(seen, elapsed, Some(standing)),
             Operation::Take(_) | Operation::TakeUpTo(_) if !self.gate.is_open(elapsed) => {
-                Some(self.aside(seen, elapsed, &Standing::behind(self.gate.hold)))
+                self.aside(seen, elapsed, None)
             }
-            Operation::TakeInTurn(_, standing) => Some(self.aside(seen, elapsed, standing)),
-            _ => None,
+            _ => Some(Aside::NOTHING),
         };
-        let apply = |level| match aside {
-            None => operation.apply(level).map(|(next, units)| (next, (units, next.owed))),
-            Some(aside) => apply_beside(aside?, level, operation),
-        };
-        let outcome = |outcome: WordOutcome<(u64, i64)>| match outcome {
-            Ok((level, (units, owed))) => Outcome::Done { level: level.owing(owed), units },
-            Err(_) => Outcome::Untouched(self.outlook(seen, elapsed)),
-        };
-        if self.is_off {
-            let unlimited = cas::unlimited(elapsed, apply);
-            return Some(Err(outcome(unlimited.map(|(level, (units, _))| (level, (units, 0))))));
-        }
-        if let Some(ring) = self.ring {
-            let tried = ring.try_update((word, seen), Level::full(self.scale, elapsed), apply)?;
-            return Some(tried.map(|(word, done)| (word, outcome(Ok(done)))).map_err(outcome));
-        }
-        let apply = |level| {
-            let (next, result) = apply(level)?;
-            Some((next, (result, self.spill.and_then(|spill| spill.cleared(&level, &next)))))
-        };
-        match cas::try_word(seen, self.scale, elapsed, Some(&mut tries.looks), apply)? {
-            Ok((word, (next, (result, cleared)))) => {
-                tries.cleared = cleared;
-                Some(Ok((word, outcome(Ok((next, result))))))
+        let apply = identity(
+            #[inline(always)]
+            |level| aside?.apply(operation, level),
+        );
+        tries.cleared = None;
+        let (next_word, outcome) = match self.ring {
+            _ if self.is_off => (None, cas::unlimited(elapsed, apply)),
+            Some(ring) => ring.try_update((word, seen), Level::full(self.scale, elapsed), apply)?,
+            None => {
+                let apply = identity(
+                    #[inline(always)]
+                    |level| apply(level).map(|(next, units)| (next, (units, level.overflow()))),
+                );
+                match cas::try_word(seen, self.scale, elapsed, Some(&mut tries.looks), apply)? {
+                    Ok((next_word, (next, (units, overflow)))) => {
+                        tries.cleared = self.spill.and_then(|spill| spill.cleared(overflow, &next));
+                        (Some(next_word), Ok((next, units)))
+                    }
+                    Err(level) => (None, Err(level)),
+                }
             }
-            Err(level) => Some(Err(outcome(Err(level)))),
-        }
+        };
+        let outcome = match (outcome, aside) {
+            (Ok((level, units)), Some(aside)) => Outcome::moved(aside, level, units),
+            (Ok((level, _)) | Err(level), _) => {
+                *tries.found = Some(self.outlook(seen, elapsed));
+                Outcome { level, effect: Effect::Untouched }
+            }
+        };
+        Some(next_word.map(|word| (word, outcome)).ok_or(outcome))
     }
 
     /// What a caller sees of the bucket. This writes nothing.
-    fn outlook(&self, seen: u64, elapsed: u64) -> Outlook {
+    #[inline(never)]
+    fn outlook(self, seen: u64, elapsed: u64) -> Outlook {
         let (level, history) = match self.ring {
             _ if self.is_off => (Level::full(Scale::UNLIMITED, elapsed), None),
             Some(ring) => {
@@ -145,41 +157,36 @@ impl<'a> Layout<'a> {
         Outlook { level, history, gate: self.gate }
     }
 
-    /// What is set aside from a taker. It is `None` in a pause, which refuses every take.
+    /// What is set aside from a taker, who has a standing if it is in line. It is `None` in a pause, which
+    /// refuses every take.
     #[inline(never)]
-    fn aside(&self, seen: u64, elapsed: u64, standing: &Standing) -> Option<Aside> {
-        self.gate.pause_end(elapsed).is_none().then(|| self.outlook(seen, elapsed).aside(standing))
+    fn aside(self, seen: u64, elapsed: u64, standing: Option<&Standing>) -> Option<Aside> {
+        let outside = Standing::behind(self.gate.hold);
+        let is_paused = self.gate.pause_end(elapsed).is_some();
+        (!is_paused).then(|| self.outlook(seen, elapsed).aside(standing.unwrap_or(&outside)))
     }
 }
 
 /// Applies an operation to a bucket that has no word yet, and so is `full`. It also gives the level that a word
 /// must now hold, if there is anything to keep.
 #[cfg(feature = "keyed")]
+#[inline]
 pub(crate) fn apply_to_new(
     terms: &Terms,
     full: Level,
     operation: &Operation,
 ) -> (Outcome, Option<Level>) {
-    let outlook = terms.outlook(&full.into());
+    let is_off = terms.quota.is_unlimited();
+    let level = if is_off { Level::full(Scale::UNLIMITED, full.elapsed) } else { full };
     let aside = match operation {
-        Operation::TakeInTurn(_, standing) => outlook.aside(standing),
-        _ => Aside::default(),
+        Operation::TakeInTurn(_, standing) => Outlook::from(level).aside(standing),
+        _ => Aside::NOTHING,
     };
-    match apply_beside(aside, outlook.level, operation) {
-        Some((_, (units, _))) if terms.quota.is_unlimited() => {
-            (Outcome::Done { level: outlook.level, units }, None)
+    match aside.apply(operation, level) {
+        Some((_, units)) if is_off => (Outcome::moved(aside, level, units), None),
+        Some((next, units)) => {
+            (Outcome::moved(aside, next, units), Some(next).filter(|it| it.owed > 0))
         }
-        Some((level, (units, owed))) => (
-            Outcome::Done { level: level.owing(owed), units },
-            Some(level).filter(|it| it.owed > 0),
-        ),
-        None => (Outcome::Untouched(outlook), None),
+        None => (Outcome { level, effect: Effect::Untouched }, None),
     }
-}
-
-/// Applies an operation to the bucket as its caller sees it. It gives the level for the word, and then the
-/// units that it moved and those that the caller sees owed.
-fn apply_beside(aside: Aside, level: Level, operation: &Operation) -> Option<(Level, (u64, i64))> {
-    let (next, units) = operation.apply(aside.view(level))?;
-    Some((next.owing(next.owed - aside.units), (units, next.owed)))
 }

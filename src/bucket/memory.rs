@@ -118,9 +118,10 @@ impl Spill {
         self.count().wrapping_sub(count) as i64 >= 0
     }
 
-    /// What an operation that takes a word from one level to the next would clear.
-    pub(super) fn cleared(&self, level: &Level, next: &Level) -> Option<Cleared<'_>> {
-        let units = level.overflow().saturating_sub(next.overflow());
+    /// What an operation would clear that finds so much `overflow`, and leaves a word at `next`.
+    #[inline]
+    pub(super) fn cleared(&self, overflow: u64, next: &Level) -> Option<Cleared<'_>> {
+        let units = overflow.saturating_sub(next.overflow());
         (units > 0).then(|| Cleared { spill: self, before: self.count(), units })
     }
 }

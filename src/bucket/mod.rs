@@ -5,6 +5,8 @@
 //! `operation.rs` names all that can be done to a bucket. A plain word gets one inlined try at that, in
 //! `cas.rs`, and all else goes through `layout.rs`. `outlook.rs` says when a take will pass.
 
+#[cfg(feature = "std")]
+mod aside;
 mod atomic;
 pub(crate) mod cas;
 #[cfg(feature = "std")]
@@ -72,7 +74,7 @@ pub(crate) use {
     level::Level,
     memory::{CountUntil, Memory, Progress, Spill},
     operation::{Operation, plain_answer, plain_tokens},
-    outcome::Outcome,
+    outcome::{Effect, Outcome},
     outlook::Outlook,
     receipt::Receipt,
     refill::Refill,

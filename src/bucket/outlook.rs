@@ -1,5 +1,6 @@
 //! When a bucket will have any number of tokens, as pure arithmetic. All times are since time zero.
 
+use super::aside::Aside;
 use super::gate::{Gate, Hold, Share, Standing};
 use super::history::History;
 use super::level::Level;
@@ -18,26 +19,14 @@ pub(crate) struct Outlook {
     pub(crate) gate: Gate,
 }
 
-/// What waiters change about the bucket that one taker sees.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Aside {
-    /// The units that it must leave. They are negative if it may go into debt.
-    pub(super) units: i64,
-    /// The most overflow that counts as being there.
-    overflow: u64,
-}
-
-impl Aside {
-    /// The bucket as the taker sees it.
-    #[inline]
-    pub(super) fn view(self, level: Level) -> Level {
-        level.owing(level.owed.max(-(self.overflow as i64)) + self.units)
-    }
-}
-
 impl From<Level> for Outlook {
+    /// A sliding window's tokens count as taken now.
     fn from(level: Level) -> Self {
-        Self { level, history: None, gate: Gate::default() }
+        Self {
+            level,
+            history: level.is_sliding().then(|| History::for_level(&level, None)),
+            gate: Gate::default(),
+        }
     }
 }
 
@@ -88,13 +77,13 @@ impl Outlook {
 
     /// The units that come back by a `time`, whatever is taken from now on.
     pub(crate) fn units_by(&self, time: u64) -> u64 {
-        let Level { scale, position, phase, .. } = self.level;
         let wait = time.saturating_sub(self.now());
-        match self.history {
+        match &self.history {
             _ if wait == 0 => 0,
-            Some(history) => history.total() - history.after(wait).total(),
-            None if scale.refill.time_for(FAR, phase).is_some_and(|longest| longest <= wait) => FAR,
-            None => scale.position(time).0.wrapping_sub(position).min(FAR),
+            Some(history) => history.back_within(wait),
+            None => {
+                self.level.scale.refill.units_after(self.level.phase, wait).min(FAR.into()) as u64
+            }
         }
     }
 
@@ -129,7 +118,7 @@ impl Outlook {
     /// A total keeps no order, since waiting brings it nothing. So nothing is set aside in one.
     pub(super) fn aside(&self, standing: &Standing) -> Aside {
         if !self.level.refills() {
-            return Aside::default();
+            return Aside::NOTHING;
         }
         let held: u64 = standing.ahead.shares(self.now()).map(|share| self.held_for(share)).sum();
         // A sliding window must never pass more than its count, and the word holds a burst of debt at most.
@@ -137,11 +126,14 @@ impl Outlook {
         let debt =
             (self.cost(standing.missed.tokens) - self.held_for(&standing.missed)).min(most_debt);
         let units = (held + self.cost(standing.others)) as i64 - debt as i64;
-        Aside { units, overflow: self.level.scale.refill.units_in(standing.leeway) }
+        Aside { units, overflow: self.level.scale.refill.units_in(standing.leeway) as i64 }
     }
 
     /// The units that must be left for a share now.
     fn held_for(&self, share: &Share) -> u64 {
+        if share.tokens == 0 {
+            return 0;
+        }
         let held = self.cost(share.tokens).saturating_sub(self.units_by(share.due));
         // A sliding window gives a take back all at once.
         if self.history.is_some() { held } else { held.min(self.units_by(share.lapse)) }

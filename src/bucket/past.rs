@@ -74,6 +74,7 @@ pub(super) struct Stretch {
 
 impl Past {
     #[cfg(any(feature = "keyed", feature = "serde"))]
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.hidden.is_none() && self.budget.is_none() && self.unstocked == 0
     }

@@ -85,10 +85,24 @@ impl Refill {
     /// The units that come back in a short `time`, whatever was taken.
     #[cfg(feature = "std")]
     pub(crate) fn units_in(self, time: u64) -> u64 {
-        if matches!(self, Self::Sliding { .. } | Self::Calendar { .. }) {
-            0
-        } else {
-            self.position(time).0
+        if matches!(self, Self::Calendar { .. }) { 0 } else { self.units_after(0, time) as u64 }
+    }
+
+    /// The units that come back in `time` from `phase` on, whatever was taken. This does not wrap.
+    #[cfg(feature = "std")]
+    pub(crate) fn units_after(self, phase: u64, time: u64) -> u128 {
+        let later = u128::from(phase) + u128::from(time);
+        match self {
+            Self::Steady { whole, fraction } => {
+                let part = u128::from(time) * u128::from(fraction) + u128::from(phase);
+                u128::from(time) * u128::from(whole) + (part >> 64)
+            }
+            Self::Window { length, step } => later / u128::from(length) * u128::from(step),
+            Self::Calendar { edges, step, .. } => {
+                let window = |date| edges.window_of(self.counted_date(date));
+                u128::from(window(phase.saturating_add(time)) - window(phase)) * u128::from(step)
+            }
+            Self::Never | Self::Sliding { .. } => 0,
         }
     }
 

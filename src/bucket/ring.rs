@@ -13,9 +13,10 @@
 //! The first caller in a new slice moves the *head*, and notes in it how many marks are out of date.
 //! Whoever sees that note writes those marks and clears it, so nobody waits for anybody.
 
-use super::cas::{self, Try, WordOutcome};
+use super::cas::{self, WordOutcome};
 use super::history::{History, MARKS};
 use super::level::Level;
+use super::refill::Refill;
 use super::scale::Scale;
 use super::word::FLAG;
 use crate::sync::AtomicU64;
@@ -91,6 +92,25 @@ impl Ring {
         word
     }
 
+    /// A first try at a take that passes, as a plain word has. For anything else it gives `None`.
+    #[inline(always)]
+    pub(crate) fn try_take(
+        &self,
+        (word, seen): (&AtomicU64, u64),
+        scale: Scale,
+        elapsed: u64,
+        n: u64,
+    ) -> Option<Level> {
+        // Saying again what is known of the scale lets the compiler drop the other shapes' code.
+        let Refill::Sliding { length } = scale.refill else { return None };
+        let full =
+            Level::full(Scale { refill: Refill::Sliding { length }, token: 1, ..scale }, elapsed);
+        let is_current = || self.head.load(Acquire) == Head::new(slice_of(&full), 0, &scale).bits;
+        let oldest = is_current().then(|| self.mark(slice_of(&full) + 1).load(Acquire))?;
+        let next = full.owing(tokens_between(oldest, seen) as i64).take(n)?;
+        (n > 0 && is_current() && cas::swap(word, seen, seen.wrapping_add(n << 1))).then_some(next)
+    }
+
     /// Starts to bring all of the ring into the cache, so that a take waits for memory only once.
     #[cfg(feature = "keyed")]
     #[inline(always)]
@@ -100,8 +120,8 @@ impl Ring {
         std::hint::black_box(mark(6) ^ mark(13) ^ mark(20));
     }
 
-    /// One try at an operation, for [`cas::replace`]. `full` is a full bucket as of now, and `seen` is
-    /// what the word held just before.
+    /// One try at an operation, which gives `None` to try again, and otherwise any new word. `full` is a full
+    /// bucket as of now, and `seen` is what the word held just before.
     ///
     /// If the operation lowers what is owed, the tokens go back to the slice that the position of its
     /// result names.
@@ -111,10 +131,10 @@ impl Ring {
         (word, seen): (&AtomicU64, u64),
         full: Level,
         operation: impl Fn(Level) -> Option<(Level, T)>,
-    ) -> Try<(Level, T), WordOutcome<T>> {
+    ) -> Option<(Option<u64>, WordOutcome<T>)> {
         let mut head = self.head(&full.scale);
         if head.unwritten > 0 || head.slice < slice_of(&full) {
-            head = self.catch_up((word, seen), head, &full)?;
+            head = self.catch_up((word, seen), head, full)?;
         }
         let used = tokens_between(self.mark(head.slice + 1).load(Acquire), seen);
         let level = Level { flag: seen & FLAG, ..in_slice(full, head.slice).owing(used as i64) };
@@ -122,13 +142,13 @@ impl Ring {
         match operation(level) {
             Some((next, result)) if next.owed >= level.owed => {
                 let count = seen.wrapping_add(((next.owed - level.owed) as u64) << 1);
-                is_current().then_some(Ok((count, (next, result))))
+                is_current().then_some((Some(count), Ok((next, result))))
             }
             Some((next, result)) => is_current().then(|| {
-                self.give_back(word, seen, &next, (level.owed - next.owed) as u64);
-                Err(Ok((level.owing(next.owed), result)))
+                self.give_back(word, seen, next, (level.owed - next.owed) as u64);
+                (None, Ok((level.owing(next.owed), result)))
             }),
-            None => is_current().then_some(Err(Err(level))),
+            None => is_current().then_some((None, Err(level))),
         }
     }
 
@@ -183,9 +203,9 @@ impl Ring {
         &self,
         (word, seen): (&AtomicU64, u64),
         mut head: Head,
-        full: &Level,
+        full: Level,
     ) -> Option<Head> {
-        let slice = slice_of(full);
+        let slice = slice_of(&full);
         // The word is read after the head, so that it has every take from before the head moved.
         while word.load(Acquire) == seen {
             let next = if head.unwritten > 0 {
@@ -209,8 +229,9 @@ impl Ring {
 
     /// Takes `tokens` out of the slice that `to` names, and out of earlier ones if it has too few.
     #[cold]
-    fn give_back(&self, word: &AtomicU64, seen: u64, to: &Level, tokens: u64) {
-        let (scale, slice) = (&to.scale, slice_of(to));
+    fn give_back(&self, word: &AtomicU64, seen: u64, to: Level, tokens: u64) {
+        let scale = &to.scale;
+        let slice = slice_of(&to);
         for age in (0..MARKS).rev() {
             raise(self.mark(slice + MARKS - age), |mark| {
                 let count = word.load(Acquire);

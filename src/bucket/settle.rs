@@ -13,7 +13,6 @@ use super::layout::{Layout, Tries};
 use super::level::Level;
 use super::memory::Memory;
 use super::operation::Operation;
-use super::outcome::Outcome;
 use super::past::{Budget, Past, refill_time};
 use super::step::{Change, Destination, Settled, Stamp, Step};
 use super::terms::{Contents, Terms};
@@ -59,11 +58,12 @@ impl Layout<'_> {
     /// An [`Adjust`] for a word that cannot move or change its quota meanwhile, even if it is switched off.
     fn adjust(&self, word: &AtomicU64, now: impl Fn() -> u64, operation: &Operation) -> u64 {
         let layout = Self { is_off: false, ..*self };
-        let mut tries = Tries::default();
-        let step = |seen, _| layout.try_apply((word, seen), now(), &mut tries, operation);
+        let mut found = None;
+        let mut tries = Tries::new(operation, &mut found);
+        let step = |seen, _| layout.try_apply((word, seen), now(), &mut tries);
         let (Ok(outcome) | Err(outcome)) = cas::replace(word, step);
         tries.finish();
-        if let Outcome::Done { units, .. } = outcome { units } else { 0 }
+        outcome.units()
     }
 }
 

@@ -29,6 +29,7 @@ pub(crate) struct Contents {
 }
 
 impl From<Level> for Contents {
+    #[inline]
     fn from(level: Level) -> Self {
         Self { level, history: None, gate: Gate::default(), past: Past::default() }
     }
@@ -43,6 +44,7 @@ impl Contents {
 
     /// Whether it needs nothing beside its word, or its word and its ring.
     #[cfg(feature = "keyed")]
+    #[inline]
     pub(crate) fn fits_a_word(&self) -> bool {
         self.past.is_empty() && self.gate.is_open(self.level.elapsed)
     }

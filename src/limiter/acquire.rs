@@ -51,8 +51,9 @@ fn block_in_line(
     wait.block().map(|()| wait.takes[0].status()).map_err(|refused| refused.denied)
 }
 
+/// Takes the tokens if they are there and nobody is in line.
 #[inline(always)]
-fn take_unless_in_line(bucket: &impl BucketAccess, n: u64) -> Option<Status> {
+pub(crate) fn take_unless_in_line(bucket: &impl BucketAccess, n: u64) -> Option<Status> {
     if bucket.has_line() { None } else { bucket.take(n).map(|(status, _)| status).ok() }
 }
 

@@ -43,7 +43,7 @@ impl<B: BucketAccess> LongTake<B> {
     #[cfg(feature = "_async")]
     pub(crate) fn start_whole(&mut self, n: u64) {
         self.left = n;
-        self.tries_whole = n <= 1 || n <= self.bucket().status_for(0).limit();
+        self.tries_whole = n <= self.bucket().status_for(0).limit();
     }
 
     pub(crate) fn bucket(&self) -> &B {

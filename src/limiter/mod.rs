@@ -1,6 +1,6 @@
 //! The limiters that live in this process, and taking from several at once.
 
-mod acquire;
+pub(crate) mod acquire;
 pub(crate) mod all;
 mod calls;
 mod concurrency;

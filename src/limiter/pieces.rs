@@ -23,6 +23,9 @@ pub(crate) struct Pieces<B: BucketAccess> {
     /// Whether the last piece went through a line.
     #[cfg(feature = "_async")]
     was_in_line: bool,
+    /// Whether its last poll did nothing but yield.
+    #[cfg(feature = "_async")]
+    has_yielded: bool,
     /// How long all the pieces so far have waited.
     pub(crate) waited: Duration,
 }
@@ -47,6 +50,8 @@ impl<B: BucketAccess> Pieces<B> {
             is_behind: false,
             #[cfg(feature = "_async")]
             was_in_line: false,
+            #[cfg(feature = "_async")]
+            has_yielded: false,
             waited: Duration::ZERO,
         }
     }
@@ -95,9 +100,8 @@ impl<B: BucketAccess> Pieces<B> {
             return Poll::Ready(Ok(0));
         }
         self.ask_for(size);
-        // A timer's tick can bring many pieces. The first task to be polled must not have them all.
-        if std::mem::take(&mut self.was_in_line) && self.buckets().any(B::has_waiters) {
-            self.wait.join();
+        self.has_yielded = !self.has_yielded && self.lets_others_go_first();
+        if self.has_yielded {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
@@ -143,22 +147,33 @@ impl<B: BucketAccess> Pieces<B> {
     fn size_for(&self, bucket: &B) -> u64 {
         let status = bucket.status_for(0);
         let there = status.tokens();
+        let has_waiters = bucket.has_waiters();
         let small = match status.refill {
             Refill::Never if self.goods == Goods::Bytes => return there,
             Refill::Never => return u64::MAX,
-            Refill::Steady { .. } if self.is_behind => largest_take(&status),
+            Refill::Steady { .. } if self.is_behind || has_waiters => largest_take(&status),
             Refill::Steady { .. } => status.limit(),
             // A window's tokens come back in lumps, and a large piece that has to wait would leave most of a
             // lump unused.
             _ if there == 0 => status.limit().div_ceil(MARKS),
             _ => status.limit().div_ceil(MARKS).min(there),
         };
-        if bucket.has_waiters() {
+        if has_waiters {
             return small.min(FAIR_PIECE);
         }
         // With nobody to share with, it need not ask more often than a timer ticks.
         let tick = largest_take(&Status { capacity: status.token, ..status });
         there.max(small.min(LONE_PIECE.max(tick)))
+    }
+
+    /// A timer's tick can bring many pieces, and whichever task is polled first would get the most. So one that
+    /// would pass ahead of others yields first, once. This takes a place for a piece that has none yet.
+    #[cfg(feature = "_async")]
+    fn lets_others_go_first(&mut self) -> bool {
+        if std::mem::take(&mut self.was_in_line) && self.buckets().any(B::has_waiters) {
+            self.wait.join();
+        }
+        self.wait.would_overtake()
     }
 
     /// An empty read or write waits for nothing, where a take of zero waits out debt and pauses.

@@ -74,8 +74,10 @@ impl LocalBuckets {
         if is_look && key.is_on_another_plan() {
             return;
         }
-        if let Some(end) = bucket.pause_end {
-            key.pause_for(Duration::from_micros(end.saturating_sub(now)));
+        match bucket.pause_end {
+            Some(end) => key.pause_for(Duration::from_micros(end.saturating_sub(now))),
+            None if !is_behind && key.status().is_paused() => key.resume(),
+            None => {}
         }
         let least = in_redis.missing.min(in_redis.capacity.saturating_mul(2));
         let moved =

@@ -125,7 +125,9 @@ impl Sources {
         }
         self.local(key, |key| key.pause_for(duration));
         self.leases.iter().filter_map(|leases| leases.get(key)).for_each(|lease| lease.forfeit());
-        self.run(Operation::Pause, key, nanos(duration).div_ceil(1_000)).await.map(drop)
+        let answer = self.run(Operation::Pause, key, nanos(duration).div_ceil(1_000)).await;
+        // An answer to an earlier call may have shown no pause meanwhile, and so ended the local one.
+        answer.map(drop).inspect_err(|_| _ = self.local(key, |key| key.pause_for(duration)))
     }
 
     pub(super) async fn resume(&self, key: &[u8]) -> Result<(), RedisError> {

@@ -116,6 +116,7 @@ impl Handle {
 impl Deref for Handle {
     type Target = dyn BucketAccess;
 
+    #[inline]
     fn deref(&self) -> &Self::Target {
         self.0.bucket()
     }

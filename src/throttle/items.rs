@@ -2,8 +2,9 @@
 
 use super::handle::Handle;
 use crate::bucket::Denied;
+use crate::limiter::acquire::take_unless_in_line;
 use crate::limiter::long_take::LongTake;
-use crate::wait::Patience;
+use crate::wait::{Patience, must_yield};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -43,7 +44,11 @@ impl<T> Items<T> {
     ) -> Poll<Result<Option<T>, Denied>> {
         let Some(item) = &self.in_hand else { return Poll::Ready(Ok(None)) };
         if !self.is_paying {
-            self.take.start_whole(self.cost_of.as_ref().map_or(1, |cost_of| cost_of(item)));
+            let cost = self.cost_of.as_ref().map_or(1, |cost_of| cost_of(item));
+            if !must_yield(context) && take_unless_in_line(self.limiter(), cost).is_some() {
+                return Poll::Ready(Ok(self.in_hand.take()));
+            }
+            self.take.start_whole(cost);
             self.is_paying = true;
         }
         let answer = ready!(self.take.poll(context));

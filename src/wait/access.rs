@@ -15,11 +15,12 @@ use std::task::Waker;
 
 /// A [`RateLimiter`](crate::RateLimiter), one key of a keyed limiter, or a pointer to either.
 pub(crate) trait BucketAccess {
-    /// One inlined try, if the bucket is a word that needs nothing beside it and no rival gets in between.
+    /// One inlined try. It gives `None` if the bucket needs the general way, or a rival gets in between.
     fn try_plain(&self, operation: Operation) -> Option<WordOutcome<u64>>;
 
-    /// Applies an operation to any bucket, as one atomic step.
-    fn apply(&self, operation: &Operation) -> Outcome;
+    /// Applies an operation to any bucket, as one atomic step. If that leaves it untouched, and it is more than a
+    /// full level, this also writes what it `found`.
+    fn apply(&self, operation: &Operation, found: &mut Option<Outlook>) -> Outcome;
 
     fn change_gate(&self, change: &dyn Fn(Gate) -> Gate);
 
@@ -48,7 +49,10 @@ pub(crate) trait BucketAccess {
             Some(outcome) => {
                 plain_answer(outcome, n).map(|level| (level.status(), level.receipt(n)))
             }
-            None => self.apply(&Operation::Take(n)).answer(n),
+            None => {
+                let mut found = None;
+                self.apply(&Operation::Take(n), &mut found).answer(n, found.as_ref())
+            }
         }
     }
 
@@ -70,13 +74,18 @@ pub(crate) trait BucketAccess {
     }
 
     fn look(&self) -> Outlook {
-        self.apply(&Operation::Look).into_outlook()
+        let mut found = None;
+        let outcome = self.apply(&Operation::Look, &mut found);
+        found.unwrap_or_else(|| outcome.level.into())
     }
 
     /// Applies an operation that is never refused, and gives the tokens that it took or gave back.
     #[inline]
     fn adjust(&self, operation: Operation) -> u64 {
-        self.try_plain(operation).map_or_else(|| self.apply(&operation).tokens(), plain_tokens)
+        self.try_plain(operation).map(plain_tokens).unwrap_or_else(|| {
+            let outcome = self.apply(&operation, &mut None);
+            outcome.level.tokens_in(outcome.units())
+        })
     }
 
     /// Applies an operation that adds tokens, and tells any waiters.
@@ -117,8 +126,8 @@ impl<P: Deref<Target: BucketAccess>> BucketAccess for P {
     }
 
     #[inline(always)]
-    fn apply(&self, operation: &Operation) -> Outcome {
-        (**self).apply(operation)
+    fn apply(&self, operation: &Operation, found: &mut Option<Outlook>) -> Outcome {
+        (**self).apply(operation, found)
     }
 
     fn change_gate(&self, change: &dyn Fn(Gate) -> Gate) {
@@ -152,6 +161,17 @@ impl<P: Deref<Target: BucketAccess>> BucketAccess for P {
 
     fn has_key(&self, key: &dyn Any) -> bool {
         (**self).has_key(key)
+    }
+
+    /// This and the next go straight to the bucket's own, which have its first try inlined.
+    #[inline(always)]
+    fn take(&self, n: u64) -> Result<(Status, Receipt), Denied> {
+        (**self).take(n)
+    }
+
+    #[inline(always)]
+    fn status_for(&self, wanted: u64) -> Status {
+        (**self).status_for(wanted)
     }
 }
 

@@ -4,7 +4,7 @@ use super::access::{BucketAccess, Visitor, visit_line};
 use super::line::Line;
 use super::queue::{ENDLESS_SLACK, Ticket};
 use super::request::{NEVER, Patience, Want};
-use crate::bucket::{Denied, Operation, Outcome, Outlook, Receipt, Status};
+use crate::bucket::{Denied, Effect, Operation, Outlook, Receipt, Status};
 use crate::clock::AlarmId;
 use crate::quota::SECOND;
 use std::task::Waker;
@@ -54,6 +54,11 @@ impl Seat {
     /// The nanoseconds until the line could let it pass, or its refusal.
     pub(crate) fn forecast(&self, bucket: &dyn BucketAccess) -> Result<u64, Denied> {
         self.visit(bucket, |line, outlook| self.wait_in(line, outlook))
+    }
+
+    #[cfg(feature = "_async")]
+    pub(crate) fn is_behind_others(&self, bucket: &dyn BucketAccess) -> bool {
+        self.visit(bucket, |line, _| line.queue.wanted_ahead_of(self.ticket) > 0)
     }
 
     /// Takes its tokens, or else goes to sleep until the line could let it pass.
@@ -123,12 +128,13 @@ impl Seat {
     ) -> Option<Tried> {
         let n = self.want.n;
         let standing = line.standing_to_take(outlook, self.ticket, &self.want);
-        let outcome = bucket.apply(&Operation::TakeInTurn(n, standing));
-        if let Outcome::Untouched(found) = outcome {
-            *outlook = found;
+        let mut found = None;
+        let outcome = bucket.apply(&Operation::TakeInTurn(n, standing), &mut found);
+        if let Effect::Untouched = outcome.effect {
+            *outlook = found.unwrap_or_else(|| outcome.level.into());
             return None;
         }
-        Some(match outcome.answer(n) {
+        Some(match outcome.answer(n, None) {
             Ok((status, receipt)) => {
                 let has_slept = line.queue.place(self.ticket).has_slept();
                 let waited =

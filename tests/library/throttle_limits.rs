@@ -120,6 +120,7 @@ async fn connections_share_a_limit_evenly_whatever_their_buffers() {
         ("1MB/s", 1e6),
         ("200KB/s burst 20KB", 2e5),
         ("100MB/s burst 1MB", 1e8),
+        ("60MB/s", 6e7),
         ("20MB/s burst 100", 2e7),
         ("1MB/s fixed window", 1e6),
         ("1MB/s sliding window", 1e6),
@@ -142,7 +143,7 @@ async fn connections_share_a_limit_evenly_whatever_their_buffers() {
         )
         .await;
         let (least, most) = (*moved.iter().min().unwrap(), *moved.iter().max().unwrap());
-        assert!(most < least * 8 / 5, "{text}: {moved:?}");
+        assert!(most < least * 5 / 4, "{text}: {moved:?}");
         assert!(moved.iter().sum::<usize>() as f64 > 0.9 * rate * seconds, "{text}: {moved:?}");
     }
 }

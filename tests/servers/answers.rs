@@ -305,8 +305,7 @@ async fn a_delayed_request_whose_client_leaves_costs_nothing_and_frees_its_permi
 
 #[tokio::test]
 async fn a_delayed_request_for_a_key_that_has_no_room_is_refused() {
-    let limit = Limit::per_key("user", quota("5 total"), |request| Some(request.path().to_owned()))
-        .max_delay(Duration::from_secs(90));
+    let limit = Limit::per_key("user", quota("5 total"), |request| Some(request.path().to_owned()));
     let slow = Limit::per_address("address", quota("1/s")).max_delay(Duration::from_secs(90));
     for server in servers(Config::new().max_keys(1).limit(limit).limit(slow)) {
         assert_eq!(server.get("/").await.status(), 200);

@@ -54,6 +54,14 @@ impl<B: BucketAccess> Wait<B> {
         !self.seats.is_empty()
     }
 
+    /// Whether it could pass now, and others ahead of it have yet to.
+    #[cfg(feature = "_async")]
+    pub(crate) fn would_overtake(&self) -> bool {
+        let seats = || self.takes.iter().zip(&self.seats);
+        seats().any(|(take, seat)| seat.is_behind_others(&take.bucket))
+            && seats().all(|(take, seat)| seat.forecast(&take.bucket) == Ok(0))
+    }
+
     pub(crate) fn block(&mut self) -> Result<(), Refused> {
         if self.take_unless_in_line() { Ok(()) } else { block_on(|waker| self.poll(waker)) }
     }

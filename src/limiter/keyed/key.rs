@@ -7,7 +7,7 @@ use super::map::Map;
 use super::schedule::{SHARDS, shard_of};
 use super::words::Storable;
 use crate::bucket::cas::WordOutcome;
-use crate::bucket::{Gate, Operation, Outcome};
+use crate::bucket::{Gate, Operation, Outcome, Outlook};
 use crate::clock::Stopwatch;
 use crate::limiter::calls::bucket_calls;
 use crate::quota::Quota;
@@ -120,8 +120,8 @@ where
 
     /// The general way gets a copy of the key, so that the first try can keep its values in registers.
     #[inline(always)]
-    fn apply(&self, operation: &Operation) -> Outcome {
-        Lookup { ..self.0 }.apply(operation)
+    fn apply(&self, operation: &Operation, found: &mut Option<Outlook>) -> Outcome {
+        Lookup { ..self.0 }.apply(operation, found)
     }
 
     fn change_gate(&self, change: &dyn Fn(Gate) -> Gate) {

@@ -1,6 +1,7 @@
 //! The way from a key to its word, in three steps that are each rarer and dearer than the last.
 //!
-//! 1. One try at a plain key or one on a steady plan, inlined into the caller.
+//! 1. One try at a plain key or one on a steady plan, inlined into the caller, or else at a take from a
+//!    sliding window.
 //! 2. Any key that is held, with as many tries as it takes. This needs no lock either.
 //! 3. A key that is new or has changed plan, under its shard's lock. Past a small cap, making room
 //!    takes the locks of all the shards.
@@ -9,18 +10,20 @@ use super::class::{Class, Plan};
 use super::evict::{Eviction, evict};
 use super::map::Map;
 use super::schedule::shard_of;
-use super::shard::Held;
+use super::shard::{Held, Sliding};
 use super::words::Storable;
 use super::writer::Writer;
 use crate::bucket::cas::{self, WordOutcome};
 use crate::bucket::word::FLAG;
-use crate::bucket::{Contents, Gate, Operation, Outcome, Tries, apply_to_new};
+use crate::bucket::{
+    Contents, Effect, Gate, Level, Operation, Outcome, Outlook, Tries, apply_to_new,
+};
 use crate::sync::Guard;
 use std::borrow::Borrow;
 use std::convert::identity;
 use std::slice::from_ref;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 pub(super) struct Lookup<'a, K, Q: ?Sized> {
     pub(super) map: &'a Map<K>,
@@ -45,9 +48,15 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         let Self { map, key, hash, plan } = *self;
         let guard = Guard::new();
         let shard = &map.shards[shard_of(hash)];
-        let (word, scale) = match plan.and_then(|plan| plan.class) {
-            None => shard.find_plain(&guard, hash, key)?,
-            Some(class) => (shard.find_steady(&guard, hash, key, class)?, &class.terms.scale),
+        let found = match plan.and_then(|plan| plan.class) {
+            None => shard.find_plain(&guard, hash, key),
+            Some(class) => {
+                shard.find_steady(&guard, hash, key, class).map(|word| (word, &class.terms.scale))
+            }
+        };
+        let Some((word, scale)) = found else {
+            let Operation::Take(n) = operation else { return None };
+            return Self { ..*self }.try_sliding(guard, n).map(|level| Ok((level, n)));
         };
         let outcome = cas::update_once(
             word,
@@ -73,15 +82,40 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     /// The other two steps, and then a sweep if one is due.
     #[cold]
     #[inline(never)]
-    pub(super) fn apply(self, operation: &Operation) -> Outcome {
-        let locked = || self.write(|writers| self.apply_locked(writers, operation));
-        let outcome = self.apply_if_held(operation).unwrap_or_else(locked);
-        self.map.sweep_if_due(outcome.level().elapsed);
+    pub(super) fn apply(self, operation: &Operation, found: &mut Option<Outlook>) -> Outcome {
+        let outcome = match self.apply_if_held(operation, found) {
+            Some(outcome) => outcome,
+            None => self.write(|writers| self.apply_locked(writers, operation, found)),
+        };
+        self.map.sweep_if_due(outcome.level.elapsed);
         outcome
     }
 
+    #[cold]
+    #[inline(never)]
+    fn try_sliding(self, guard: Guard, n: u64) -> Option<Level> {
+        let Self { map, key, hash, plan } = self;
+        let entry = map.shards[shard_of(hash)].sliding.current(&guard)?.table.find(hash, key)?;
+        let Sliding { class, ring } = &**entry.value;
+        ring.touch();
+        let seen = entry.place.word.load(Acquire);
+        let is_other_plan = plan.is_some_and(|plan| !plan.is_followed_by(class));
+        if seen & FLAG != 0 || class.terms.quota.is_unlimited() || is_other_plan {
+            return None;
+        }
+        let level = ring.try_take(
+            (entry.place.word, seen),
+            class.terms.scale,
+            map.stopwatch.checked_elapsed()?,
+            n,
+        )?;
+        drop(guard);
+        map.sweep_if_due(level.elapsed);
+        Some(level)
+    }
+
     #[inline(always)]
-    fn apply_if_held(&self, operation: &Operation) -> Option<Outcome> {
+    fn apply_if_held(&self, operation: &Operation, found: &mut Option<Outlook>) -> Option<Outcome> {
         let Self { map, key, hash, plan } = *self;
         let guard = Guard::new();
         loop {
@@ -89,7 +123,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
             if plan.is_some_and(|plan| !plan.is_followed_by(held.class)) {
                 return None;
             }
-            if let outcome @ Some(_) = self.apply_to(&held, operation) {
+            if let outcome @ Some(_) = self.apply_to(&held, operation, found) {
                 return outcome;
             }
         }
@@ -97,12 +131,15 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
 
     /// Gives `None` if the key has moved or gone.
     #[inline(always)]
-    #[allow(clippy::result_large_err, reason = "a take must not allocate")]
-    fn apply_to(&self, held: &Held<'_, K>, operation: &Operation) -> Option<Outcome> {
+    fn apply_to(
+        &self,
+        held: &Held<'_, K>,
+        operation: &Operation,
+        found: &mut Option<Outlook>,
+    ) -> Option<Outcome> {
         let stopwatch = &self.map.stopwatch;
         let word = held.place.word;
-        held.ring.inspect(|ring| ring.touch());
-        let mut tries = Tries::default();
+        let mut tries = Tries::new(operation, found);
         let step = identity(
             #[inline(always)]
             |seen, _| {
@@ -110,8 +147,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
                     return Some(Err(None));
                 }
                 let layout = held.layout(stopwatch);
-                let tried =
-                    layout.try_apply((word, seen), stopwatch.elapsed(), &mut tries, operation);
+                let tried = layout.try_apply((word, seen), stopwatch.elapsed(), &mut tries);
                 tried.map(|tried| tried.map_err(Some))
             },
         );
@@ -145,14 +181,19 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     /// Runs `visit` with the key's shard locked. If it gives `None`, because it needs all the shards to
     /// make room, it is run again with them all.
     #[inline]
-    pub(super) fn write<T>(&self, visit: impl Fn(&[Writer<'_, K>]) -> Option<T>) -> T {
+    pub(super) fn write<T>(&self, mut visit: impl FnMut(&[Writer<'_, K>]) -> Option<T>) -> T {
         let in_shard = self.map.write(shard_of(self.hash), |writer| visit(from_ref(writer)));
-        in_shard.or_else(|| self.map.write_all(&visit)).expect("every shard was locked")
+        in_shard.or_else(|| self.map.write_all(visit)).expect("every shard was locked")
     }
 
     /// Applies an operation, and stores the key if it now owes anything. It is a visit for [`write`](Self::write).
     #[inline(never)]
-    fn apply_locked(&self, writers: &[Writer<'_, K>], operation: &Operation) -> Option<Outcome> {
+    fn apply_locked(
+        &self,
+        writers: &[Writer<'_, K>],
+        operation: &Operation,
+        found: &mut Option<Outlook>,
+    ) -> Option<Outcome> {
         let Self { map, key, hash, plan } = *self;
         let writer = &writers[shard_of(hash) % writers.len()];
         let class = writer.class_of(plan);
@@ -162,13 +203,13 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
             held = writer.get(hash, key);
         }
         if let Some(held) = held {
-            return Some(self.apply_to(&held, operation).expect("its shard is locked"));
+            return Some(self.apply_to(&held, operation, found).expect("its shard is locked"));
         }
         let full = map.stopwatch.full(class.terms.scale);
         let (outcome, owing) = apply_to_new(&class.terms, full, operation);
         match owing {
             Some(level) if !self.store(writers, level.into(), class)? => {
-                Some(Outcome::NoRoom(full))
+                Some(Outcome { level: full, effect: Effect::NoRoom })
             }
             _ => Some(outcome),
         }
@@ -176,7 +217,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
 
     /// Stores a key that is not held, and says whether there was room. It is a visit for
     /// [`write`](Self::write).
-    #[inline]
+    #[inline(always)]
     pub(super) fn store(
         &self,
         writers: &[Writer<'_, K>],

@@ -4,7 +4,7 @@ use super::key::Key;
 use super::limiter::KeyedLimiter;
 use super::lookup::Lookup;
 use crate::bucket::cas::WordOutcome;
-use crate::bucket::{Gate, Operation, Outcome};
+use crate::bucket::{Gate, Operation, Outcome, Outlook};
 use crate::clock::Stopwatch;
 use crate::limiter::calls::bucket_calls;
 use crate::quota::Quota;
@@ -79,8 +79,8 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> BucketAccess for OwnedKey<K> 
         self.borrowed().try_plain(operation)
     }
 
-    fn apply(&self, operation: &Operation) -> Outcome {
-        self.borrowed().apply(operation)
+    fn apply(&self, operation: &Operation, found: &mut Option<Outlook>) -> Outcome {
+        self.borrowed().apply(operation, found)
     }
 
     fn change_gate(&self, change: &dyn Fn(Gate) -> Gate) {

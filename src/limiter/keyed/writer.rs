@@ -94,6 +94,7 @@ impl<'g, K: Storable> Writer<'g, K> {
 
     /// Stores a key that is not held, with all that it remembers. Its table grows once, for so many keys
     /// `to_come`, since most keys of one change end up in the same one. The caller counts it in its group.
+    #[inline(always)]
     pub(super) fn store(
         &self,
         (hash, key): (u64, K),
@@ -101,12 +102,22 @@ impl<'g, K: Storable> Writer<'g, K> {
         class: &Arc<Class>,
         to_come: usize,
     ) {
-        let fits_a_word = contents.fits_a_word();
-        let Contents { level, history, gate, past } = contents;
-        if fits_a_word {
-            self.make_room_for(class, to_come, level.elapsed);
-            return self.insert((hash, key), &level, history.as_ref(), class);
+        if contents.fits_a_word() {
+            self.make_room_for(class, to_come, contents.level.elapsed);
+            self.insert((hash, key), &contents.level, contents.history.as_ref(), class);
+        } else {
+            self.store_with_record((hash, key), contents, class, to_come);
         }
+    }
+
+    fn store_with_record(
+        &self,
+        (hash, key): (u64, K),
+        contents: Contents,
+        class: &Arc<Class>,
+        to_come: usize,
+    ) {
+        let Contents { level, history, gate, past } = contents;
         let sweep = || self.sweep_classed(level.elapsed);
         self.make_room(&self.shard.recorded, (to_come, ROOMY), sweep, || ());
         let ring = class.terms.has_ring().then(|| Ring::holding(&level, history.as_ref()));

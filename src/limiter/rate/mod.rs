@@ -9,8 +9,8 @@ mod slots;
 use super::calls::bucket_calls;
 use crate::bucket::cas::{self, WordOutcome};
 use crate::bucket::{
-    Contents, Gate, Layout, Level, Memory, Operation, Outcome, Progress, Refill, Ring, Terms,
-    Tries, word,
+    Contents, Effect, Gate, Layout, Level, Memory, Operation, Outcome, Outlook, Progress, Refill,
+    Ring, Terms, Tries, word,
 };
 use crate::clock::{Clock, Stopwatch};
 use crate::quota::Quota;
@@ -22,6 +22,7 @@ use std::any::Any;
 use std::convert::{Infallible, identity};
 use std::fmt;
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Acquire;
 
 /// A token bucket in one atomic word. Share it by reference or in an `Arc`.
 ///
@@ -248,6 +249,38 @@ impl RateLimiter {
             spill: None,
         }
     }
+
+    #[inline(always)]
+    fn try_sliding(&self, operation: &Operation) -> Option<Outcome> {
+        let &Operation::Take(n) = operation else { return None };
+        let rings = self.rings.get()?;
+        let seen = self.word.load(Acquire);
+        let Setting { scale, ring, .. } = self.slots.read_sliding(&self.word, seen)?;
+        let level = rings[ring].try_take(
+            (&self.word, seen),
+            scale,
+            self.stopwatch.checked_elapsed()?,
+            n,
+        )?;
+        Some(Outcome { level, effect: Effect::Moved(n) })
+    }
+
+    #[inline(never)]
+    fn apply_any(&self, operation: &Operation, found: &mut Option<Outlook>) -> Outcome {
+        let mut tries = Tries::new(operation, found);
+        let step = identity(
+            #[inline(always)]
+            |seen, _| {
+                let elapsed = self.stopwatch.elapsed();
+                let (setting, Mark { gate, spill }) = self.slots.read(&self.word, seen, elapsed)?;
+                let layout = Layout { gate, spill, ..self.layout(setting) };
+                layout.try_apply((&self.word, seen), elapsed, &mut tries)
+            },
+        );
+        let (Ok(outcome) | Err(outcome)) = cas::keep_trying(&self.word, step);
+        tries.finish();
+        outcome
+    }
 }
 
 impl Control {
@@ -276,20 +309,8 @@ impl BucketAccess for RateLimiter {
 
     #[cold]
     #[inline(never)]
-    fn apply(&self, operation: &Operation) -> Outcome {
-        let mut tries = Tries::default();
-        let step = identity(
-            #[inline(always)]
-            |seen, _| {
-                let elapsed = self.stopwatch.elapsed();
-                let (setting, Mark { gate, spill }) = self.slots.read(&self.word, seen, elapsed)?;
-                let layout = Layout { gate, spill, ..self.layout(setting) };
-                layout.try_apply((&self.word, seen), elapsed, &mut tries, operation)
-            },
-        );
-        let (Ok(outcome) | Err(outcome)) = cas::keep_trying(&self.word, step);
-        tries.finish();
-        outcome
+    fn apply(&self, operation: &Operation, found: &mut Option<Outlook>) -> Outcome {
+        self.try_sliding(operation).unwrap_or_else(|| self.apply_any(operation, found))
     }
 
     fn change_gate(&self, change: &dyn Fn(Gate) -> Gate) {

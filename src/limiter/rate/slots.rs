@@ -93,6 +93,15 @@ impl Slots {
         decode_plain(load(&self.usual, word, seen)?)
     }
 
+    /// [`read_plain`](Self::read_plain) for a sliding window.
+    #[inline(always)]
+    pub(super) fn read_sliding(&self, word: &AtomicU64, seen: u64) -> Option<Setting> {
+        if seen & FLAG != 0 {
+            return None;
+        }
+        load(&self.usual, word, seen).filter(|fields| fields[KIND] == SLIDING).map(decode)
+    }
+
     /// The setting of `seen`, a value just read from `word`, and what any mark asks of a taker at the time
     /// `elapsed`. It gives `None` to try again.
     #[inline(always)]
