@@ -16,7 +16,7 @@ use crate::quota::Quota;
 
 /// A quota that some use was taken under, and how long that use lasts.
 #[derive(Clone, Copy)]
-pub(super) struct Source {
+pub(super) struct UseSource {
     pub(super) quota: Quota,
     pub(super) lasts: u64,
 }
@@ -72,14 +72,14 @@ impl Terms {
         let unshown = (used - shown).max(0);
         let excess = unshown + (shown - burst).max(0) - (-tokens).max(0);
         let hides_use = unshown > 0 || (level.is_sliding() && excess >= fine(1));
-        let source = match resumed.map(|it| (it.used, Source { quota: it.quota, lasts: it.lasts }))
-        {
-            Some((its_use, source)) if its_use == used => Some(source),
-            Some((its_use, source)) if its_use > shown => {
-                Some(source.or_longer(old.longest_source()))
-            }
-            _ => old.longest_source(),
-        };
+        let source =
+            match resumed.map(|it| (it.used, UseSource { quota: it.quota, lasts: it.lasts })) {
+                Some((its_use, source)) if its_use == used => Some(source),
+                Some((its_use, source)) if its_use > shown => {
+                    Some(source.or_longer(old.longest_source()))
+                }
+                _ => old.longest_source(),
+            };
         let hidden = source.filter(|_| hides_use).map(|it| it.hide(&level, unshown, excess));
 
         let owed = shown + unshown;
@@ -99,7 +99,7 @@ impl Terms {
     }
 }
 
-impl Source {
+impl UseSource {
     /// Use of this source that a word at `level` cannot show.
     pub(super) fn hide(self, level: &Level, tokens: Fine, excess: Fine) -> Hidden {
         // A total never ends, but what it used is not owed to the next window of another quota. Takes that a
@@ -173,17 +173,18 @@ impl Leaving {
     }
 
     /// The quota in force, and how long what its word shows would have lasted.
-    fn source(&self) -> Source {
+    fn source(&self) -> UseSource {
         let lasts = match self.history {
             Some(history) => history.lasts(),
             None if self.quota.is_steady() => refill_time(self.quota, self.level.shown()),
             None => self.level.window_lasts(),
         };
-        Source { quota: self.quota, lasts }
+        UseSource { quota: self.quota, lasts }
     }
 
-    fn longest_source(&self) -> Option<Source> {
-        let hidden = self.hidden.map(|it| Source { quota: it.quota, lasts: it.lasts(self.quota) });
+    fn longest_source(&self) -> Option<UseSource> {
+        let hidden =
+            self.hidden.map(|it| UseSource { quota: it.quota, lasts: it.lasts(self.quota) });
         if self.level.shown() > 0 { Some(self.source().or_longer(hidden)) } else { hidden }
     }
 

@@ -35,7 +35,7 @@ pub(crate) struct Ring {
 }
 
 #[derive(Clone, Copy)]
-struct Head {
+struct RingHead {
     /// The latest slice that anyone has seen.
     slice: u64,
     /// How many of the latest marks are still to be written.
@@ -43,7 +43,7 @@ struct Head {
     bits: u64,
 }
 
-impl Head {
+impl RingHead {
     const UNWRITTEN_BITS: u32 = 5;
 
     /// The scale's origin is added, so that the heads of different quotas are never equal.
@@ -74,7 +74,7 @@ impl Ring {
             marks[((slice + MARKS - age) % MARKS) as usize] = count;
             count = count.wrapping_add(history.used[age as usize] << 1);
         }
-        let head = AtomicU64::new(Head::new(slice, 0, &level.scale).bits);
+        let head = AtomicU64::new(RingHead::new(slice, 0, &level.scale).bits);
         (Self { head, marks: marks.map(AtomicU64::new) }, count | level.flag)
     }
 
@@ -105,7 +105,8 @@ impl Ring {
         let Refill::Sliding { length } = scale.refill else { return None };
         let full =
             Level::full(Scale { refill: Refill::Sliding { length }, token: 1, ..scale }, elapsed);
-        let is_current = || self.head.load(Acquire) == Head::new(slice_of(&full), 0, &scale).bits;
+        let is_current =
+            || self.head.load(Acquire) == RingHead::new(slice_of(&full), 0, &scale).bits;
         let oldest = is_current().then(|| self.mark(slice_of(&full) + 1).load(Acquire))?;
         let next = full.owing(tokens_between(oldest, seen) as i64).take(n)?;
         (n > 0 && is_current() && cas::swap(word, seen, seen.wrapping_add(n << 1))).then_some(next)
@@ -177,7 +178,7 @@ impl Ring {
     }
 
     /// Runs `visit` on the head and the current slice, until the head stays still for it.
-    fn read<T>(&self, full: &Level, visit: impl Fn(Head, u64) -> T) -> T {
+    fn read<T>(&self, full: &Level, visit: impl Fn(RingHead, u64) -> T) -> T {
         loop {
             let head = self.head(&full.scale);
             let result = visit(head, head.slice.max(slice_of(full)));
@@ -188,7 +189,7 @@ impl Ring {
     }
 
     /// The tokens taken in the current `slice` and in so many before it.
-    fn used_since(&self, head: Head, slice: u64, age: u64, count: u64) -> u64 {
+    fn used_since(&self, head: RingHead, slice: u64, age: u64, count: u64) -> u64 {
         let has_mark = slice + head.unwritten <= head.slice + age;
         if has_mark {
             tokens_between(self.mark(slice + MARKS - age).load(Acquire), count)
@@ -202,9 +203,9 @@ impl Ring {
     fn catch_up(
         &self,
         (word, seen): (&AtomicU64, u64),
-        mut head: Head,
+        mut head: RingHead,
         full: Level,
-    ) -> Option<Head> {
+    ) -> Option<RingHead> {
         let slice = slice_of(&full);
         // The word is read after the head, so that it has every take from before the head moved.
         while word.load(Acquire) == seen {
@@ -215,9 +216,9 @@ impl Ring {
                         is_current().then_some(seen & !FLAG)
                     });
                 }
-                Head::new(head.slice, 0, &full.scale)
+                RingHead::new(head.slice, 0, &full.scale)
             } else if head.slice < slice {
-                Head::new(slice, (slice - head.slice).min(MARKS), &full.scale)
+                RingHead::new(slice, (slice - head.slice).min(MARKS), &full.scale)
             } else {
                 return Some(head);
             };
@@ -247,8 +248,8 @@ impl Ring {
     }
 
     #[inline(always)]
-    fn head(&self, scale: &Scale) -> Head {
-        Head::from_bits(self.head.load(Acquire), scale)
+    fn head(&self, scale: &Scale) -> RingHead {
+        RingHead::from_bits(self.head.load(Acquire), scale)
     }
 
     #[inline(always)]

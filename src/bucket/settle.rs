@@ -7,7 +7,7 @@
 //! `src/redis/lua/settle.lua` takes the same steps.
 
 use super::cas;
-use super::change::Source;
+use super::change::UseSource;
 use super::fine::{fine, whole};
 use super::layout::{Layout, Tries};
 use super::level::Level;
@@ -190,8 +190,9 @@ impl Past {
             u64::MAX => u64::MAX,
             ends => ends - now.elapsed,
         };
-        let earlier = self.hidden.map(|it| Source { quota: it.quota, lasts: it.lasts(in_force) });
-        let source = Source { quota: stamp.quota, lasts }.or_longer(earlier);
+        let earlier =
+            self.hidden.map(|it| UseSource { quota: it.quota, lasts: it.lasts(in_force) });
+        let source = UseSource { quota: stamp.quota, lasts }.or_longer(earlier);
         let excess = self.hidden.map_or(0, |hidden| hidden.excess) + fine(n);
         self.hidden = Some(source.hide(now, self.hidden_tokens(in_force) + fine(n), excess));
     }

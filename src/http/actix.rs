@@ -1,12 +1,12 @@
 //! The shell for actix-web.
 
+use super::admission::{Admission, Decision};
 use super::bill::Bill;
 use super::body::Holding;
 use super::headers::{Field, Value};
 use super::limits::Limits;
-use super::reply::Reply;
+use super::reply::RefusalReply;
 use super::request::Head;
-use super::ticket::{Decision, Ticket};
 use crate::policy::Address;
 use actix_web::body::{BodySize, MessageBody};
 use actix_web::dev::{Payload, Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
@@ -59,34 +59,34 @@ where
         let (inner, edition, head) =
             (Rc::clone(&self.inner), self.limits.edition(), Head::Actix(request.request()));
         let passed =
-            edition.try_pass(head, peer).map(|fields| Decision::Passed(Ticket::Closed(fields)));
+            edition.try_pass(head, peer).map(|fields| Decision::Passed(Admission::Closed(fields)));
         let mut decision = passed.unwrap_or_else(|| edition.decide(head, peer));
         Box::pin(async move {
-            let mut ticket = loop {
+            let mut admission = loop {
                 match decision {
-                    Decision::Passed(ticket) => break ticket,
+                    Decision::Passed(admission) => break admission,
                     Decision::Refused(reply) => return Ok(request.into_response(refuse(*reply))),
                     Decision::Later(decided) => {
                         decision = decided.await.decision(Head::Actix(request.request()), peer)
                     }
                 }
             };
-            if let Some(bill) = ticket.bill(|| request.extensions_mut().remove()) {
+            if let Some(bill) = admission.bill(|| request.extensions_mut().remove()) {
                 request.extensions_mut().insert(bill);
             }
             let mut response = match inner.call(request).await {
                 Ok(response) => response,
                 Err(error) => {
                     let status = error.as_response_error().status_code();
-                    ticket.see_response(status.as_u16(), |_| None, || false);
+                    admission.see_response(status.as_u16(), |_| None, || false);
                     return Err(error);
                 }
             };
             let read =
                 |field: Field| response.headers().get(field.name()).map(HeaderValue::as_bytes);
             let is_stream = || response.response().body().size() == BodySize::Stream;
-            ticket.see_response(response.status().as_u16(), read, is_stream);
-            let (fields, open) = poll_fn(|context| ticket.poll_finish(context.waker())).await;
+            admission.see_response(response.status().as_u16(), read, is_stream);
+            let (fields, open) = poll_fn(|context| admission.poll_finish(context.waker())).await;
             let fields = fields.unless_inner_is_tighter(read);
             fields.write(|field, value| put(response.headers_mut(), field, value));
             Ok(response.map_body(|_, body| match open {
@@ -106,7 +106,7 @@ impl FromRequest for Bill {
     }
 }
 
-fn refuse(reply: Reply) -> HttpResponse {
+fn refuse(reply: RefusalReply) -> HttpResponse {
     let status = StatusCode::from_u16(reply.status).expect("our own status");
     let mut response = HttpResponse::with_body(status, reply.body.boxed());
     reply.fields.into_iter().for_each(|(field, value)| put(response.headers_mut(), field, value));

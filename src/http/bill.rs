@@ -22,12 +22,12 @@ use std::sync::{Arc, Mutex};
 /// }
 /// ```
 #[derive(Clone, Default)]
-pub struct Bill(Vec<Account>);
+pub struct Bill(Vec<SharedClaim>);
 
-pub(super) type Account = Arc<Mutex<Held>>;
+pub(super) type SharedClaim = Arc<Mutex<HeldClaim>>;
 
 /// A claim, and the policy that it was made under. Dropping it gives back any permits.
-pub(super) struct Held {
+pub(super) struct HeldClaim {
     pub(super) enforced: Pinned,
     pub(super) claim: Claim,
 }
@@ -64,12 +64,12 @@ impl Bill {
 
     fn settle_each(&self, name: Option<&str>, cost: u64) {
         for account in &self.0 {
-            let Held { enforced, claim } = &mut *locked(account.lock());
+            let HeldClaim { enforced, claim } = &mut *locked(account.lock());
             enforced.policy.settle(claim, name, cost);
         }
     }
 
-    pub(super) fn with(mut self, account: Account) -> Self {
+    pub(super) fn with(mut self, account: SharedClaim) -> Self {
         self.0.push(account);
         self
     }
@@ -81,7 +81,7 @@ impl fmt::Debug for Bill {
     }
 }
 
-impl Held {
+impl HeldClaim {
     /// Lets go of all that the request holds while its response is under way.
     pub(super) fn release(&mut self) {
         self.enforced.policy.end_stream(&mut self.claim);
@@ -89,7 +89,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for HeldClaim {
     fn drop(&mut self) {
         self.release();
     }

@@ -1,6 +1,6 @@
 //! A body that keeps its request open.
 
-use super::ticket::Open;
+use super::admission::Open;
 use std::pin::Pin;
 use std::task::{Poll, ready};
 

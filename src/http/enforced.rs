@@ -3,7 +3,7 @@
 use super::config::Config;
 use super::headers::{self, Fields, Item, seconds};
 use super::hooks::{Asked, Hooks, LimitHooks};
-use super::reply::Reply;
+use super::reply::RefusalReply;
 use super::request::Request;
 use crate::bucket::Status;
 use crate::policy::{self, Cause, Claim, ConfigError, Headers, Per, Policy, Refusal};
@@ -79,7 +79,7 @@ impl Enforced {
 
         let description = &policy.description;
         let are_all_global = description.limits.iter().all(|limit| limit.per == Per::Global);
-        let extras = |(limit, own): (&policy::Limit, &LimitHooks)| {
+        let extras = |(limit, own): (&policy::LimitSettings, &LimitHooks)| {
             let has_shared_rule = hooks.refund.is_some() || !description.refund.is_empty();
             let has_rule = limit.refund.as_ref().map_or(has_shared_rule, |list| !list.is_empty());
             Extras {
@@ -176,14 +176,14 @@ impl Enforced {
         &self,
         mut refusal: Box<Refusal>,
         request: &Request<'_>,
-    ) -> Option<Box<Reply>> {
+    ) -> Option<Box<RefusalReply>> {
         if self.hooks.on_refusal.is_some() || self.hooks.refusal_body.is_some() {
             refusal.key =
                 refusal.bucket().and_then(|it| self.policy.key_text(it, &self.ask(request)));
         }
         self.hooks.on_refusal.iter().for_each(|on_refusal| on_refusal(request, &refusal));
-        let mut reply =
-            (!refusal.is_shadow()).then(|| Reply::new(&refusal, request.head, &self.hooks))?;
+        let mut reply = (!refusal.is_shadow())
+            .then(|| RefusalReply::new(&refusal, request.head, &self.hooks))?;
         if let Cause::Rate(bucket, denied) = &refusal.cause {
             let (name, policy) =
                 self.name_and_policy((bucket.limit, bucket.plan, bucket.quota.as_ref()));

@@ -60,7 +60,10 @@ impl Hooks {
     }
 
     /// The closures of one limit. It notes in the limit's description which of them there are.
-    pub(super) fn of_limit(&self, limit: &mut policy::Limit) -> Result<LimitHooks, ConfigError> {
+    pub(super) fn of_limit(
+        &self,
+        limit: &mut policy::LimitSettings,
+    ) -> Result<LimitHooks, ConfigError> {
         let Functions { key, quota, cost } = &limit.functions;
         let named = LimitHooks {
             key: find(&self.key_functions, "key", key)?,

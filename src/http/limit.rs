@@ -2,7 +2,7 @@
 
 use super::hooks::LimitHooks;
 use super::request::Request;
-use crate::policy::{self, Per, Plan};
+use crate::policy::{self, NamedPlan, Per};
 use crate::quota::Quota;
 use std::borrow::Cow;
 use std::fmt;
@@ -24,7 +24,7 @@ use std::time::Duration;
 #[derive(Clone)]
 #[must_use]
 pub struct Limit {
-    pub(super) described: policy::Limit,
+    pub(super) described: policy::LimitSettings,
     pub(super) hooks: LimitHooks,
 }
 
@@ -72,7 +72,10 @@ impl Limit {
     }
 
     fn new(name: String, quota: Quota, per: Per) -> Self {
-        Self { described: policy::Limit::new(name, per, quota), hooks: LimitHooks::default() }
+        Self {
+            described: policy::LimitSettings::new(name, per, quota),
+            hooks: LimitHooks::default(),
+        }
     }
 
     /// Adds a plan. Each of `keys` gets a bucket of `quota`.
@@ -82,7 +85,7 @@ impl Limit {
         quota: Quota,
         keys: impl IntoIterator<Item = &'a str>,
     ) -> Self {
-        self.described.plans.push(Plan::new(name.into(), quota, keys.into_iter()));
+        self.described.plans.push(NamedPlan::new(name.into(), quota, keys.into_iter()));
         self
     }
 

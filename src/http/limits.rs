@@ -15,9 +15,9 @@ use std::sync::Arc;
 /// A tower layer and an actix-web middleware. Clones share their buckets, so make it once, outside
 /// any closure that runs for each worker or connection.
 #[derive(Clone)]
-pub struct Limits(Arc<Shared>);
+pub struct Limits(Arc<LimitsState>);
 
-struct Shared {
+struct LimitsState {
     /// Padded, since a framework writes the count of this `Arc` for each request.
     edition: CachePadded<ArcSwap<Edition>>,
     reloading: Mutex<()>,
@@ -38,7 +38,7 @@ impl Limits {
     /// If it has no limit, or a setting in it is wrong or would do nothing.
     pub fn new(config: Config) -> Result<Self, ConfigError> {
         let edition = ArcSwap::from_pointee(Edition::new(config, None)?);
-        Ok(Self(Arc::new(Shared { edition: edition.into(), reloading: Mutex::new(()) })))
+        Ok(Self(Arc::new(LimitsState { edition: edition.into(), reloading: Mutex::new(()) })))
     }
 
     /// Enforces `config` from now on, in every clone. Under a limit of the same name each client

@@ -16,6 +16,7 @@
 #[cfg(feature = "actix")]
 mod actix;
 mod address;
+mod admission;
 mod bill;
 mod body;
 mod config;
@@ -27,7 +28,6 @@ mod limit;
 mod limits;
 mod reply;
 mod request;
-mod ticket;
 #[cfg(feature = "tower")]
 mod tower;
 

@@ -7,13 +7,13 @@ use super::request::Head;
 use crate::policy::Refusal;
 use bytes::Bytes;
 
-pub(super) struct Reply {
+pub(super) struct RefusalReply {
     pub(super) status: u16,
     pub(super) fields: Vec<(Field, Value)>,
     pub(super) body: Bytes,
 }
 
-impl Reply {
+impl RefusalReply {
     /// The reply to the request with this `head`, but for the headers that describe its limit.
     pub(super) fn new(refusal: &Refusal, head: Head<'_>, hooks: &Hooks) -> Self {
         let (status, wait, mut fields) =

@@ -1,12 +1,12 @@
 //! The shell for tower: axum, hyper and tonic.
 
+use super::admission::{Admission, Decided, Decision, Open};
 use super::bill::Bill;
 use super::body::Holding;
 use super::headers::{Field, Fields, Value};
 use super::limits::Limits;
-use super::reply::Reply;
+use super::reply::RefusalReply;
 use super::request::Head;
-use super::ticket::{Decided, Decision, Open, Ticket};
 use crate::policy::Address;
 use axum::BoxError;
 use axum::body::Body as AnyBody;
@@ -67,10 +67,14 @@ where
         let edition = self.limits.edition();
         if let Some(fields) = edition.try_pass(head(&request), peer) {
             drop(edition);
-            // Written apart, the case with no headers has no ticket to copy.
+            // Written apart, the case with no headers has no admission to copy.
             return match fields {
-                Fields::None => ResponseFuture::passed(self.inner.call(request), Ticket::default()),
-                fields => ResponseFuture::passed(self.inner.call(request), Ticket::Closed(fields)),
+                Fields::None => {
+                    ResponseFuture::passed(self.inner.call(request), Admission::default())
+                }
+                fields => {
+                    ResponseFuture::passed(self.inner.call(request), Admission::Closed(fields))
+                }
             };
         }
         let decision = edition.decide(head(&request), peer);
@@ -136,19 +140,19 @@ pin_project_lite::pin_project! {
 pin_project_lite::pin_project! {
     #[project = Projected]
     enum State<F, Call> {
-        Passed { #[pin] response: F, ticket: Ticket },
-        Refused { reply: Option<Box<Reply>> },
+        Passed { #[pin] response: F, admission: Admission },
+        Refused { reply: Option<Box<RefusalReply>> },
         // Only with a round trip or a wait.
         Deciding { decided: Deciding, parked: Option<Box<Call>> },
         // Only while Redis is making a refund or a settlement that the headers are to show.
-        Settling { response: Option<Box<Response<AnyBody>>>, ticket: Ticket },
+        Settling { response: Option<Box<Response<AnyBody>>>, admission: Admission },
     }
 }
 
 impl<S: Service<Request<In>>, In> ResponseFuture<S, In> {
     #[inline(always)]
-    fn passed(response: S::Future, ticket: Ticket) -> Self {
-        Self { state: State::Passed { response, ticket } }
+    fn passed(response: S::Future, admission: Admission) -> Self {
+        Self { state: State::Passed { response, admission } }
     }
 }
 
@@ -161,11 +165,11 @@ impl<S: Service<Request<In>> + Clone, In> State<S::Future, Parked<S, In>> {
         peer: Option<Address>,
     ) -> Self {
         match decision {
-            Decision::Passed(ticket) => {
-                if let Some(bill) = ticket.bill(|| request.extensions_mut().remove()) {
+            Decision::Passed(admission) => {
+                if let Some(bill) = admission.bill(|| request.extensions_mut().remove()) {
                     request.extensions_mut().insert(bill);
                 }
-                Self::Passed { response: service.call(request), ticket }
+                Self::Passed { response: service.call(request), admission }
             }
             Decision::Refused(reply) => Self::Refused { reply: Some(reply) },
             Decision::Later(decided) => {
@@ -190,25 +194,25 @@ where
         let mut state = self.project().state;
         loop {
             match state.as_mut().project() {
-                Projected::Passed { response, ticket } => {
+                Projected::Passed { response, admission } => {
                     // A body that is axum's already is not boxed again.
-                    if let Ticket::Closed(Fields::None) = ticket {
+                    if let Admission::Closed(Fields::None) = admission {
                         return response
                             .poll(context)
                             .map_ok(|response| response.map(AnyBody::new));
                     }
                     let outcome = ready!(response.poll(context));
-                    let mut ticket = std::mem::take(ticket);
-                    let response = see(outcome, &mut ticket)?;
-                    if let Poll::Ready(finished) = ticket.poll_finish(context.waker()) {
+                    let mut admission = std::mem::take(admission);
+                    let response = see(outcome, &mut admission)?;
+                    if let Poll::Ready(finished) = admission.poll_finish(context.waker()) {
                         return Poll::Ready(Ok(finish(response, finished)));
                     }
                     let response = Some(Box::new(response.map(AnyBody::new)));
-                    state.set(State::Settling { response, ticket });
+                    state.set(State::Settling { response, admission });
                     return Poll::Pending;
                 }
-                Projected::Settling { response, ticket } => {
-                    let finished = ready!(ticket.poll_finish(context.waker()));
+                Projected::Settling { response, admission } => {
+                    let finished = ready!(admission.poll_finish(context.waker()));
                     let response = *response.take().expect("polled after it ended");
                     return Poll::Ready(Ok(finish(response, finished)));
                 }
@@ -231,19 +235,22 @@ where
     }
 }
 
-/// Shows the service's answer to the request's ticket. An error counts as a 500.
+/// Shows the service's answer to the request's admission. An error counts as a 500.
 #[inline(always)]
-fn see<B: Body, E>(outcome: Result<Response<B>, E>, ticket: &mut Ticket) -> Result<Response<B>, E> {
+fn see<B: Body, E>(
+    outcome: Result<Response<B>, E>,
+    admission: &mut Admission,
+) -> Result<Response<B>, E> {
     match &outcome {
         Ok(response) => {
             let is_stream = || response.body().size_hint().exact().is_none();
-            ticket.see_response(
+            admission.see_response(
                 response.status().as_u16(),
                 |field| read(response.headers(), field),
                 is_stream,
             );
         }
-        Err(_) => ticket.see_response(500, |_| None, || false),
+        Err(_) => admission.see_response(500, |_| None, || false),
     }
     outcome
 }
@@ -272,7 +279,7 @@ fn read(headers: &HeaderMap, field: Field) -> Option<&[u8]> {
     headers.get(name(field)).map(HeaderValue::as_bytes)
 }
 
-fn refuse(reply: Reply) -> Response<AnyBody> {
+fn refuse(reply: RefusalReply) -> Response<AnyBody> {
     let mut response = Response::new(reply.body.into());
     *response.status_mut() = StatusCode::from_u16(reply.status).expect("our own status");
     reply.fields.into_iter().for_each(|(field, value)| put(response.headers_mut(), field, value));

@@ -40,7 +40,7 @@ const MAX_LEASES: u64 = 256;
 /// that has ended. Bursts under 10,000, and every shape but a steady rate, get no leases, and are
 /// as exact as a [`RateLimiter`].
 pub struct ShardedLimiter {
-    leases: PerThread<CachePadded<Lease>>,
+    leases: PerThread<CachePadded<ThreadLease>>,
     lease_size: u64,
     max_leases: u64,
     /// Only hands out distinct numbers, so `Relaxed` is enough.
@@ -52,7 +52,7 @@ pub struct ShardedLimiter {
     other_shape: Option<Box<RateLimiter>>,
 }
 
-struct Lease {
+struct ThreadLease {
     /// Only its own thread touches this, with plain loads and stores.
     tokens: std::sync::atomic::AtomicU64,
     /// Zero for a thread that came too late for a lease.
@@ -60,8 +60,8 @@ struct Lease {
 }
 
 /// For a thread that can keep nothing. It stays empty, since its size is zero.
-static NO_LEASE: CachePadded<Lease> =
-    CachePadded::new(Lease { tokens: std::sync::atomic::AtomicU64::new(0), size: 0 });
+static NO_LEASE: CachePadded<ThreadLease> =
+    CachePadded::new(ThreadLease { tokens: std::sync::atomic::AtomicU64::new(0), size: 0 });
 
 impl ShardedLimiter {
     /// A full limiter on the [default clock](Clock).
@@ -108,21 +108,21 @@ impl ShardedLimiter {
 
     /// A lease starts full: its tokens were kept out of the centre from the start.
     #[cold]
-    fn first_lease(&self) -> &CachePadded<Lease> {
+    fn first_lease(&self) -> &CachePadded<ThreadLease> {
         let lease = self.leases.get_or(|| {
             let size = if self.threads_seen.fetch_add(1, Relaxed) < self.max_leases {
                 self.lease_size
             } else {
                 0
             };
-            CachePadded::new(Lease { tokens: size.into(), size })
+            CachePadded::new(ThreadLease { tokens: size.into(), size })
         });
         lease.unwrap_or(&NO_LEASE)
     }
 
     /// Takes what the lease lacks of `n` from the centre, and as much of a new lease as is there.
     #[inline(always)]
-    fn renew(&self, lease: &Lease, n: u64) -> Result<(), Denied> {
+    fn renew(&self, lease: &ThreadLease, n: u64) -> Result<(), Denied> {
         if let Some(limiter) = &self.other_shape {
             return take_from(limiter, n);
         }

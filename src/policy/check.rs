@@ -3,8 +3,8 @@
 use super::address::Networks;
 use super::description::Description;
 use super::error::ConfigError;
-use super::limit::{Limit, Per};
-use super::patterns::{MAX_PATTERNS, PatternList, Patterns, Target};
+use super::limit::{LimitSettings, Per};
+use super::patterns::{MAX_PATTERNS, PatternList, PatternTarget, Patterns};
 use crate::limiter::named::{Digest, check_name, digest};
 use crate::quota::Quota;
 use http::HeaderName;
@@ -57,7 +57,7 @@ pub(super) fn check(description: &Description) -> Result<Lookups, ConfigError> {
 
     let mut patterns = PatternList::default();
     for text in exempt_paths {
-        patterns.add(text, Target::Exemption).map_err(|error| error.at("exempt_paths"))?;
+        patterns.add(text, PatternTarget::Exemption).map_err(|error| error.at("exempt_paths"))?;
     }
     let (mut names, mut plans) = (HashSet::new(), Vec::new());
     for (number, limit) in limits.iter().enumerate() {
@@ -69,7 +69,7 @@ pub(super) fn check(description: &Description) -> Result<Lookups, ConfigError> {
         plans.push(index_plans(limit).map_err(in_limit)?);
         for text in limit.patterns.iter().flatten() {
             patterns
-                .add(text, Target::Limit(number))
+                .add(text, PatternTarget::Limit(number))
                 .map_err(|error| in_limit(error.at("match")))?;
         }
     }
@@ -148,7 +148,7 @@ fn proxies(description: &Description) -> Result<Proxies, ConfigError> {
     })
 }
 
-fn check_settings(limit: &Limit) -> Result<(), ConfigError> {
+fn check_settings(limit: &LimitSettings) -> Result<(), ConfigError> {
     check_name(&limit.name).map_err(ConfigError::new)?;
     if let Per::ApiKey(header) = &limit.per {
         header_name(header)?;
@@ -187,7 +187,7 @@ fn check_settings(limit: &Limit) -> Result<(), ConfigError> {
     Err(ConfigError::new(cause))
 }
 
-fn index_plans(limit: &Limit) -> Result<PlanIndex, ConfigError> {
+fn index_plans(limit: &LimitSettings) -> Result<PlanIndex, ConfigError> {
     let (mut index, empty) = (PlanIndex::default(), digest(b""));
     for (number, plan) in (1..).zip(&limit.plans) {
         let name = &plan.name;

@@ -6,7 +6,7 @@ use super::claim::Claim;
 use super::engine::Policy;
 use super::limit::{BucketName, Per};
 use super::refusal::{Cause, Refusal};
-use super::store::Failure;
+use super::store::TakeFailure;
 use crate::bucket::Status;
 use crate::limiter::Refused;
 use crate::limiter::all::Take;
@@ -74,12 +74,12 @@ impl Policy {
                     self.refuse(claim, refusal)
                 }
             },
-            Err(Failure::TimedOut(refused)) => self.deny(claim, refused),
-            Err(Failure::Denied(refused)) => {
+            Err(TakeFailure::TimedOut(refused)) => self.deny(claim, refused),
+            Err(TakeFailure::Denied(refused)) => {
                 let refused = self.block(&claim.takes, refused).await;
                 self.deny(claim, refused)
             }
-            Err(Failure::Store(explanation)) => {
+            Err(TakeFailure::Store(explanation)) => {
                 self.refuse(claim, Box::new(Refusal { explanation, ..*Refusal::new(Cause::Store) }))
             }
         }

@@ -1,16 +1,18 @@
 //! Everything that a policy enforces, as plain data. Code and files both build this.
 
-use super::limit::Limit;
-use super::store::Backend;
+use super::error::ConfigError;
+use super::limit::LimitSettings;
+use super::store::Store;
 use crate::clock::Clock;
 use crate::limiter::DEFAULT_MAX_KEYS;
+use std::any::Any;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 #[derive(Clone)]
 pub(crate) struct Description {
-    pub(crate) limits: Vec<Limit>,
+    pub(crate) limits: Vec<LimitSettings>,
     pub(crate) max_concurrent: Option<u64>,
     pub(crate) max_keys: usize,
     pub(crate) exempt_paths: Vec<String>,
@@ -26,6 +28,17 @@ pub(crate) struct Description {
     pub(crate) backend: Option<Arc<dyn Backend>>,
     /// The clock of new buckets in this process, if not the default one.
     pub(crate) clock: Option<Clock>,
+}
+
+/// A place to keep buckets.
+pub(crate) trait Backend: Send + Sync {
+    /// Makes a store that shares the buckets of `old` wherever a limit has the same name. Until
+    /// [`Store::take_over`] it changes none of them, so a reload can still fail.
+    fn open(
+        &self,
+        description: &Description,
+        old: Option<&dyn Any>,
+    ) -> Result<Box<dyn Store>, ConfigError>;
 }
 
 impl Default for Description {
@@ -50,7 +63,7 @@ impl Default for Description {
 
 impl Description {
     /// How long a request may be made to wait for a limit. A shadow delays nothing.
-    pub(super) fn delay_of(&self, limit: &Limit) -> Option<Duration> {
+    pub(super) fn delay_of(&self, limit: &LimitSettings) -> Option<Duration> {
         limit.max_delay.filter(|_| !self.shadow)
     }
 }

@@ -1,9 +1,8 @@
 //! A description from TOML or JSON. Users keep these files: a field may be added, never changed.
 
-use super::description::Description;
+use super::description::{Backend, Description};
 use super::error::ConfigError;
-use super::limit::{Functions, Limit, Per, Plan, plain_word};
-use super::store::Backend;
+use super::limit::{Functions, LimitSettings, NamedPlan, Per, plain_word};
 use crate::quota::Quota;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, MapAccess, Visitor, value};
@@ -65,7 +64,7 @@ struct FileLimit {
 
 /// A table of plans. It keeps a name that JSON has twice, so that the check can refuse it.
 #[derive(Default)]
-struct FilePlans(Vec<Plan>);
+struct FilePlans(Vec<NamedPlan>);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with quota and keys")]
@@ -98,7 +97,7 @@ impl<'de> Visitor<'de> for FilePlans {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut table: A) -> Result<Self, A::Error> {
         while let Some((name, FilePlan { quota, keys })) = table.next_entry()? {
-            self.0.push(Plan::new(name, quota, keys.iter().map(String::as_str)));
+            self.0.push(NamedPlan::new(name, quota, keys.iter().map(String::as_str)));
         }
         Ok(self)
     }
@@ -237,12 +236,12 @@ impl File {
 }
 
 impl FileLimit {
-    fn into_limit(self) -> Result<Limit, ConfigError> {
+    fn into_limit(self) -> Result<LimitSettings, ConfigError> {
         let name = self.name.trim().to_owned();
         self.into_limit_named(name.clone()).map_err(|error| error.in_limit(&name))
     }
 
-    fn into_limit_named(self, name: String) -> Result<Limit, ConfigError> {
+    fn into_limit_named(self, name: String) -> Result<LimitSettings, ConfigError> {
         let per = match (word("per", &self.per)?, self.header, &self.key) {
             (FilePer::ApiKey, header, None) => {
                 Per::ApiKey(header.as_deref().map_or("x-api-key", str::trim).into())
@@ -262,7 +261,7 @@ impl FileLimit {
         };
         let [key, quota, cost] =
             [self.key, self.quota_of, self.cost_of].map(|name| name.as_deref().map(plain_word));
-        Ok(Limit {
+        Ok(LimitSettings {
             functions: Functions { key, quota, cost },
             plans: self.plans.0,
             leased: self.leased,
@@ -272,7 +271,7 @@ impl FileLimit {
             max_delay: self.max_delay.map(|text| duration("max_delay", &text)).transpose()?,
             max_concurrent: self.max_concurrent,
             is_settled: self.settle,
-            ..Limit::new(name, per, self.quota)
+            ..LimitSettings::new(name, per, self.quota)
         })
     }
 }

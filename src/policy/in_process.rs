@@ -1,9 +1,9 @@
 //! The store whose buckets are in this process.
 
-use super::description::{Description, Headers};
+use super::description::{Backend, Description, Headers};
 use super::error::ConfigError;
-use super::limit::{BucketName, Limit, Per};
-use super::store::{Backend, Failure, Later, Store};
+use super::limit::{BucketName, LimitSettings, Per};
+use super::store::{Later, Store, TakeFailure};
 use crate::bucket::{Refill, Status};
 use crate::limiter::all::{Take, Wait, take_all};
 use crate::limiter::keyed::Class;
@@ -20,26 +20,26 @@ use std::time::Duration;
 
 pub(super) struct InProcess;
 
-struct LocalStore {
-    limits: Vec<LocalLimit>,
+pub(super) struct LocalStore {
+    pub(super) limits: Vec<LocalLimit>,
     has_delays: bool,
     /// Whether the headers say when the next token comes, which a sliding window's take does not find out.
     times_next_token: bool,
 }
 
-pub(crate) struct LocalLimit {
+pub(super) struct LocalLimit {
     pub(super) name: String,
-    pub(super) buckets: Buckets,
+    pub(super) buckets: LimitBuckets,
     max_delay: Option<Duration>,
 }
 
-pub(super) enum Buckets {
+pub(super) enum LimitBuckets {
     One(Arc<RateLimiter>, Quota),
     Keyed(Plans),
 }
 
 /// A bucket of either kind.
-enum Found<'a> {
+enum LocalBucket<'a> {
     One(&'a RateLimiter),
     Key(Key<'a, Digest>),
 }
@@ -55,21 +55,25 @@ impl Backend for InProcess {
         let old: HashMap<_, _> = old.map(|limit| (&limit.name, &limit.buckets)).collect();
         let (clock, max_keys) =
             (|| description.clock.clone().unwrap_or_default(), description.max_keys);
-        let open = |limit: &Limit| {
+        let open = |limit: &LimitSettings| {
             let keyed = |old| Plans::new(limit.quota, limit.named_plans(), max_keys, clock, old);
             let buckets = match (&limit.per, old.get(&limit.name)) {
-                (Per::Global, Some(Buckets::One(old, _))) => Buckets::One(old.clone(), limit.quota),
-                (Per::Global, _) => {
-                    Buckets::One(RateLimiter::with_clock(limit.quota, clock()).into(), limit.quota)
+                (Per::Global, Some(LimitBuckets::One(old, _))) => {
+                    LimitBuckets::One(old.clone(), limit.quota)
                 }
-                (_, Some(Buckets::Keyed(old))) => Buckets::Keyed(keyed(Some(old))),
-                _ => Buckets::Keyed(keyed(None)),
+                (Per::Global, _) => LimitBuckets::One(
+                    RateLimiter::with_clock(limit.quota, clock()).into(),
+                    limit.quota,
+                ),
+                (_, Some(LimitBuckets::Keyed(old))) => LimitBuckets::Keyed(keyed(Some(old))),
+                _ => LimitBuckets::Keyed(keyed(None)),
             };
             LocalLimit { name: limit.name.clone(), buckets, max_delay: description.delay_of(limit) }
         };
         let limits: Vec<_> = description.limits.iter().map(open).collect();
-        let may_slide =
-            |limit: &Limit| limit.has_quota_of || limit.quotas().any(|it| it.is_sliding_window());
+        let may_slide = |limit: &LimitSettings| {
+            limit.has_quota_of || limit.quotas().any(|it| it.is_sliding_window())
+        };
         Ok(Box::new(LocalStore {
             has_delays: limits.iter().any(|limit| limit.max_delay.is_some()),
             times_next_token: description.headers == Headers::Ietf
@@ -103,7 +107,7 @@ impl Store for LocalStore {
     }
 
     fn try_take_one(&self, key: Digest) -> Option<Status> {
-        let Buckets::Keyed(plans) = &self.limits.first()?.buckets else { return None };
+        let LimitBuckets::Keyed(plans) = &self.limits.first()?.buckets else { return None };
         if self.has_delays || self.times_next_token {
             None
         } else {
@@ -111,10 +115,10 @@ impl Store for LocalStore {
         }
     }
 
-    fn take<'a>(&'a self, takes: &'a mut [Take<BucketName>]) -> Later<'a, Result<(), Failure>> {
+    fn take<'a>(&'a self, takes: &'a mut [Take<BucketName>]) -> Later<'a, Result<(), TakeFailure>> {
         Box::pin(async move {
             if let Some(answer) = self.try_take(takes) {
-                return answer.map_err(Failure::Denied);
+                return answer.map_err(TakeFailure::Denied);
             }
             let names: Vec<_> =
                 takes.iter().map(|take| (take.bucket, self.class_of(&take.bucket))).collect();
@@ -123,7 +127,7 @@ impl Store for LocalStore {
                 wait.takes.push(Take::new(self.find(name, class.as_ref()), take.n));
                 wait.timeouts.push(self.limits[name.limit].max_delay.unwrap_or_default());
             }
-            poll_fn(|context| wait.poll_task(context)).await.map_err(Failure::Denied)?;
+            poll_fn(|context| wait.poll_task(context)).await.map_err(TakeFailure::Denied)?;
             takes.iter_mut().zip(&wait.takes).for_each(|(take, waited)| take.taken = waited.taken);
             self.time_next_tokens(takes);
             Ok(())
@@ -135,8 +139,8 @@ impl Store for LocalStore {
             // A key that is as new goes under the last quota that the program is known to have given it.
             let bucket = BucketName { quota: bucket.quota.and(Some(step.stamp.quota)), ..*bucket };
             let (settled, status) = self.visit(&bucket, |found| match found {
-                Found::One(limiter) => limiter.settle(step),
-                Found::Key(key) => key.settle(step),
+                LocalBucket::One(limiter) => limiter.settle(step),
+                LocalBucket::Key(key) => key.settle(step),
             });
             (settled, Some(status))
         });
@@ -148,24 +152,24 @@ impl Store for LocalStore {
         wanted: u64,
     ) -> Later<'a, Result<Status, String>> {
         let status = self.visit(bucket, |found| match found {
-            Found::One(limiter) => limiter.status_for(wanted),
-            Found::Key(key) => key.preview(wanted),
+            LocalBucket::One(limiter) => limiter.status_for(wanted),
+            LocalBucket::Key(key) => key.preview(wanted),
         });
         Box::pin(ready(Ok(status)))
     }
 
     fn pause<'a>(&'a self, bucket: &'a BucketName, duration: Duration) -> Later<'a, ()> {
         self.visit(bucket, |found| match found {
-            Found::One(limiter) => limiter.pause_for(duration),
-            Found::Key(key) => key.pause_for(duration),
+            LocalBucket::One(limiter) => limiter.pause_for(duration),
+            LocalBucket::Key(key) => key.pause_for(duration),
         });
         Box::pin(ready(()))
     }
 
     fn reset<'a>(&'a self, bucket: &'a BucketName) -> Later<'a, Result<(), String>> {
         self.visit_as_it_is(bucket, |found| match found {
-            Found::One(limiter) => limiter.reset(),
-            Found::Key(key) => key.reset(),
+            LocalBucket::One(limiter) => limiter.reset(),
+            LocalBucket::Key(key) => key.reset(),
         });
         Box::pin(ready(Ok(())))
     }
@@ -177,30 +181,25 @@ impl Store for LocalStore {
     fn take_over(&self, moved: &[Vec<(Digest, usize)>]) {
         for (limit, moved) in self.limits.iter().zip(moved) {
             match &limit.buckets {
-                Buckets::One(limiter, quota) => limiter.set_quota(*quota),
-                Buckets::Keyed(plans) => plans.take_over(moved),
+                LimitBuckets::One(limiter, quota) => limiter.set_quota(*quota),
+                LimitBuckets::Keyed(plans) => plans.take_over(moved),
             }
         }
     }
 
     fn key_counts(&self, limit: usize) -> (u64, u64) {
         match &self.limits[limit].buckets {
-            Buckets::One(..) => (0, 0),
-            Buckets::Keyed(plans) => plans.counts(),
+            LimitBuckets::One(..) => (0, 0),
+            LimitBuckets::Keyed(plans) => plans.counts(),
         }
-    }
-
-    #[cfg(feature = "serde")]
-    fn to_save(&self) -> Option<&[LocalLimit]> {
-        Some(&self.limits)
     }
 }
 
 impl LocalStore {
     #[inline(always)]
-    fn visit<T>(&self, name: &BucketName, visit: impl FnOnce(Found<'_>) -> T) -> T {
+    fn visit<T>(&self, name: &BucketName, visit: impl FnOnce(LocalBucket<'_>) -> T) -> T {
         match (&self.limits[name.limit].buckets, name.quota) {
-            (Buckets::Keyed(plans), Some(quota)) => {
+            (LimitBuckets::Keyed(plans), Some(quota)) => {
                 plans.with_class(quota, |class| visit(self.find(name, Some(class))))
             }
             _ => visit(self.find(name, None)),
@@ -208,25 +207,25 @@ impl LocalStore {
     }
 
     /// Visits a bucket under whichever quota it is on now.
-    fn visit_as_it_is<T>(&self, name: &BucketName, visit: impl FnOnce(Found<'_>) -> T) -> T {
+    fn visit_as_it_is<T>(&self, name: &BucketName, visit: impl FnOnce(LocalBucket<'_>) -> T) -> T {
         visit(match &self.limits[name.limit].buckets {
-            Buckets::One(limiter, _) => Found::One(limiter),
-            Buckets::Keyed(plans) => Found::Key(plans.key_as_it_is(&name.key)),
+            LimitBuckets::One(limiter, _) => LocalBucket::One(limiter),
+            LimitBuckets::Keyed(plans) => LocalBucket::Key(plans.key_as_it_is(&name.key)),
         })
     }
 
     /// `class` is that of the quota which the program gave, if it gave one.
     #[inline(always)]
-    fn find<'a>(&'a self, name: &'a BucketName, class: Option<&'a Arc<Class>>) -> Found<'a> {
+    fn find<'a>(&'a self, name: &'a BucketName, class: Option<&'a Arc<Class>>) -> LocalBucket<'a> {
         match (&self.limits[name.limit].buckets, class) {
-            (Buckets::One(limiter, _), _) => Found::One(limiter),
-            (Buckets::Keyed(plans), None) => Found::Key(plans.key(name.plan, &name.key)),
-            (Buckets::Keyed(plans), class) => Found::Key(plans.key_in(class, &name.key)),
+            (LimitBuckets::One(limiter, _), _) => LocalBucket::One(limiter),
+            (LimitBuckets::Keyed(plans), None) => LocalBucket::Key(plans.key(name.plan, &name.key)),
+            (LimitBuckets::Keyed(plans), class) => LocalBucket::Key(plans.key_in(class, &name.key)),
         }
     }
 
     fn class_of(&self, name: &BucketName) -> Option<Arc<Class>> {
-        let Buckets::Keyed(plans) = &self.limits[name.limit].buckets else { return None };
+        let LimitBuckets::Keyed(plans) = &self.limits[name.limit].buckets else { return None };
         Some(plans.with_class(name.quota?, Arc::clone))
     }
 
@@ -247,14 +246,14 @@ impl LocalStore {
             name,
             #[inline(always)]
             |found| match found {
-                Found::One(limiter) => visit(limiter),
-                Found::Key(key) => visit(&key),
+                LocalBucket::One(limiter) => visit(limiter),
+                LocalBucket::Key(key) => visit(&key),
             },
         );
     }
 }
 
-impl<'a> Deref for Found<'a> {
+impl<'a> Deref for LocalBucket<'a> {
     type Target = dyn BucketAccess + 'a;
 
     fn deref(&self) -> &Self::Target {

@@ -3,18 +3,18 @@
 //! Redis has no line of waiters. So a request that may be delayed waits here, behind the others of its client
 //! in this process, and then asks again.
 
-use super::description::Description;
+use super::description::{Backend, Description};
 use super::error::ConfigError;
-use super::limit::{BucketName, Limit};
-use super::store::{Backend, Failure, Later, Store};
+use super::limit::{BucketName, LimitSettings};
+use super::store::{Later, Store, TakeFailure};
 use crate::bucket::Status;
 use crate::limiter::Refused;
 use crate::limiter::all::Take;
 use crate::limiter::named::{Digest, Settlement};
 use crate::quota::Quota;
-use crate::redis::{RedisError, RedisStore, Share, Sources, Target, take_all};
+use crate::redis::{CapShare, RedisError, RedisStore, Sources, Target, take_all};
 use crate::sync::{joining, locked};
-use crate::wait::{Place, Rooms, Timer};
+use crate::wait::{RoomPlace, Rooms, Timer};
 use arc_swap::ArcSwap;
 use std::any::Any;
 use std::collections::HashMap;
@@ -28,7 +28,7 @@ struct SharedStore {
     limits: Vec<SharedLimit>,
     max_keys: usize,
     /// Of the keys that the store may keep in this process. It lasts through a reload.
-    share: Share,
+    share: CapShare,
 }
 
 struct SharedLimit {
@@ -51,7 +51,7 @@ struct Lasting {
 }
 
 /// For each of a request's takes that may be delayed, its place among those that wait for that bucket.
-type Places<'a> = Vec<Option<Place<'a, Digest>>>;
+type Places<'a> = Vec<Option<RoomPlace<'a, Digest>>>;
 
 impl Backend for RedisStore {
     fn open(
@@ -84,7 +84,7 @@ impl Backend for RedisStore {
     }
 }
 
-fn plans(redis: &RedisStore, limit: &Limit) -> Result<Vec<Sources>, RedisError> {
+fn plans(redis: &RedisStore, limit: &LimitSettings) -> Result<Vec<Sources>, RedisError> {
     let plans = limit.quotas().map(|quota| {
         let sources = Sources::new(redis, &limit.name, quota)?;
         Ok(if limit.leased { sources.leased() } else { sources })
@@ -93,7 +93,7 @@ fn plans(redis: &RedisStore, limit: &Limit) -> Result<Vec<Sources>, RedisError> 
 }
 
 /// Sleeps for so long, or until it is nudged.
-async fn sleep(place: &Place<'_, Digest>, duration: Duration) {
+async fn sleep(place: &RoomPlace<'_, Digest>, duration: Duration) {
     let mut timer = Timer::after(duration);
     poll_fn(|context| match place.poll_nudge(context.waker()) {
         Poll::Pending => timer.poll(context),
@@ -107,7 +107,7 @@ impl Store for SharedStore {
         None
     }
 
-    fn take<'a>(&'a self, takes: &'a mut [Take<BucketName>]) -> Later<'a, Result<(), Failure>> {
+    fn take<'a>(&'a self, takes: &'a mut [Take<BucketName>]) -> Later<'a, Result<(), TakeFailure>> {
         Box::pin(async move {
             let (mut start, mut places, mut has_waited) = (None, Places::new(), false);
             loop {
@@ -115,7 +115,7 @@ impl Store for SharedStore {
                 let refused = match behind_others {
                     Some(refused) => refused,
                     None => match self.take_now(takes).await {
-                        Err(Failure::Denied(refused)) => refused,
+                        Err(TakeFailure::Denied(refused)) => refused,
                         answer => return answer,
                     },
                 };
@@ -129,7 +129,7 @@ impl Store for SharedStore {
                     None if has_waited && behind_others.is_some() => left,
                     wait => wait,
                 };
-                let failure = if has_waited { Failure::TimedOut } else { Failure::Denied };
+                let failure = if has_waited { TakeFailure::TimedOut } else { TakeFailure::Denied };
                 let wait = wait.ok_or(failure(refused))?;
                 let is_new = places.is_empty();
                 if is_new {
@@ -210,22 +210,22 @@ impl Store for SharedStore {
 }
 
 impl SharedStore {
-    async fn take_now(&self, takes: &mut [Take<BucketName>]) -> Result<(), Failure> {
+    async fn take_now(&self, takes: &mut [Take<BucketName>]) -> Result<(), TakeFailure> {
         let name = |take: &Take<BucketName>| {
             Ok((self.given(&take.bucket)?, take.bucket.key.to_be_bytes()))
         };
         let names = takes.iter().map(name).collect::<Result<Vec<_>, RedisError>>();
-        let names = names.map_err(|error| Failure::Store(Some(error.to_string())))?;
+        let names = names.map_err(|error| TakeFailure::Store(Some(error.to_string())))?;
         let targets = takes.iter().zip(&names).map(|(take, (given, key))| {
             Take::new(Target { sources: self.sources(&take.bucket, given), key }, take.n)
         });
         let mut targets: Vec<_> = targets.collect();
         take_all(&mut targets).await.map_err(|error| match error {
-            RedisError::Denied(refused) => Failure::Denied(refused),
+            RedisError::Denied(refused) => TakeFailure::Denied(refused),
             RedisError::Rejected(_) | RedisError::Overloaded => {
-                Failure::Store(Some(error.to_string()))
+                TakeFailure::Store(Some(error.to_string()))
             }
-            _ => Failure::Store(None),
+            _ => TakeFailure::Store(None),
         })?;
         takes.iter_mut().zip(targets).for_each(|(take, target)| take.taken = target.taken);
         Ok(())

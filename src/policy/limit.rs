@@ -7,12 +7,12 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 #[derive(Clone)]
-pub(crate) struct Limit {
+pub(crate) struct LimitSettings {
     pub(crate) name: String,
     pub(crate) per: Per,
     /// The quota of clients that are on no plan.
     pub(crate) quota: Quota,
-    pub(crate) plans: Vec<Plan>,
+    pub(crate) plans: Vec<NamedPlan>,
     pub(crate) leased: bool,
     /// With none, it applies to every request.
     pub(crate) patterns: Option<Vec<String>>,
@@ -49,7 +49,7 @@ pub(crate) enum Per {
 }
 
 #[derive(Clone)]
-pub(crate) struct Plan {
+pub(crate) struct NamedPlan {
     pub(super) name: String,
     pub(super) quota: Quota,
     pub(super) keys: Vec<Digest>,
@@ -67,7 +67,7 @@ pub(crate) struct BucketName {
     pub(super) key: Digest,
 }
 
-impl Limit {
+impl LimitSettings {
     pub(crate) fn new(name: String, per: Per, quota: Quota) -> Self {
         Self {
             name,
@@ -105,7 +105,7 @@ impl Limit {
     }
 }
 
-impl fmt::Debug for Limit {
+impl fmt::Debug for LimitSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Limit")
             .field("name", &self.name)
@@ -116,7 +116,7 @@ impl fmt::Debug for Limit {
     }
 }
 
-impl Plan {
+impl NamedPlan {
     pub(crate) fn new<'a>(name: String, quota: Quota, keys: impl Iterator<Item = &'a str>) -> Self {
         let mut lists_a_scheme = false;
         let keys = keys.map(str::trim).inspect(|key| lists_a_scheme |= without_bearer(key) != *key);

@@ -42,6 +42,6 @@ pub(crate) use description::Description;
 pub use description::Headers;
 pub(crate) use engine::Policy;
 pub use error::ConfigError;
-pub(crate) use limit::{Functions, Limit, Per, Plan, plain_word};
+pub(crate) use limit::{Functions, LimitSettings, NamedPlan, Per, plain_word};
 pub(crate) use refusal::Cause;
 pub use refusal::Refusal;

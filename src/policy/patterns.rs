@@ -21,7 +21,7 @@ type Router = matchit::Router<Vec<Rule>>;
 
 /// What a pattern is for.
 #[derive(Clone, Copy)]
-pub(super) enum Target {
+pub(super) enum PatternTarget {
     Exemption,
     Limit(usize),
 }
@@ -29,7 +29,7 @@ pub(super) enum Target {
 /// A pattern without its path. With no method it is for all of them.
 struct Rule {
     method: Option<String>,
-    target: Target,
+    target: PatternTarget,
 }
 
 pub(super) struct Patterns {
@@ -45,7 +45,7 @@ pub(super) struct PatternList {
 }
 
 impl PatternList {
-    pub(super) fn add(&mut self, text: &str, target: Target) -> Result<(), ConfigError> {
+    pub(super) fn add(&mut self, text: &str, target: PatternTarget) -> Result<(), ConfigError> {
         let (method, routes) = parse(text)
             .map_err(|cause| ConfigError::new(format!("{:?} {cause}", shortened(text))))?;
         let rule = || Rule { method: method.clone(), target };
@@ -124,8 +124,8 @@ impl Patterns {
         for (rules, router) in [(&self.on_every_path, None)].into_iter().chain(routed) {
             for rule in rules.iter().filter(|rule| rule.covers(method)) {
                 match rule.target {
-                    Target::Limit(limit) => matched.push(limit),
-                    Target::Exemption => {
+                    PatternTarget::Limit(limit) => matched.push(limit),
+                    PatternTarget::Exemption => {
                         is_exempt |= !router.is_some_and(|it| is_disguised(it, path, &decoded));
                     }
                 }

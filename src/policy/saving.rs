@@ -1,7 +1,7 @@
 //! Saving the buckets that a policy has in this process, and going on from them.
 
 use super::engine::Policy;
-use super::in_process::{Buckets, LocalLimit};
+use super::in_process::{LimitBuckets, LocalLimit, LocalStore};
 use crate::limiter::SavedLimiter;
 use crate::limiter::keyed::SavedKeys;
 use crate::limiter::named::Digest;
@@ -22,8 +22,8 @@ impl Policy {
     pub(crate) fn save(&self) -> Result<Vec<u8>, SnapshotError> {
         let limits =
             self.local_limits()?.iter().map(|LocalLimit { name, buckets, .. }| match buckets {
-                Buckets::One(limiter, _) => (name, SavedLimit::Global(limiter.saved().into())),
-                Buckets::Keyed(plans) => (name, SavedLimit::Keyed(plans.save())),
+                LimitBuckets::One(limiter, _) => (name, SavedLimit::Global(limiter.saved().into())),
+                LimitBuckets::Keyed(plans) => (name, SavedLimit::Keyed(plans.save())),
             });
         snapshot::write(KIND, &limits.collect::<BTreeMap<_, _>>())
     }
@@ -34,10 +34,10 @@ impl Policy {
         let mut saved: BTreeMap<String, _> = snapshot::read(KIND, snapshot)?;
         for (LocalLimit { name, buckets, .. }, index) in limits.iter().zip(&self.lookups.plans) {
             match (buckets, saved.remove(name)) {
-                (Buckets::One(limiter, _), Some(SavedLimit::Global(saved))) => {
+                (LimitBuckets::One(limiter, _), Some(SavedLimit::Global(saved))) => {
                     limiter.go_on_from(*saved)
                 }
-                (Buckets::Keyed(plans), Some(SavedLimit::Keyed(saved))) => {
+                (LimitBuckets::Keyed(plans), Some(SavedLimit::Keyed(saved))) => {
                     plans.restore(saved, |key| index.by_key.get(key).copied());
                 }
                 _ => {}
@@ -48,6 +48,10 @@ impl Policy {
 
     fn local_limits(&self) -> Result<&[LocalLimit], SnapshotError> {
         let cause = "these limits are in Redis, which keeps their state through a restart already";
-        self.store.to_save().ok_or_else(|| SnapshotError(cause.into()))
+        let store: &dyn std::any::Any = &*self.store;
+        store
+            .downcast_ref::<LocalStore>()
+            .map(|store| &store.limits[..])
+            .ok_or_else(|| SnapshotError(cause.into()))
     }
 }

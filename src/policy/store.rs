@@ -1,7 +1,5 @@
 //! The one seam between a policy and the place where its buckets are.
 
-use super::description::Description;
-use super::error::ConfigError;
 use super::limit::BucketName;
 use crate::bucket::Status;
 use crate::limiter::Refused;
@@ -16,7 +14,7 @@ use std::time::Duration;
 pub(crate) type Later<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// Why a take did not pass.
-pub(crate) enum Failure {
+pub(crate) enum TakeFailure {
     /// It names the bucket with the longest wait.
     Denied(Refused),
     /// The request was accepted to wait, and its tokens did not come in time.
@@ -40,7 +38,7 @@ pub(crate) trait Store: Any + Send + Sync {
 
     /// Takes from every bucket or from none, waiting for as long as each limit's `max_delay` allows. The
     /// takes get their receipts. Dropping the future gives back whatever it has taken.
-    fn take<'a>(&'a self, takes: &'a mut [Take<BucketName>]) -> Later<'a, Result<(), Failure>>;
+    fn take<'a>(&'a self, takes: &'a mut [Take<BucketName>]) -> Later<'a, Result<(), TakeFailure>>;
 
     /// Takes the steps of a settlement, at once or in the background. The bucket stays on any quota that it has
     /// moved to since the take.
@@ -71,21 +69,4 @@ pub(crate) trait Store: Any + Send + Sync {
     fn key_counts(&self, _limit: usize) -> (u64, u64) {
         (0, 0)
     }
-
-    /// Each limit's buckets, if they would be lost with this process.
-    #[cfg(feature = "serde")]
-    fn to_save(&self) -> Option<&[super::in_process::LocalLimit]> {
-        None
-    }
-}
-
-/// A place to keep buckets.
-pub(crate) trait Backend: Send + Sync {
-    /// Makes a store that shares the buckets of `old` wherever a limit has the same name. Until
-    /// [`Store::take_over`] it changes none of them, so a reload can still fail.
-    fn open(
-        &self,
-        description: &Description,
-        old: Option<&dyn Any>,
-    ) -> Result<Box<dyn Store>, ConfigError>;
 }

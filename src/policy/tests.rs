@@ -1,16 +1,18 @@
 //! A policy by itself, with requests that are only attributes.
 
-use super::{Address, Attributes, Claim, Description, Limit, Per, Plan, Policy, Refusal};
+use super::{
+    Address, Attributes, Claim, Description, LimitSettings, NamedPlan, Per, Policy, Refusal,
+};
 use crate::clock::Clock;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-struct Call {
+struct SampleRequest {
     user: &'static str,
     cost: u64,
 }
 
-impl Attributes for Call {
+impl Attributes for SampleRequest {
     fn method(&self) -> &str {
         "GET"
     }
@@ -54,16 +56,21 @@ impl Attributes for Call {
 
 /// Five a day for each user, a hundred for those on the plan, and a total of 150 in all.
 fn policy(paying: &[&str], old: Option<&Policy>) -> Arc<Policy> {
-    let mut user = Limit::new("user".into(), Per::Key, "5/day".parse().unwrap());
-    user.plans.push(Plan::new("pro".into(), "100/day".parse().unwrap(), paying.iter().copied()));
-    let limits = vec![user, Limit::new("all".into(), Per::Global, "150 total".parse().unwrap())];
+    let mut user = LimitSettings::new("user".into(), Per::Key, "5/day".parse().unwrap());
+    user.plans.push(NamedPlan::new(
+        "pro".into(),
+        "100/day".parse().unwrap(),
+        paying.iter().copied(),
+    ));
+    let limits =
+        vec![user, LimitSettings::new("all".into(), Per::Global, "150 total".parse().unwrap())];
     let description = Description { limits, clock: Some(Clock::manual()), ..Default::default() };
     Arc::new(Policy::new(description, old).unwrap())
 }
 
 fn decide(policy: &Arc<Policy>, user: &'static str, cost: u64) -> Result<Claim, Box<Refusal>> {
     let mut claim = Claim::default();
-    policy.decide(&Call { user, cost }, &mut claim).unwrap().map(|()| claim)
+    policy.decide(&SampleRequest { user, cost }, &mut claim).unwrap().map(|()| claim)
 }
 
 /// The tokens left under each limit, or the limit that refused.

@@ -12,7 +12,7 @@ mod period;
 #[cfg(feature = "std")]
 mod start;
 #[cfg(feature = "std")]
-mod words;
+mod text;
 
 pub use calendar::Calendar;
 pub(crate) use calendar::Edges;

@@ -5,7 +5,7 @@ use super::error::{Kind, QuotaError};
 use super::number::{MULTIPLES, Number};
 use super::period::{MINUTE, SECOND, UNITS};
 use super::start::Start;
-use super::words::Words;
+use super::text::Text;
 use super::{CALENDAR_CANNOT_SLIDE, Form, Quota};
 use std::str::FromStr;
 
@@ -36,15 +36,15 @@ impl FromStr for Quota {
                 "a quota is at most {MAX_TEXT_BYTES} bytes, not {length}"
             )));
         }
-        parse(Words(text)).map_err(|cause| unreadable(format!("invalid quota {text:?}: {cause}")))
+        parse(Text(text)).map_err(|cause| unreadable(format!("invalid quota {text:?}: {cause}")))
     }
 }
 
-fn parse(mut words: Words<'_>) -> Result<Quota, String> {
+fn parse(mut words: Text<'_>) -> Result<Quota, String> {
     if words.skip(&["unlimited"]) {
         return end(words, "unlimited").map(|()| Quota::unlimited());
     }
-    let is_in_b = is_at_bare_b(Words(words.0));
+    let is_in_b = is_at_bare_b(Text(words.0));
     let count = amount(&mut words, "the count, as in \"10/s\" or \"100 total\"")?;
     if words.skip(&["total"]) {
         end(words, "total")?;
@@ -75,7 +75,7 @@ fn parse(mut words: Words<'_>) -> Result<Quota, String> {
 }
 
 /// A number of tokens, with any multiple and noun that follow it.
-fn amount(words: &mut Words<'_>, role: &str) -> Result<Number, String> {
+fn amount(words: &mut Text<'_>, role: &str) -> Result<Number, String> {
     let number = number(words, role)?;
     let word = words.peek();
     let is_capital_then_small_b = word.ends_with('b') && word.starts_with(char::is_uppercase);
@@ -94,7 +94,7 @@ fn amount(words: &mut Words<'_>, role: &str) -> Result<Number, String> {
 }
 
 /// The period in nanoseconds, and the window of the calendar if it follows that.
-fn period(words: &mut Words<'_>) -> Result<(u128, Option<Calendar>), String> {
+fn period(words: &mut Text<'_>) -> Result<(u128, Option<Calendar>), String> {
     if words.skip(&["rps", "qps"]) {
         return Ok((SECOND.into(), None));
     }
@@ -138,7 +138,7 @@ fn period(words: &mut Words<'_>) -> Result<(u128, Option<Calendar>), String> {
 }
 
 /// The burst and the kind of window, if the rest of the text has them. It may also move the `start`.
-fn options(mut words: Words<'_>, start: &mut Start) -> Result<(Option<u64>, Option<Form>), String> {
+fn options(mut words: Text<'_>, start: &mut Start) -> Result<(Option<u64>, Option<Form>), String> {
     let (mut burst, mut window) = (None, None);
     while !words.peek().is_empty() {
         if burst.is_none() && words.skip(&["burst"]) {
@@ -151,7 +151,7 @@ fn options(mut words: Words<'_>, start: &mut Start) -> Result<(Option<u64>, Opti
             if !words.skip(&["window"]) {
                 return Err(words.expected(&after));
             }
-        } else if is_at_another_quota(Words(words.0)) {
+        } else if is_at_another_quota(Text(words.0)) {
             return Err("a quota is one limit; write two limits, and take from both".into());
         } else if !start.read(&mut words)? {
             return Err(words.expected(if start.edges.is_some() {
@@ -164,17 +164,17 @@ fn options(mut words: Words<'_>, start: &mut Start) -> Result<(Option<u64>, Opti
     Ok((burst, window))
 }
 
-fn is_at_bare_b(mut words: Words<'_>) -> bool {
+fn is_at_bare_b(mut words: Text<'_>) -> bool {
     words.advance();
     words.is_at(&["b"])
 }
 
-fn is_at_another_quota(mut words: Words<'_>) -> bool {
+fn is_at_another_quota(mut words: Text<'_>) -> bool {
     words.skip(&["and", "&", "+", "|"]);
     amount(&mut words, "").is_ok() && (words.is_at(&["total"]) || period(&mut words).is_ok())
 }
 
-fn number(words: &mut Words<'_>, role: &str) -> Result<Number, String> {
+fn number(words: &mut Text<'_>, role: &str) -> Result<Number, String> {
     let number = Number::parse(words.peek())?.ok_or_else(|| {
         words.expected(&format!(
             "a number such as 20, 1.5 or 1_000, of at most 18 digits, for {role}"
@@ -193,7 +193,7 @@ fn saturate(number: u128) -> u64 {
     number.try_into().unwrap_or(u64::MAX)
 }
 
-fn end(mut words: Words<'_>, last_word: &str) -> Result<(), String> {
+fn end(mut words: Text<'_>, last_word: &str) -> Result<(), String> {
     match words.peek() {
         "" => Ok(()),
         _ => Err(words.expected(&format!("nothing after {last_word:?}"))),

@@ -1,7 +1,7 @@
 //! Reading when a calendar window opens, as in `on day 20` and `at 07:00`.
 
 use super::calendar::{Edges, ONLY_A_CALENDAR_HAS_A_TIME, ONLY_A_MONTH_HAS_A_DAY};
-use super::words::Words;
+use super::text::Text;
 
 const UTC: &[&str] = &["utc", "gmt", "z"];
 
@@ -18,7 +18,7 @@ impl Start {
     }
 
     /// Reads one part that says when a window opens, and says whether the text was at one.
-    pub(super) fn read(&mut self, words: &mut Words<'_>) -> Result<bool, String> {
+    pub(super) fn read(&mut self, words: &mut Text<'_>) -> Result<bool, String> {
         if !self.has_day && words.skip(&["on"]) {
             let edges = self.edges.ok_or(ONLY_A_MONTH_HAS_A_DAY)?;
             self.edges = Some(edges.on_day(day(words)?)?);
@@ -37,8 +37,8 @@ impl Start {
 
 /// Reads a time zone, and says whether the text was at one. Any but UTC is an error, since its offset
 /// changes through the year and with the law.
-fn time_zone(words: &mut Words<'_>) -> Result<bool, String> {
-    let mut ahead = Words(words.0);
+fn time_zone(words: &mut Text<'_>) -> Result<bool, String> {
+    let mut ahead = Text(words.0);
     let is_introduced = ahead.skip(&["in", "(", "tz", "zone", "timezone"]);
     let name = ahead.peek();
     let zone = ahead.0.split([' ', ')']).next().unwrap_or(name).trim();
@@ -63,7 +63,7 @@ fn time_zone(words: &mut Words<'_>) -> Result<bool, String> {
 }
 
 /// What follows `on`: `day 20` or `the 20th`.
-fn day(words: &mut Words<'_>) -> Result<u8, String> {
+fn day(words: &mut Text<'_>) -> Result<u8, String> {
     words.skip(&["the"]);
     words.skip(&["day"]);
     let day = small_number(words, "a day of the month, as in \"on day 20\"")?;
@@ -72,7 +72,7 @@ fn day(words: &mut Words<'_>) -> Result<u8, String> {
 }
 
 /// What follows `at`: `07:00`, `7:30 pm` or `midnight`. It gives the hour and the minute.
-fn time(words: &mut Words<'_>) -> Result<(u8, u8), String> {
+fn time(words: &mut Text<'_>) -> Result<(u8, u8), String> {
     const EXPECTED: &str = "a time of day in UTC, as in \"at 07:00\"";
     if words.skip(&["midnight"]) {
         return Ok((0, 0));
@@ -98,7 +98,7 @@ fn time(words: &mut Words<'_>) -> Result<(u8, u8), String> {
     }
 }
 
-fn small_number(words: &mut Words<'_>, expected: &str) -> Result<u8, String> {
+fn small_number(words: &mut Text<'_>, expected: &str) -> Result<u8, String> {
     let number = words.peek().parse().map_err(|_| words.expected(expected))?;
     words.advance();
     Ok(number)

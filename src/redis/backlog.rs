@@ -26,9 +26,9 @@ pub(super) struct Backlog {
     shortest_timeout: Duration,
 }
 
-struct Progress(Notify);
+struct BacklogProgress(Notify);
 
-impl Wake for Progress {
+impl Wake for BacklogProgress {
     fn wake(self: Arc<Self>) {
         self.0.notify_one();
     }
@@ -92,7 +92,8 @@ impl Backlog {
         &mut self,
         connecting: impl Future<Output = T>,
     ) -> Result<T, Failure> {
-        let (mut connecting, progress) = (pin!(connecting), Arc::new(Progress(Notify::new())));
+        let (mut connecting, progress) =
+            (pin!(connecting), Arc::new(BacklogProgress(Notify::new())));
         let waker = Waker::from(progress.clone());
         loop {
             if let Poll::Ready(outcome) = connecting.as_mut().poll(&mut Context::from_waker(&waker))

@@ -7,8 +7,8 @@
 use super::due::{Account, Due};
 use super::failure::Failure;
 use super::ledger::{Ledger, OnItsWay};
-use super::link::Address;
-use super::part::{Operation, Part};
+use super::link::NodeAddress;
+use super::part::{Part, RedisOperation};
 use super::stored::StoredBucket;
 use crate::bucket::{Change, Destination, Issuer, Receipt, Status};
 #[cfg(feature = "_http")]
@@ -28,7 +28,7 @@ const SHORT_LIFE: Duration = Duration::from_secs(60);
 const LONG_LIFE: Duration = Duration::from_secs(86_400);
 
 pub(super) struct Call {
-    pub(super) operation: Operation,
+    pub(super) operation: RedisOperation,
     /// They pass or fail together.
     pub(super) parts: Vec<Part>,
     pub(super) timeout: Duration,
@@ -36,7 +36,7 @@ pub(super) struct Call {
     /// What must reach Redis in the end, even if this call does not.
     load: Option<Load>,
     caller: Option<oneshot::Sender<Result<Answer, Failure>>>,
-    queue: Queue,
+    queue: CallQueue,
 }
 
 /// Use that a call carries.
@@ -81,7 +81,7 @@ pub(super) struct Trip {
 }
 
 pub(super) struct Redirect {
-    pub(super) address: Address,
+    pub(super) address: NodeAddress,
     /// The slot is still moving, so only this call should go there.
     pub(super) is_asking: bool,
 }
@@ -104,13 +104,13 @@ pub(super) struct Answer {
     /// The parts to give back if this is dropped.
     unclaimed: Vec<Part>,
     timeout: Duration,
-    queue: Queue,
+    queue: CallQueue,
 }
 
 /// The way to a connection's thread. Every call and answer holds a clone, which is how they are
 /// counted, and the thread ends with the last one.
 #[derive(Clone)]
-pub(super) struct Queue(Arc<(mpsc::UnboundedSender<Call>, Arc<Ledger>)>);
+pub(super) struct CallQueue(Arc<(mpsc::UnboundedSender<Call>, Arc<Ledger>)>);
 
 /// A queue that does not keep its thread from ending.
 pub(super) struct WeakQueue(Weak<(mpsc::UnboundedSender<Call>, Arc<Ledger>)>);
@@ -121,7 +121,7 @@ impl Trip {
     }
 }
 
-impl Queue {
+impl CallQueue {
     pub(super) fn new(ledger: Arc<Ledger>) -> (Self, mpsc::UnboundedReceiver<Call>) {
         let (sender, receiver) = mpsc::unbounded_channel();
         (Self(Arc::new((sender, ledger))), receiver)
@@ -134,7 +134,7 @@ impl Queue {
     /// Queues a call at once, and gives the future of its answer.
     pub(super) fn call(
         self,
-        operation: Operation,
+        operation: RedisOperation,
         parts: Vec<Part>,
         timeout: Duration,
         load: Option<Load>,
@@ -153,7 +153,7 @@ impl Queue {
     /// that passed.
     pub(super) fn errand(
         self,
-        operation: Operation,
+        operation: RedisOperation,
         part: Part,
         timeout: Duration,
         load: Option<Load>,
@@ -169,8 +169,8 @@ impl Queue {
 }
 
 impl WeakQueue {
-    pub(super) fn upgrade(&self) -> Option<Queue> {
-        self.0.upgrade().map(Queue)
+    pub(super) fn upgrade(&self) -> Option<CallQueue> {
+        self.0.upgrade().map(CallQueue)
     }
 }
 
@@ -182,7 +182,7 @@ impl Call {
     }
 
     pub(super) fn is_undo(&self) -> bool {
-        matches!(self.operation, Operation::Undo { .. })
+        matches!(self.operation, RedisOperation::Undo { .. })
     }
 
     /// Whether its key is first put under its part's quota, which its operation would not do.
@@ -213,7 +213,10 @@ impl Call {
     /// Whether it must never be applied twice. A take may be, since that only costs tokens and is rare.
     pub(super) fn needs_marker(&self) -> bool {
         !(self.operation.takes()
-            || matches!(self.operation, Operation::Look | Operation::Check | Operation::Pause))
+            || matches!(
+                self.operation,
+                RedisOperation::Look | RedisOperation::Check | RedisOperation::Pause
+            ))
     }
 
     /// How long its marker must last, if it goes with one.
@@ -232,10 +235,10 @@ impl Call {
         #[cfg(feature = "_http")]
         if let Some(Load::Settlement { settlement, .. }) = &self.load {
             let Some(step) = settlement.next_step() else { return false };
-            self.operation = Operation::settle(step, false);
+            self.operation = RedisOperation::settle(step, false);
         }
-        let is_for_caller =
-            self.operation.takes() || matches!(self.operation, Operation::Look | Operation::Check);
+        let is_for_caller = self.operation.takes()
+            || matches!(self.operation, RedisOperation::Look | RedisOperation::Check);
         self.is_undo() || !(self.trip.has_failed || (is_for_caller && self.is_left()))
     }
 
@@ -252,7 +255,7 @@ impl Call {
             let part = Part { buckets, key, n: 0, lease: None };
             let trip =
                 Trip { marker: due.marker, may_have_run: due.marker.is_some(), ..Trip::default() };
-            let operation = Operation::settle(due.step(), true);
+            let operation = RedisOperation::settle(due.step(), true);
             Self {
                 trip,
                 ..self.queue.clone().errand(operation, part, timeout, Some(Load::Due(due.into())))
@@ -291,7 +294,13 @@ impl Call {
         // The fallback has counted what Redis has yet to hear of, and an answer that came too late is stale.
         let is_behind = self.trip.has_failed || self.queue.ledger().holds(id);
         if let Some(local) = &buckets.local {
-            local.follow(&id, status, bucket, now, (is_behind, self.operation == Operation::Look));
+            local.follow(
+                &id,
+                status,
+                bucket,
+                now,
+                (is_behind, self.operation == RedisOperation::Look),
+            );
         }
         if let Some(reservation) = &mut part.lease {
             reservation.lease.follow(status, now);
@@ -409,7 +418,7 @@ impl Drop for Answer {
     fn drop(&mut self) {
         for (part, Reply { tokens, time, .. }) in self.unclaimed.drain(..).zip(&self.replies) {
             if *tokens > 0 {
-                let undo = Operation::Undo { taken_at: *time };
+                let undo = RedisOperation::Undo { taken_at: *time };
                 let part = Part { n: *tokens, ..part };
                 self.queue.clone().errand(undo, part, self.timeout, None).send();
             }

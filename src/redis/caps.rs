@@ -9,17 +9,17 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 /// It is written under the lock of its [`Caps`], so `Relaxed` is enough.
-pub(crate) type Share = Arc<AtomicUsize>;
+pub(crate) type CapShare = Arc<AtomicUsize>;
 
 #[derive(Default)]
 pub(super) struct Caps {
     shares: Mutex<Vec<Weak<AtomicUsize>>>,
-    of_limiters: Share,
+    of_limiters: CapShare,
 }
 
 impl Caps {
     /// Sets one share, and gives `apply` the sum of those that still have an owner.
-    pub(super) fn set(&self, share: &Share, keys: usize, apply: impl FnOnce(usize)) {
+    pub(super) fn set(&self, share: &CapShare, keys: usize, apply: impl FnOnce(usize)) {
         let mut shares = locked(self.shares.lock());
         share.store(keys, Relaxed);
         shares.retain(|other| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(share));

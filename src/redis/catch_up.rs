@@ -4,7 +4,7 @@ use super::call::WeakQueue;
 use super::due::Account;
 use super::ledger::Ledger;
 use super::node::{MAX_BATCH, PAUSE};
-use super::part::{Operation, Part};
+use super::part::{Part, RedisOperation};
 use std::sync::Arc;
 
 /// Looks at each key that has dues, since a node sends those ahead of any call. It runs until the queue is gone.
@@ -16,7 +16,7 @@ pub(super) async fn catch_up(ledger: Arc<Ledger>, queue: WeakQueue) -> Option<()
         let mut looks = Vec::new();
         for Account { buckets, key, timeout } in ledger.next_accounts(MAX_BATCH) {
             let part = Part { buckets, key, n: 0, lease: None };
-            looks.extend(queue.upgrade()?.call(Operation::Look, vec![part], timeout, None));
+            looks.extend(queue.upgrade()?.call(RedisOperation::Look, vec![part], timeout, None));
         }
         let mut is_answered = false;
         for look in looks {

@@ -1,13 +1,13 @@
 //! What the clones of a store share: a thread and its queue, a fallback, a ledger and a count of failures.
 
-use super::call::Queue;
+use super::call::CallQueue;
 use super::caps::Caps;
 use super::catch_up::catch_up;
 use super::error::RedisError;
 use super::failure::Failure;
 use super::fallback::Fallback;
 use super::ledger::Ledger;
-use super::link::Address;
+use super::link::NodeAddress;
 use super::router::route;
 use crate::sync::{Mutex, locked};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,11 +15,11 @@ use std::sync::{Arc, RwLock};
 
 pub(super) struct Connection {
     urls: Vec<String>,
-    addresses: Vec<Address>,
+    addresses: Vec<NodeAddress>,
     /// A plain URL turns this on when its server says so. It guards no other data.
     is_cluster: Arc<AtomicBool>,
     /// The queue, and the process whose thread serves it. A forked process must start its own.
-    queue: RwLock<Option<(u32, Queue)>>,
+    queue: RwLock<Option<(u32, CallQueue)>>,
     pub(super) fallback: Arc<Fallback>,
     pub(super) ledger: Arc<Ledger>,
     pub(super) caps: Caps,
@@ -36,7 +36,7 @@ impl Connection {
         }
         let fallback = Arc::new(Fallback::new());
         Ok(Self {
-            addresses: urls.iter().map(|url| Address::parse(url)).collect::<Result<_, _>>()?,
+            addresses: urls.iter().map(|url| NodeAddress::parse(url)).collect::<Result<_, _>>()?,
             urls,
             is_cluster: Arc::new(is_cluster.into()),
             queue: RwLock::default(),
@@ -67,9 +67,9 @@ impl Connection {
     }
 
     /// The queue, whose thread starts at the first call.
-    pub(super) fn queue(&self) -> Result<Queue, Failure> {
+    pub(super) fn queue(&self) -> Result<CallQueue, Failure> {
         let process = std::process::id();
-        let ours = |queue: Option<&(u32, Queue)>| {
+        let ours = |queue: Option<&(u32, CallQueue)>| {
             queue.filter(|(owner, _)| *owner == process).map(|(_, queue)| queue.clone())
         };
         if let Some(queue) = ours(locked(self.queue.read()).as_ref()) {
@@ -88,8 +88,8 @@ impl Connection {
         Ok(queue)
     }
 
-    fn start_thread(&self) -> std::io::Result<Queue> {
-        let (queue, calls) = Queue::new(self.ledger.clone());
+    fn start_thread(&self) -> std::io::Result<CallQueue> {
+        let (queue, calls) = CallQueue::new(self.ledger.clone());
         let catching_up = catch_up(self.ledger.clone(), queue.downgrade());
         let router = route(calls, self.addresses.clone(), self.is_cluster.clone());
         // The runtime is made on its own thread, since tokio forbids dropping one in a user's task.

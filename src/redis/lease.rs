@@ -25,11 +25,11 @@ pub(super) struct Leases {
     scale: Scale,
     clock: Clock,
     /// A reader locks only its own thread's shard, so takers share no lock word.
-    table: ShardedLock<Table>,
+    table: ShardedLock<LeaseTable>,
 }
 
 #[derive(Default)]
-struct Table {
+struct LeaseTable {
     leases: HashMap<Box<[u8]>, Arc<Lease>, ahash::RandomState>,
     swept_at: u64,
 }
@@ -87,7 +87,7 @@ impl Leases {
     /// `None` if the key gets no lease.
     pub(super) fn get_or_add(&self, key: &[u8]) -> Option<Arc<Lease>> {
         let now = nanos(self.clock.now());
-        let sweep_is_due = |table: &Table| now > table.swept_at + IDLE;
+        let sweep_is_due = |table: &LeaseTable| now > table.swept_at + IDLE;
         {
             let table = locked(self.table.read());
             let no_room = table.leases.len() >= MAX_LEASES && !sweep_is_due(&table);

@@ -38,12 +38,12 @@ struct Accounts {
     /// The last bucket that a walk has reached.
     cursor: Digest,
     max_keys: usize,
-    counts: Counts,
+    counts: LedgerCounts,
 }
 
 /// In tokens.
 #[derive(Default)]
-struct Counts {
+struct LedgerCounts {
     unsent: u64,
     dropped: u64,
 }
@@ -247,7 +247,7 @@ impl Accounts {
     }
 }
 
-impl Counts {
+impl LedgerCounts {
     /// Takes out of each due what has refilled by `now`, and removes those that come to nothing.
     fn refill(&mut self, dues: &mut Vec<Due>, now: u64) {
         dues.retain_mut(|due| {

@@ -10,9 +10,9 @@ pub(super) type Link = MultiplexedConnection;
 
 /// A server, and how to log in to it.
 #[derive(Clone)]
-pub(super) struct Address(ConnectionInfo);
+pub(super) struct NodeAddress(ConnectionInfo);
 
-impl Address {
+impl NodeAddress {
     pub(super) fn parse(url: &str) -> Result<Self, RedisError> {
         let scheme = url.split(':').next().unwrap_or_default().to_lowercase();
         if !cfg!(feature = "redis-tls") && ["rediss", "valkeys"].contains(&&*scheme) {

@@ -42,7 +42,7 @@ pub use limiter::RedisLimiter;
 pub use store::{Outage, RedisStore};
 #[cfg(feature = "_http")]
 pub(crate) use {
-    caps::Share,
+    caps::CapShare,
     sources::Sources,
     take::{Target, take_all},
 };

@@ -8,7 +8,7 @@ use super::backlog::Backlog;
 use super::batch::{Batch, Replies};
 use super::call::{Call, RETRY_TIME, Redirect};
 use super::failure::Failure;
-use super::link::{Address, Link};
+use super::link::{Link, NodeAddress};
 use redis::{ErrorKind, ServerErrorKind, Value};
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -44,14 +44,14 @@ pub(super) enum Health {
 }
 
 /// What the router holds of a node.
-pub(super) struct Handle {
-    pub(super) address: Address,
+pub(super) struct NodeHandle {
+    pub(super) address: NodeAddress,
     pub(super) inbox: mpsc::UnboundedSender<Call>,
     pub(super) health: watch::Receiver<Health>,
 }
 
 struct Node {
-    address: Address,
+    address: NodeAddress,
     backlog: Backlog,
     /// Calls to send again. Nothing is sent until the batches behind them are back, to keep the order.
     retries: Vec<Call>,
@@ -65,10 +65,10 @@ struct Node {
     has_had_outage: bool,
 }
 
-pub(super) fn start(address: Address, is_cluster: Arc<AtomicBool>) -> Handle {
+pub(super) fn start(address: NodeAddress, is_cluster: Arc<AtomicBool>) -> NodeHandle {
     let (inbox, calls) = mpsc::unbounded_channel();
     let health = watch::Sender::new(Health::Unknown);
-    let handle = Handle { address: address.clone(), inbox, health: health.subscribe() };
+    let handle = NodeHandle { address: address.clone(), inbox, health: health.subscribe() };
     let node = Node {
         address,
         backlog: Backlog::new(calls),

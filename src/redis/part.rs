@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 /// Its times are in nanoseconds since 1970.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Operation {
+pub(super) enum RedisOperation {
     /// It changes nothing.
     Look,
     /// A look that is part of a take, and so moves the key to its quota.
@@ -44,7 +44,7 @@ pub(super) struct Part {
     pub(super) lease: Option<Reservation>,
 }
 
-impl Operation {
+impl RedisOperation {
     pub(super) fn settle(Step { stamp, change }: Step, is_late: bool) -> Self {
         Self::Settle { change, quota: stamp.quota, paid_at: stamp.time, is_late }
     }

@@ -5,8 +5,8 @@
 //! When a slot's node is down it asks another, which is how it learns of a failover.
 
 use super::call::Call;
-use super::link::Address;
-use super::node::{self, Handle};
+use super::link::NodeAddress;
+use super::node::{self, NodeHandle};
 use crate::limiter::named::Digest;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ const SLOTS: u16 = 16_384;
 /// Runs until the queue is gone.
 pub(super) async fn route(
     mut calls: UnboundedReceiver<Call>,
-    addresses: Vec<Address>,
+    addresses: Vec<NodeAddress>,
     is_cluster: Arc<AtomicBool>,
 ) {
     let start = |address| node::start(address, is_cluster.clone());
@@ -47,7 +47,7 @@ pub(super) async fn route(
 }
 
 /// The slot's owner if no node is in better health, and otherwise the first of the healthiest.
-fn best(nodes: &[Handle], owner: Option<usize>) -> usize {
+fn best(nodes: &[NodeHandle], owner: Option<usize>) -> usize {
     let rank = |index: &usize| (*nodes[*index].health.borrow(), Some(*index) == owner);
     (0..nodes.len()).rev().max_by_key(rank).unwrap_or(0)
 }

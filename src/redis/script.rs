@@ -3,7 +3,7 @@
 use super::call::{Call, Reply};
 use super::failure::Failure;
 use super::lua::SOURCE;
-use super::part::{Operation, Part};
+use super::part::{Part, RedisOperation};
 use super::stored::{MAX_TOKENS, Reader, StoredBucket, StoredQuota, write_numbers};
 use crate::bucket::{Change, Destination, Stamp};
 use crate::limiter::named::Digest;
@@ -38,7 +38,7 @@ struct Member {
 
 /// What the script is told to do with one key, as the top of `lua/steps.lua` has it.
 #[derive(Clone, Copy, PartialEq)]
-struct Description {
+struct StepDescription {
     operation: &'static str,
     is_joined: bool,
     n: u64,
@@ -50,15 +50,15 @@ struct Description {
 
 /// What the script says of one step.
 #[derive(Clone, Copy)]
-struct Outcome {
-    verdict: Verdict,
+struct StepOutcome {
+    verdict: StepVerdict,
     tokens: u64,
     /// A foreign value has none.
     bucket: Option<StoredBucket>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Verdict {
+enum StepVerdict {
     Passed,
     /// For a call that has a marker, this means that it had been made already.
     Refused,
@@ -109,22 +109,22 @@ impl Script {
         let mut steps = Vec::with_capacity(self.replies);
         for Member { call, times, .. } in self.calls.iter_mut().filter(|member| member.turn == 0) {
             let first = &call.parts[0];
-            let check = Description::new(Operation::Check, first, 0);
+            let check = StepDescription::new(RedisOperation::Check, first, 0);
             if call.moves_key() {
-                steps.push((first.redis_key(), Description { n: 0, ..check }));
+                steps.push((first.redis_key(), StepDescription { n: 0, ..check }));
             }
             if let Some(life) = call.marker_life() {
                 // This thread's random keys are its own, even in a process that was forked.
                 call.trip.marker.get_or_insert_with(|| RandomState::new().hash_one(0));
                 let n = life.as_millis() as u64;
-                let once = Description { operation: "once", is_joined: true, n, ..check };
+                let once = StepDescription { operation: "once", is_joined: true, n, ..check };
                 steps.extend(call.marker_key().map(|key| (key, once)));
             }
             for (index, part) in call.parts.iter().enumerate() {
-                let step = Description::new(call.operation, part, *times);
+                let step = StepDescription::new(call.operation, part, *times);
                 steps.push((
                     part.redis_key(),
-                    Description { is_joined: index + 1 < call.parts.len(), ..step },
+                    StepDescription { is_joined: index + 1 < call.parts.len(), ..step },
                 ));
             }
         }
@@ -174,11 +174,11 @@ fn can_merge(earlier: &Call, call: &Call) -> bool {
     earlier.operation == call.operation
         && a.buckets.quota == b.buckets.quota
         && match call.operation {
-            Operation::Take => {
+            RedisOperation::Take => {
                 a.n == b.n && a.n > 0 && a.room() + b.room() == 0 && same_lease(a, b)
             }
             // An undo that has been sent has a marker, which stands for just the tokens that it had.
-            Operation::Undo { .. } => earlier.trip.retries + call.trip.retries == 0,
+            RedisOperation::Undo { .. } => earlier.trip.retries + call.trip.retries == 0,
             _ => false,
         }
 }
@@ -188,19 +188,19 @@ fn same_lease(a: &Part, b: &Part) -> bool {
     a == b
 }
 
-impl Description {
-    fn new(operation: Operation, part: &Part, times: u64) -> Self {
+impl StepDescription {
+    fn new(operation: RedisOperation, part: &Part, times: u64) -> Self {
         let tokens = part.n;
         let mut quota = part.buckets.stored_quota;
         let (operation, n, more, paid_at) = match operation {
-            Operation::Look => ("look", tokens, 0, 0),
-            Operation::Check => ("check", tokens, 0, 0),
-            Operation::Take => ("take", tokens, part.room(), 0),
-            Operation::TakeUpTo => ("take", 0, tokens, 0),
-            Operation::Charge => ("charge", 0, tokens, 0),
-            Operation::Refund => ("give", tokens, 0, 0),
-            Operation::Undo { taken_at } => ("undo", tokens, 0, taken_at),
-            Operation::Settle { change, quota: paid_under, paid_at, is_late } => {
+            RedisOperation::Look => ("look", tokens, 0, 0),
+            RedisOperation::Check => ("check", tokens, 0, 0),
+            RedisOperation::Take => ("take", tokens, part.room(), 0),
+            RedisOperation::TakeUpTo => ("take", 0, tokens, 0),
+            RedisOperation::Charge => ("charge", 0, tokens, 0),
+            RedisOperation::Refund => ("give", tokens, 0, 0),
+            RedisOperation::Undo { taken_at } => ("undo", tokens, 0, taken_at),
+            RedisOperation::Settle { change, quota: paid_under, paid_at, is_late } => {
                 quota = paid_under.into();
                 match change {
                     Change::Refund { n } => ("refund", n, 0, paid_at),
@@ -209,9 +209,9 @@ impl Description {
                     }
                 }
             }
-            Operation::Pause => ("pause", tokens, 0, 0),
-            Operation::Resume => ("resume", 0, 0, 0),
-            Operation::Reset => ("reset", 0, 0, 0),
+            RedisOperation::Pause => ("pause", tokens, 0, 0),
+            RedisOperation::Resume => ("resume", 0, 0, 0),
+            RedisOperation::Reset => ("reset", 0, 0, 0),
         };
         let [n, more] = [n, more].map(|tokens| tokens.min(MAX_ARGUMENT));
         Self { operation, is_joined: false, n, times, more, paid_at: paid_at / 1_000, quota }
@@ -229,32 +229,32 @@ impl Description {
 }
 
 /// The microsecond on the server's clock, and so many outcomes.
-fn read_reply(reply: &Value, count: usize) -> Option<(u64, Vec<Outcome>)> {
+fn read_reply(reply: &Value, count: usize) -> Option<(u64, Vec<StepOutcome>)> {
     let Value::BulkString(bytes) = reply else { return None };
     let mut reader = Reader(bytes);
     let now = reader.number()? as u64;
     let mut outcomes = Vec::with_capacity(count);
     for _ in 0..count {
-        use Verdict::{Foreign, Later, Passed, Refused, Remembered};
+        use StepVerdict::{Foreign, Later, Passed, Refused, Remembered};
         let [verdict] = reader.array()?;
         let verdict = *[Passed, Refused, Foreign, Remembered, Later].get(usize::from(verdict))?;
         let tokens = reader.number()? as u64;
         let value = reader.sized()?;
         let bucket = if verdict == Foreign { None } else { Some(StoredBucket::read(value)?) };
-        outcomes.push(Outcome { verdict, tokens, bucket });
+        outcomes.push(StepOutcome { verdict, tokens, bucket });
     }
     Some((now, outcomes))
 }
 
-impl Outcome {
+impl StepOutcome {
     /// Where the tokens of a settlement's step are counted.
     fn destination(&self) -> Destination {
         let stamp = |bucket: &StoredBucket| {
             Some(Stamp::at_date(bucket.quota.to_quota()?, bucket.stamp.saturating_mul(1_000)))
         };
         match self.verdict {
-            Verdict::Remembered => Destination::Remembered,
-            Verdict::Later => self
+            StepVerdict::Remembered => Destination::Remembered,
+            StepVerdict::Later => self
                 .bucket
                 .as_ref()
                 .and_then(stamp)
@@ -264,7 +264,7 @@ impl Outcome {
     }
 
     /// One part's share of it, or `None` for a foreign value.
-    fn reply(&self, operation: Operation, part: &Part, turn: u64, now: u64) -> Option<Reply> {
+    fn reply(&self, operation: RedisOperation, part: &Part, turn: u64, now: u64) -> Option<Reply> {
         let bucket = self.bucket.as_ref()?;
         let time = bucket.stamp.saturating_mul(1_000);
         let reply = |bucket, wanted, passed, tokens| Reply {
@@ -273,14 +273,14 @@ impl Outcome {
             time,
             tokens,
         };
-        let passed = self.verdict != Verdict::Refused;
+        let passed = self.verdict != StepVerdict::Refused;
         // A sliding window's status can time only one take, and a layer's headers ask about the next token.
         let next_token = |bucket: &StoredBucket| bucket.left.max(0) as u64 + 1;
         Some(match operation {
             _ if part.buckets.quota.is_unlimited() && operation.takes() => {
                 reply(bucket, part.n, passed, if passed { part.n } else { 0 })
             }
-            Operation::Take if passed => {
+            RedisOperation::Take if passed => {
                 // What the step took after this turn was still there when this take had passed.
                 let Some(later) = self.tokens.checked_sub(part.n.saturating_mul(turn + 1)) else {
                     return Some(reply(bucket, part.n, false, 0));
@@ -292,8 +292,8 @@ impl Outcome {
                 }
                 reply(&bucket, next_token(&bucket), true, part.n)
             }
-            Operation::Charge if !passed => reply(bucket, 0, true, part.n),
-            Operation::Settle { change, .. } => {
+            RedisOperation::Charge if !passed => reply(bucket, 0, true, part.n),
+            RedisOperation::Settle { change, .. } => {
                 let tokens = change.tokens().min(if passed { self.tokens } else { u64::MAX });
                 reply(bucket, next_token(bucket), true, tokens)
             }

@@ -5,7 +5,7 @@ use super::call::Reply;
 use super::due::Account;
 use super::error::RedisError;
 use super::lease::{Lease, Leases};
-use super::part::{Operation, Part};
+use super::part::{Part, RedisOperation};
 use super::store::{Outage, RedisStore};
 use crate::bucket::{Level, Status};
 use crate::limiter::Key;
@@ -96,7 +96,7 @@ impl Sources {
     /// Runs an operation on one key in Redis.
     pub(super) async fn run(
         &self,
-        operation: Operation,
+        operation: RedisOperation,
         key: &[u8],
         n: u64,
     ) -> Result<Reply, RedisError> {
@@ -108,7 +108,7 @@ impl Sources {
 
     /// A status that can say when the bucket will have `wanted` tokens.
     pub(crate) async fn status(&self, key: &[u8], wanted: u64) -> Result<Status, RedisError> {
-        let status = self.run(Operation::Look, key, wanted).await.map(|reply| reply.status);
+        let status = self.run(RedisOperation::Look, key, wanted).await.map(|reply| reply.status);
         self.or_in_outage(status, self.full().status(), || {
             self.local(key, |key| key.preview(wanted))
         })
@@ -116,7 +116,7 @@ impl Sources {
 
     pub(crate) async fn reset(&self, key: &[u8]) -> Result<(), RedisError> {
         self.local(key, |key| key.reset());
-        self.run(Operation::Reset, key, 0).await.map(drop)
+        self.run(RedisOperation::Reset, key, 0).await.map(drop)
     }
 
     pub(crate) async fn pause_for(&self, key: &[u8], duration: Duration) -> Result<(), RedisError> {
@@ -125,14 +125,14 @@ impl Sources {
         }
         self.local(key, |key| key.pause_for(duration));
         self.leases.iter().filter_map(|leases| leases.get(key)).for_each(|lease| lease.forfeit());
-        let answer = self.run(Operation::Pause, key, nanos(duration).div_ceil(1_000)).await;
+        let answer = self.run(RedisOperation::Pause, key, nanos(duration).div_ceil(1_000)).await;
         // An answer to an earlier call may have shown no pause meanwhile, and so ended the local one.
         answer.map(drop).inspect_err(|_| _ = self.local(key, |key| key.pause_for(duration)))
     }
 
     pub(super) async fn resume(&self, key: &[u8]) -> Result<(), RedisError> {
         self.local(key, |key| key.resume());
-        self.run(Operation::Resume, key, 0).await.map(drop)
+        self.run(RedisOperation::Resume, key, 0).await.map(drop)
     }
 
     pub(super) async fn refund(&self, key: &[u8], n: u64) -> Result<(), RedisError> {
@@ -140,12 +140,12 @@ impl Sources {
             return Ok(());
         }
         self.local(key, |key| key.refund(n));
-        self.run(Operation::Refund, key, n).await.map(drop)
+        self.run(RedisOperation::Refund, key, n).await.map(drop)
     }
 
     /// Takes as many of `n` as there are, and says how many that was.
     pub(super) async fn take_up_to(&self, key: &[u8], n: u64) -> Result<u64, RedisError> {
-        let answer = self.run(Operation::TakeUpTo, key, n).await.map(|reply| reply.tokens);
+        let answer = self.run(RedisOperation::TakeUpTo, key, n).await.map(|reply| reply.tokens);
         let is_outage = answer.is_err();
         let taken = self.or_in_outage(answer, self.full().take_up_to(n, 0).1, || {
             self.local(key, |key| key.acquire_up_to(n))
@@ -162,7 +162,7 @@ impl Sources {
         if self.buckets.quota.is_unlimited() {
             return Ok(n);
         }
-        let answer = self.run(Operation::Charge, key, n).await.map(|reply| reply.tokens);
+        let answer = self.run(RedisOperation::Charge, key, n).await.map(|reply| reply.tokens);
         self.or_in_outage(answer, self.full().take_up_to(n, self.buckets.scale.capacity).1, || {
             self.local(key, |key| n - key.charge(n))
         })
@@ -192,6 +192,8 @@ impl Sources {
         // Its operation is the settlement's next step, which is chosen as it is sent.
         let _on_its_way = self.store.connection.ledger.on_its_way(settlement.gap());
         let load = Load::Settlement { settlement, moves_key, _on_its_way };
-        queue.errand(Operation::Charge, self.part(key, 0), self.store.timeout, Some(load)).send();
+        queue
+            .errand(RedisOperation::Charge, self.part(key, 0), self.store.timeout, Some(load))
+            .send();
     }
 }

@@ -6,7 +6,7 @@ use super::connection::Connection;
 use super::error::RedisError;
 use super::failure::Failure;
 use super::node::CONNECT_TIMEOUT;
-use super::part::{Operation, Part};
+use super::part::{Part, RedisOperation};
 use crate::quota::Quota;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -35,12 +35,12 @@ pub struct RedisStore {
     pub(super) prefix: String,
     pub(super) timeout: Duration,
     pub(super) outage: Outage,
-    history: Arc<History>,
+    history: Arc<StoreHistory>,
 }
 
 /// What tells a wrong setting from an outage. Each prefix has its own, since permissions go by key.
 #[derive(Default)]
-struct History {
+struct StoreHistory {
     /// Whether a take has ever passed. Less would prove nothing, since a replica can refuse.
     has_worked: AtomicBool,
     /// Why Redis first turned the store away.
@@ -126,7 +126,7 @@ impl RedisStore {
         let buckets = Arc::new(buckets.map_err(RedisError::Invalid)?);
         let take_all = async |store: &Self| {
             let part = |key| Part { buckets: buckets.clone(), key, n: 1, lease: None };
-            let takes = (0..PING_KEYS).map(|key| store.call(Operation::Take, vec![part(key)]));
+            let takes = (0..PING_KEYS).map(|key| store.call(RedisOperation::Take, vec![part(key)]));
             for take in takes.collect::<Vec<_>>() {
                 take.await?.claim();
             }
@@ -188,13 +188,13 @@ impl RedisStore {
     /// Queues a call at once, and gives the future of its answer.
     pub(super) fn call(
         &self,
-        operation: Operation,
+        operation: RedisOperation,
         parts: Vec<Part>,
     ) -> impl Future<Output = Result<Answer, Failure>> + use<> {
         let has_worked = self.history.has_worked.load(Relaxed);
         let is_rejected = !has_worked && self.history.rejection.get().is_some();
         // A charge that gives its caller an error is the caller's to make again.
-        let is_owed = operation == Operation::Charge
+        let is_owed = operation == RedisOperation::Charge
             && !is_rejected
             && self.outage_for(&parts[0].buckets) != Outage::Refuse;
         let queue = self.connection.queue();
@@ -231,7 +231,7 @@ impl RedisStore {
 
     /// What a failure means to the caller. Only [`RedisError::Unavailable`] is an outage.
     pub(super) fn error<D>(&self, failure: Failure) -> RedisError<D> {
-        let History { has_worked, rejection } = &*self.history;
+        let StoreHistory { has_worked, rejection } = &*self.history;
         let (cause, rejection) = match &failure {
             Failure::Outage(cause) => (cause, rejection.get()),
             Failure::TurnedAway(cause) => {
@@ -263,7 +263,7 @@ impl RedisStore {
         }
     }
 
-    pub(crate) fn set_max_local_keys(&self, share: &super::caps::Share, keys: usize) {
+    pub(crate) fn set_max_local_keys(&self, share: &super::caps::CapShare, keys: usize) {
         self.connection.caps.set(share, keys, |sum| self.connection.set_max_keys(sum));
     }
 }

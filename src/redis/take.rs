@@ -4,7 +4,7 @@ use super::call::Answer;
 use super::error::RedisError;
 use super::failure::Failure;
 use super::lease::{Lease, Reservation};
-use super::part::{Operation, Part};
+use super::part::{Part, RedisOperation};
 use super::sources::Sources;
 use super::store::Outage;
 use crate::limiter::Refused;
@@ -21,7 +21,7 @@ pub(crate) struct Target<'a> {
 
 /// One try at a take from several buckets. Dropping it gives back whatever it has taken, so a refusal,
 /// an error and a caller who leaves all end in the same way.
-struct Attempt<'t, 'a> {
+struct RedisAttempt<'t, 'a> {
     takes: &'t mut [Take<Target<'a>>],
     loans: Vec<Reservation>,
     answers: Vec<Answer>,
@@ -33,14 +33,14 @@ struct Attempt<'t, 'a> {
     is_stale: bool,
 }
 
-type Error = RedisError<Refused>;
+type TakeError = RedisError<Refused>;
 
 /// Takes from all the buckets, or from none.
-pub(crate) async fn take_all(takes: &mut [Take<Target<'_>>]) -> Result<(), Error> {
+pub(crate) async fn take_all(takes: &mut [Take<Target<'_>>]) -> Result<(), TakeError> {
     loop {
         let (loans, answers, in_outage) = Default::default();
         let mut attempt =
-            Attempt { takes, loans, answers, refusal: None, in_outage, is_stale: false };
+            RedisAttempt { takes, loans, answers, refusal: None, in_outage, is_stale: false };
         let exact = attempt.take_from_leases();
         attempt.take_from_redis(&exact).await?;
         if attempt.is_stale {
@@ -73,7 +73,7 @@ impl Target<'_> {
     }
 }
 
-impl Attempt<'_, '_> {
+impl RedisAttempt<'_, '_> {
     /// Gives the indices of the takes that must go to Redis.
     fn take_from_leases(&mut self) -> Vec<usize> {
         let mut exact = Vec::new();
@@ -94,12 +94,12 @@ impl Attempt<'_, '_> {
 
     /// Takes that cannot go in one call are all looked at before any is taken. After a refusal they
     /// are only looked at, to find the longest wait.
-    async fn take_from_redis(&mut self, exact: &[usize]) -> Result<(), Error> {
+    async fn take_from_redis(&mut self, exact: &[usize]) -> Result<(), TakeError> {
         let per_call = if self.fit_one_call(exact) { exact.len().max(1) } else { 1 };
         if self.refusal.is_some() || per_call < exact.len() {
             let looks: Vec<_> = exact
                 .chunks(per_call)
-                .map(|indices| self.call(Operation::Check, indices))
+                .map(|indices| self.call(RedisOperation::Check, indices))
                 .collect();
             for (indices, look) in exact.chunks(per_call).zip(looks) {
                 self.note(indices, look.await)?;
@@ -107,7 +107,7 @@ impl Attempt<'_, '_> {
         }
         for indices in exact.chunks(per_call) {
             if self.refusal.is_none() && !self.is_stale && !self.in_outage.contains(&indices[0]) {
-                let answer = self.call(Operation::Take, indices).await;
+                let answer = self.call(RedisOperation::Take, indices).await;
                 self.note(indices, answer)?;
             }
         }
@@ -127,13 +127,13 @@ impl Attempt<'_, '_> {
 
     fn call(
         &self,
-        operation: Operation,
+        operation: RedisOperation,
         indices: &[usize],
     ) -> impl Future<Output = Result<Answer, Failure>> + use<> {
         let parts = indices.iter().map(|index| {
             let Take { bucket: target, n, .. } = self.takes[*index];
             let reserve =
-                if operation == Operation::Take { Lease::renewal } else { Lease::watcher };
+                if operation == RedisOperation::Take { Lease::renewal } else { Lease::watcher };
             let (buckets, lease) = (target.sources.buckets.clone(), target.lease().map(reserve));
             Part { buckets, key: digest(target.key), n, lease }
         });
@@ -141,7 +141,11 @@ impl Attempt<'_, '_> {
     }
 
     /// Takes note of the outcome of one call.
-    fn note(&mut self, indices: &[usize], outcome: Result<Answer, Failure>) -> Result<(), Error> {
+    fn note(
+        &mut self,
+        indices: &[usize],
+        outcome: Result<Answer, Failure>,
+    ) -> Result<(), TakeError> {
         let answer = match outcome {
             Ok(answer) => answer,
             Err(failure) => return self.note_failure(indices, failure),
@@ -167,7 +171,7 @@ impl Attempt<'_, '_> {
         Ok(())
     }
 
-    fn note_failure(&mut self, indices: &[usize], failure: Failure) -> Result<(), Error> {
+    fn note_failure(&mut self, indices: &[usize], failure: Failure) -> Result<(), TakeError> {
         if matches!(failure, Failure::NeedsSplitting) {
             self.is_stale = true;
             return Ok(());

@@ -28,7 +28,7 @@ pub(crate) use line::Line;
 pub(crate) use permits::{AboveLimit, Permits};
 pub(crate) use request::{Patience, Want, largest_take};
 #[cfg(any(all(feature = "redis", feature = "_http"), atomic_limiter_loom))]
-pub use rooms::{Place, Rooms};
+pub use rooms::{RoomPlace, Rooms};
 pub(crate) use seat::{Attempt, Seat};
 pub(crate) use thread::{Polled, block_on};
 #[cfg(feature = "_async")]

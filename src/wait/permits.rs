@@ -17,10 +17,10 @@ const MAX_LIMIT: u64 = i64::MAX as u64;
 pub(crate) struct Permits {
     /// Tokens return with `Release`, so work done under a permit is visible to the next holder.
     free: CachePadded<AtomicU64>,
-    state: Mutex<State>,
+    state: Mutex<PermitState>,
 }
 
-struct State {
+struct PermitState {
     limit: u64,
     is_withheld: bool,
     /// A waiter that has been handed its tokens stays here until it is polled or dropped.
@@ -45,7 +45,7 @@ pub(crate) struct AboveLimit {
 impl Permits {
     pub(crate) fn new(limit: u64) -> Self {
         let limit = limit.min(MAX_LIMIT);
-        let state = State { limit, is_withheld: false, queue: Queue::default() };
+        let state = PermitState { limit, is_withheld: false, queue: Queue::default() };
         Self { free: CachePadded::new(AtomicU64::new(limit)), state: Mutex::new(state) }
     }
 
@@ -92,7 +92,7 @@ impl Permits {
 
     /// Runs `change` under the lock, serves whoever can then be served, and wakes them.
     #[cold]
-    fn visit<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    fn visit<T>(&self, change: impl FnOnce(&mut PermitState) -> T) -> T {
         let mut state = locked(self.state.lock());
         let result = change(&mut state);
         self.serve(&mut state);
@@ -104,7 +104,7 @@ impl Permits {
 
     /// Every access to the count here is a read-modify-write. So either it sees a token that has come
     /// back, or whoever gave that back saw the limit withheld, and comes here next.
-    fn serve(&self, state: &mut State) {
+    fn serve(&self, state: &mut PermitState) {
         while let Some((ticket, n)) = state.queue.first().map(|first| (first.ticket, first.n)) {
             let more =
                 if std::mem::replace(&mut state.is_withheld, true) { 0 } else { state.limit };

@@ -48,7 +48,7 @@ pub(super) struct Place {
     pub(super) release: Option<u64>,
     /// How often it has been passed over.
     pub(super) missed_turns: u32,
-    state: State,
+    state: Presence,
     /// The queue's `gained` when the waiter last went to sleep.
     gained_then: Option<u128>,
     /// Its key among the sleepers, and its waker.
@@ -56,7 +56,7 @@ pub(super) struct Place {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum Presence {
     Present,
     /// It keeps its place, but those behind it do not wait for it.
     Absent,
@@ -71,11 +71,11 @@ impl Place {
     }
 
     pub(super) fn is_served(&self) -> bool {
-        self.state == State::Served
+        self.state == Presence::Served
     }
 
     pub(super) fn wanted(&self) -> u64 {
-        if self.state == State::Present { self.n } else { 0 }
+        if self.state == Presence::Present { self.n } else { 0 }
     }
 }
 
@@ -97,7 +97,7 @@ impl Queue {
             deadline: u64::MAX,
             release: None,
             missed_turns: 0,
-            state: State::Present,
+            state: Presence::Present,
             gained_then: None,
             sleep: None,
         });
@@ -106,10 +106,10 @@ impl Queue {
 
     pub(super) fn leave(&mut self, ticket: Ticket) {
         debug_assert!(self.place(ticket).sleep.is_none());
-        self.set_state(ticket, State::Left);
+        self.set_state(ticket, Presence::Left);
         self.waiters -= 1;
         if self.places.len() > 2 * self.waiters + 16 {
-            self.places.retain(|place| place.state != State::Left);
+            self.places.retain(|place| place.state != Presence::Left);
             self.places.shrink_to(2 * self.waiters + 16);
             self.wanted = Sums::default();
             self.places.iter().for_each(|place| self.wanted.push(place.wanted()));
@@ -136,22 +136,22 @@ impl Queue {
     }
 
     pub(super) fn mark_present(&mut self, ticket: Ticket) {
-        self.set_state(ticket, State::Present);
+        self.set_state(ticket, Presence::Present);
     }
 
     pub(super) fn mark_absent(&mut self, ticket: Ticket) {
         let place = self.place_mut(ticket);
         place.missed_turns = place.missed_turns.saturating_add(1);
-        self.set_state(ticket, State::Absent);
+        self.set_state(ticket, Presence::Absent);
     }
 
     /// Makes a waiter absent by its own choice.
     pub(super) fn stand_aside(&mut self, ticket: Ticket) {
-        self.set_state(ticket, State::Absent);
+        self.set_state(ticket, Presence::Absent);
     }
 
     pub(super) fn serve(&mut self, ticket: Ticket) {
-        self.set_state(ticket, State::Served);
+        self.set_state(ticket, Presence::Served);
         self.wake(vec![ticket]);
     }
 
@@ -162,10 +162,11 @@ impl Queue {
 
     /// Marks as absent all who want more than `most`, and wakes them.
     pub(super) fn pass_over_more_than(&mut self, most: u64) {
-        let is_waiting = |place: &&Place| matches!(place.state, State::Present | State::Absent);
+        let is_waiting =
+            |place: &&Place| matches!(place.state, Presence::Present | Presence::Absent);
         let too_large = self.places.iter().filter(is_waiting).filter(|place| place.n > most);
         let tickets: Vec<_> = too_large.map(|place| place.ticket).collect();
-        let freed = tickets.iter().map(|ticket| self.set_state(*ticket, State::Absent));
+        let freed = tickets.iter().map(|ticket| self.set_state(*ticket, Presence::Absent));
         let freed = freed.fold(0, u64::saturating_add);
         self.wake(tickets);
         self.gain(freed);
@@ -192,7 +193,7 @@ impl Queue {
         place.gained_then = Some(self.gained);
         place.sleep = Some((self.gained + slack, waker.clone()));
         self.sleepers.insert((self.gained + slack, ticket));
-        if place.state == State::Present && slack < ENDLESS_SLACK {
+        if place.state == Presence::Present && slack < ENDLESS_SLACK {
             self.sleepers_in_turn.insert(ticket);
         }
     }
@@ -252,7 +253,7 @@ impl Queue {
     }
 
     /// Returns what the place wanted before.
-    fn set_state(&mut self, ticket: Ticket, state: State) -> u64 {
+    fn set_state(&mut self, ticket: Ticket, state: Presence) -> u64 {
         let index = self.index(ticket);
         let place = &mut self.places[index];
         let before = place.wanted();

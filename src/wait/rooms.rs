@@ -23,7 +23,7 @@ struct Room {
 }
 
 /// Dropping it leaves the queue.
-pub struct Place<'a, K: Hash + Eq> {
+pub struct RoomPlace<'a, K: Hash + Eq> {
     rooms: &'a Rooms<K>,
     key: K,
     ticket: Ticket,
@@ -43,12 +43,12 @@ impl<K: Hash + Eq + Clone> Rooms<K> {
     }
 
     /// Joins the back of a key's queue, for at least one token. It is not yet present.
-    pub fn join(&self, key: K, n: u64) -> Place<'_, K> {
+    pub fn join(&self, key: K, n: u64) -> RoomPlace<'_, K> {
         let mut rooms = locked(self.0.lock());
         let queue = &mut rooms.entry(key.clone()).or_default().queue;
         let ticket = queue.join(n, 0);
         queue.stand_aside(ticket);
-        Place { rooms: self, key, ticket }
+        RoomPlace { rooms: self, key, ticket }
     }
 
     /// Nudges the first waiter of a key, if it has any.
@@ -71,7 +71,7 @@ impl Room {
     }
 }
 
-impl<K: Hash + Eq> Place<'_, K> {
+impl<K: Hash + Eq> RoomPlace<'_, K> {
     /// The tokens that those who are present ahead of it want.
     pub fn wanted_ahead(&self) -> u64 {
         saturated(locked(self.rooms.0.lock())[&self.key].queue.wanted_ahead_of(self.ticket))
@@ -103,7 +103,7 @@ impl<K: Hash + Eq> Place<'_, K> {
     }
 }
 
-impl<K: Hash + Eq> Drop for Place<'_, K> {
+impl<K: Hash + Eq> Drop for RoomPlace<'_, K> {
     fn drop(&mut self) {
         let mut rooms = locked(self.rooms.0.lock());
         let room = rooms.get_mut(&self.key).expect("it has this waiter");

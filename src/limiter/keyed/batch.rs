@@ -16,20 +16,20 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 const CHUNK: usize = 32;
 
-struct Take<'a, Q: ?Sized> {
+struct ChunkTake<'a, Q: ?Sized> {
     key: &'a Q,
     hash: u64,
     n: u64,
 }
 
 /// Whether a take passed, and the status after it. It is quicker to copy than a `Result`.
-type Answer = (bool, Status);
+type ChunkAnswer = (bool, Status);
 
-const UNANSWERED: Answer = (false, Scale::UNLIMITED.status(0, 0));
+const UNANSWERED: ChunkAnswer = (false, Scale::UNLIMITED.status(0, 0));
 
 /// A key's word, and a value of it that is no later than the chunk's time.
 #[derive(Clone, Copy)]
-struct Found<'g> {
+struct FoundWord<'g> {
     word: &'g AtomicU64,
     scale: &'g Scale,
     seen: u64,
@@ -45,10 +45,11 @@ pub(super) fn take_each<'a, K, Q>(
     K: Storable + Borrow<Q>,
     Q: Hash + Eq + ToOwned<Owned = K> + ?Sized + 'a,
 {
-    let mut takes = takes.fuse().map(|(key, n)| Take { key, hash: map.hasher.hash_one(key), n });
+    let mut takes =
+        takes.fuse().map(|(key, n)| ChunkTake { key, hash: map.hasher.hash_one(key), n });
     let mut done = 0;
     while let Some(first) = takes.next() {
-        let (mut chunk, mut length) = ([(); CHUNK].map(|()| Take { ..first }), 1);
+        let (mut chunk, mut length) = ([(); CHUNK].map(|()| ChunkTake { ..first }), 1);
         for (place, take) in chunk[1..].iter_mut().zip(&mut takes) {
             (*place, length) = (take, length + 1);
         }
@@ -62,7 +63,7 @@ pub(super) fn take_each<'a, K, Q>(
 }
 
 #[inline]
-fn take_chunk<K, Q>(map: &Map<K>, takes: &[Take<'_, Q>], answers: &mut [Answer; CHUNK])
+fn take_chunk<K, Q>(map: &Map<K>, takes: &[ChunkTake<'_, Q>], answers: &mut [ChunkAnswer; CHUNK])
 where
     K: Storable + Borrow<Q>,
     Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
@@ -74,7 +75,7 @@ where
         }
     }
     let mut found = [None; CHUNK];
-    for (found, &Take { key, hash, .. }) in found.iter_mut().zip(takes) {
+    for (found, &ChunkTake { key, hash, .. }) in found.iter_mut().zip(takes) {
         let shard = &map.shards[shard_of(hash)];
         let any = || {
             let held = shard.find(&guard, hash, key)?;
@@ -83,7 +84,7 @@ where
             is_plain.then_some((held.place.word, scale))
         };
         if let Some((word, scale)) = shard.find_plain(&guard, hash, key).or_else(any) {
-            *found = Some(Found { word, scale, seen: word.load(Acquire) });
+            *found = Some(FoundWord { word, scale, seen: word.load(Acquire) });
         }
     }
     // The words first and then the clock, as for any take.
@@ -101,9 +102,9 @@ where
 /// Takes from the last word of `found` at the chunk's time. Gives `None` if there is no such word,
 /// or if another thread has written it since, and so may have seen a later time.
 #[inline(always)]
-fn take_as_of(elapsed: u64, n: u64, found: &mut [Option<Found<'_>>]) -> Option<(bool, Level)> {
+fn take_as_of(elapsed: u64, n: u64, found: &mut [Option<FoundWord<'_>>]) -> Option<(bool, Level)> {
     let (last, earlier) = found.split_last_mut()?;
-    let Found { word, scale, seen } = last.as_mut().filter(|_| n > 0)?;
+    let FoundWord { word, scale, seen } = last.as_mut().filter(|_| n > 0)?;
     if word.load(Relaxed) != *seen {
         // The key may have come before in this chunk.
         *seen = earlier.iter().rev().flatten().find(|it| std::ptr::eq(it.word, *word))?.seen;
@@ -119,7 +120,7 @@ fn take_as_of(elapsed: u64, n: u64, found: &mut [Option<Found<'_>>]) -> Option<(
 }
 
 #[inline(never)]
-fn take_alone<K, Q>(map: &Map<K>, &Take { key, hash, n }: &Take<'_, Q>) -> Answer
+fn take_alone<K, Q>(map: &Map<K>, &ChunkTake { key, hash, n }: &ChunkTake<'_, Q>) -> ChunkAnswer
 where
     K: Storable + Borrow<Q>,
     Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,

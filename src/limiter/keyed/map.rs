@@ -32,13 +32,13 @@ pub(crate) struct Map<K> {
     /// How long before time zero its windows are counted from, as an `i64`. Only a restore moves it, and only
     /// new classes read it, so `Relaxed` is enough.
     pub(super) shift: AtomicU64,
-    counts: CachePadded<Counts>,
+    counts: CachePadded<KeyCounts>,
     /// The common quota. It is locked for the length of a change.
     pub(super) quota: Mutex<Quota>,
 }
 
 /// These guard no other data, so `Relaxed` is enough.
-struct Counts {
+struct KeyCounts {
     max_keys: AtomicU64,
     overflowed: AtomicU64,
     changes: AtomicU64,
@@ -57,7 +57,7 @@ impl<K> Map<K> {
             Arc::new(Class { terms: Terms::new(quota, 0), group: group.clone(), is_own: false });
         let shards = Box::new(std::array::from_fn(|_| Shard::new()));
         let locks = Box::new(std::array::from_fn(|_| CachePadded::new(Locks::new(common.clone()))));
-        let counts = CachePadded::new(Counts {
+        let counts = CachePadded::new(KeyCounts {
             max_keys: AtomicU64::new(DEFAULT_MAX_KEYS as u64),
             overflowed: AtomicU64::new(0),
             changes: AtomicU64::new(0),

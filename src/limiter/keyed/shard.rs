@@ -1,7 +1,7 @@
 //! One shard's keys, and how a taker finds a key's word with no lock.
 
 use super::class::Class;
-use super::table::{Entry, Place};
+use super::table::{Entry, WordPlace};
 use super::words::Words;
 use crate::bucket::{
     Contents, Layout, Level, Memory, Past, Refill, Ring, Scale, SharedGate, Spill, Terms, word,
@@ -66,7 +66,7 @@ pub(super) struct WriterState {
 pub(super) struct Held<'g, K> {
     pub(super) key: &'g K,
     pub(super) class: &'g Arc<Class>,
-    pub(super) place: Place<'g>,
+    pub(super) place: WordPlace<'g>,
     pub(super) ring: Option<&'g Ring>,
     pub(super) record: Option<&'g Record>,
 }

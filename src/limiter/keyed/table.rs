@@ -34,12 +34,12 @@ struct Slot<K, V> {
 pub(super) struct Entry<'a, K, V> {
     pub(super) key: &'a K,
     pub(super) value: &'a V,
-    pub(super) place: Place<'a>,
+    pub(super) place: WordPlace<'a>,
 }
 
 /// A key's word, and what it takes to remove it.
 #[derive(Clone, Copy)]
-pub(super) struct Place<'a> {
+pub(super) struct WordPlace<'a> {
     pub(super) word: &'a AtomicU64,
     live: &'a AtomicUsize,
 }
@@ -129,7 +129,7 @@ impl<K, V> Table<K, V> {
         let remove = |Slot { word, .. }: &&Slot<K, V>| {
             let seen = word.load(Acquire);
             // One branch for both, since nobody can predict which slots are empty.
-            (seen != GONE) & should_go(seen) && Place { word, live: &self.live }.remove_if(seen)
+            (seen != GONE) & should_go(seen) && WordPlace { word, live: &self.live }.remove_if(seen)
         };
         self.slots.iter().filter(remove).count()
     }
@@ -137,7 +137,7 @@ impl<K, V> Table<K, V> {
     #[inline(always)]
     fn entry<'a>(&'a self, slot: &'a Slot<K, V>) -> Option<Entry<'a, K, V>> {
         let (key, value) = slot.contents.get()?;
-        Some(Entry { key, value, place: Place { word: &slot.word, live: &self.live } })
+        Some(Entry { key, value, place: WordPlace { word: &slot.word, live: &self.live } })
     }
 
     /// The slot at which a search starts. This scales the hash's low half to the table's size.
@@ -152,7 +152,7 @@ fn tag(hash: u64) -> u8 {
     (hash >> 56) as u8
 }
 
-impl Place<'_> {
+impl WordPlace<'_> {
     /// Removes the key, and gives its last word.
     pub(super) fn remove(self) -> u64 {
         self.live.store(self.live.load(Relaxed) - 1, Relaxed);

@@ -8,9 +8,9 @@ use crate::sync::{Mutex, locked};
 use std::task::{Poll, Waker};
 
 /// It is public only to the loom models.
-pub struct Settlement(Mutex<State>);
+pub struct Settlement(Mutex<SettlementState>);
 
-struct State {
+struct SettlementState {
     payment: Payment,
     cost: u64,
     /// Whether somebody is taking steps.
@@ -27,7 +27,7 @@ impl Settlement {
     /// `status` is that of the take.
     pub(crate) fn new(payment: Payment, status: Status) -> Self {
         let cost = payment.cost();
-        Self(Mutex::new(State {
+        Self(Mutex::new(SettlementState {
             payment,
             cost,
             is_running: false,
@@ -48,7 +48,7 @@ impl Settlement {
     /// The step to take. It stays the same until its outcome is [recorded](Self::record).
     pub(crate) fn next_step(&self) -> Option<Step> {
         let mut state = locked(self.0.lock());
-        let State { payment, cost, step, .. } = &mut *state;
+        let SettlementState { payment, cost, step, .. } = &mut *state;
         *step = step.or_else(|| payment.step_to(*cost));
         if step.is_some() {
             return *step;
@@ -63,14 +63,14 @@ impl Settlement {
     /// The tokens between the latest cost and the one that the steps have reached.
     #[cfg(feature = "redis")]
     pub(crate) fn gap(&self) -> u64 {
-        let State { payment, cost, .. } = &*locked(self.0.lock());
+        let SettlementState { payment, cost, .. } = &*locked(self.0.lock());
         payment.cost().abs_diff(*cost)
     }
 
     /// Whether the step under way stops short of the cost, as a refund of tokens from two windows does.
     #[cfg(feature = "redis")]
     pub(crate) fn needs_more_steps(&self) -> bool {
-        let State { payment, cost, step, .. } = &*locked(self.0.lock());
+        let SettlementState { payment, cost, step, .. } = &*locked(self.0.lock());
         step.is_some_and(|step| step.change.tokens() != payment.cost().abs_diff(*cost))
     }
 

@@ -16,7 +16,7 @@ use crate::quota::{Calendar, Edges};
 use crate::sync::{AtomicU64, fence, load_all, load_hint};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-type Slot = [AtomicU64; 7];
+type ScaleSlot = [AtomicU64; 7];
 
 /// The field of a slot that says what kind of refill it has, and the values of that field.
 const KIND: usize = 4;
@@ -31,8 +31,8 @@ const OFF: u64 = 8;
 const MARKED: u64 = 16;
 
 pub(super) struct Slots {
-    usual: Slot,
-    spare: Slot,
+    usual: ScaleSlot,
+    spare: ScaleSlot,
     /// These three are written before the mark, which publishes them.
     gate: SharedGate,
     count_until_time: AtomicU64,
@@ -177,7 +177,7 @@ impl Slots {
 }
 
 #[inline(always)]
-fn load(slot: &Slot, word: &AtomicU64, seen: u64) -> Option<[u64; 7]> {
+fn load(slot: &ScaleSlot, word: &AtomicU64, seen: u64) -> Option<[u64; 7]> {
     let fields = load_all(slot);
     // A slot is rewritten only after the word has left it. So if those loads saw any part of a
     // rewrite, this fence and the one in `store` make the next load see that it left.
@@ -185,7 +185,7 @@ fn load(slot: &Slot, word: &AtomicU64, seen: u64) -> Option<[u64; 7]> {
     (word.load(Relaxed) == seen).then_some(fields)
 }
 
-fn store(slot: &Slot, fields: [u64; 7]) {
+fn store(slot: &ScaleSlot, fields: [u64; 7]) {
     fence(Release);
     slot.iter().zip(fields).for_each(|(field, value)| field.store(value, Relaxed));
 }

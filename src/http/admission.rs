@@ -1,10 +1,10 @@
 //! One request, from its arrival to its response. Every framework shares this.
 
-use super::bill::{Account, Bill, Held};
+use super::bill::{Bill, HeldClaim, SharedClaim};
 use super::enforced::{Edition, Enforced};
 use super::grpc;
 use super::headers::{Field, Fields};
-use super::reply::Reply;
+use super::reply::RefusalReply;
 use super::request::{Head, Request};
 use crate::policy::{Address, Claim, Verdict};
 use crate::sync::locked;
@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker, ready};
 
 /// What a request that passed takes with it to the response.
-pub(super) enum Ticket {
+pub(super) enum Admission {
     /// Nothing can change any more, so only its headers are left.
     Closed(Fields),
     Open(Open),
@@ -21,7 +21,7 @@ pub(super) enum Ticket {
 
 /// A request that has permits, or whose cost may still change. Dropping it gives the permits back.
 pub(super) struct Open {
-    account: Account,
+    account: SharedClaim,
     /// Whether a handler can settle it.
     is_billed: bool,
     /// Whether a gRPC status that decides its refund is still to come.
@@ -33,13 +33,13 @@ pub(super) struct Open {
 }
 
 pub(super) enum Decision {
-    Passed(Ticket),
-    Refused(Box<Reply>),
+    Passed(Admission),
+    Refused(Box<RefusalReply>),
     /// It needs a round trip or a wait.
     Later(Pin<Box<dyn Future<Output = Decided> + Send>>),
 }
 
-pub(super) struct Decided(Box<(Held, Verdict)>);
+pub(super) struct Decided(Box<(HeldClaim, Verdict)>);
 
 impl Edition {
     /// The short way through [`decide`](Self::decide). It gives `None` if that is needed.
@@ -58,16 +58,16 @@ impl Edition {
         let request = Request { head, peer, proxies: &enforced.policy.lookups.proxies };
         match enforced.policy.decide(&enforced.ask(&request), &mut claim) {
             Some(Ok(())) if claim.has_permits() || enforced.may_change(&claim) => {
-                Open::passed(Held { enforced: self.pin(), claim })
+                Open::passed(HeldClaim { enforced: self.pin(), claim })
             }
             Some(verdict) => enforced.close(verdict, &claim, &request),
-            None => later(Held { enforced: self.pin(), claim }),
+            None => later(HeldClaim { enforced: self.pin(), claim }),
         }
     }
 }
 
 #[inline(never)]
-fn later(mut held: Held) -> Decision {
+fn later(mut held: HeldClaim) -> Decision {
     Decision::Later(Box::pin(async move {
         let verdict = held.enforced.policy.decide_later(&mut held.claim).await;
         Decided(Box::new((held, verdict)))
@@ -92,18 +92,18 @@ impl Enforced {
     fn close(&self, verdict: Verdict, claim: &Claim, request: &Request<'_>) -> Decision {
         match verdict.err().and_then(|refusal| self.refuse(refusal, request)) {
             Some(reply) => Decision::Refused(reply),
-            None => Decision::Passed(Ticket::Closed(self.fields(claim))),
+            None => Decision::Passed(Admission::Closed(self.fields(claim))),
         }
     }
 }
 
-impl Default for Ticket {
+impl Default for Admission {
     fn default() -> Self {
         Self::Closed(Fields::None)
     }
 }
 
-impl Ticket {
+impl Admission {
     /// The request's bill, with that of any `outer` layer in it, if a handler can settle it.
     #[inline]
     pub(super) fn bill(&self, outer: impl FnOnce() -> Option<Bill>) -> Option<Bill> {
@@ -144,10 +144,10 @@ impl Ticket {
 
 impl Open {
     #[inline(always)]
-    fn passed(held: Held) -> Decision {
+    fn passed(held: HeldClaim) -> Decision {
         let is_billed = held.enforced.is_settled_by_handler(&held.claim);
         let account = Arc::new(Mutex::new(held));
-        Decision::Passed(Ticket::Open(Self {
+        Decision::Passed(Admission::Open(Self {
             account,
             is_billed,
             awaits_trailers: false,
@@ -162,7 +162,7 @@ impl Open {
         read: &dyn Fn(Field) -> Option<&'a [u8]>,
         is_stream: bool,
     ) {
-        let Held { enforced, claim } = &mut *locked(self.account.lock());
+        let HeldClaim { enforced, claim } = &mut *locked(self.account.lock());
         if enforced.may_change(claim) {
             let is_grpc =
                 || status == 200 && read(Field::ContentType).and_then(grpc::media_type).is_some();
@@ -179,7 +179,7 @@ impl Open {
     }
 
     fn poll_fields(&self, waker: &Waker) -> Poll<Fields> {
-        let Held { enforced, claim } = &mut *locked(self.account.lock());
+        let HeldClaim { enforced, claim } = &mut *locked(self.account.lock());
         ready!(claim.poll_statuses(|limit| enforced.shows(limit), waker));
         let fields = enforced.fields(claim);
         if self.holds_estimate {
@@ -193,7 +193,7 @@ impl Open {
     pub(super) fn see_trailers(&mut self, grpc_status: Option<&[u8]>) {
         if let Some(grpc_status) = grpc_status.filter(|_| std::mem::take(&mut self.awaits_trailers))
         {
-            let Held { enforced, claim } = &mut *locked(self.account.lock());
+            let HeldClaim { enforced, claim } = &mut *locked(self.account.lock());
             enforced.refund(claim, grpc::http_status(grpc_status));
         }
     }

@@ -1,9 +1,9 @@
 //! Text as a row of numbers, words and single signs.
 
 /// The text that is still to be read.
-pub(super) struct Words<'a>(pub(super) &'a str);
+pub(super) struct Text<'a>(pub(super) &'a str);
 
-impl<'a> Words<'a> {
+impl<'a> Text<'a> {
     /// The next word as it was written, or nothing at the end.
     pub(super) fn peek(&mut self) -> &'a str {
         self.0 = self.0.trim_start_matches(|c: char| c.is_whitespace() || ",;:=".contains(c));
