@@ -32,7 +32,7 @@ use std::hash::Hash;
 /// quota, for as long as a change back would count it.
 ///
 /// A large table grows at 48 bytes or less for each `u64` key, and shrinks once half of its keys
-/// have left. A key costs about 220 bytes if it has its own quota, and about 270 while it is paused, holds tokens
+/// have left. A key costs about 220 bytes if it has its own quota, and about 280 while it is paused, holds tokens
 /// for a waiter or remembers use under an earlier quota. Under a sliding window a `u64` key costs up to 256 bytes.
 ///
 /// At most [`max_keys`](Self::max_keys) are held, though you can give any number their own quota,
