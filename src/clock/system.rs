@@ -3,13 +3,9 @@
 use crate::quota::nanos;
 use std::sync::LazyLock;
 #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
-use std::time::Instant;
-#[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
-pub(super) use std::time::SystemTime;
+pub(super) use std::time::{Instant, SystemTime};
 #[cfg(all(target_family = "wasm", target_os = "unknown"))]
-use web_time::Instant;
-#[cfg(all(target_family = "wasm", target_os = "unknown"))]
-pub(super) use web_time::SystemTime;
+pub(super) use web_time::{Instant, SystemTime};
 
 /// The date at this process's first call, plus the monotonic time since. It never steps back.
 pub(super) fn now() -> u64 {

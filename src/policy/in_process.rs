@@ -94,7 +94,6 @@ impl Store for LocalStore {
         }
         let Err(refused) = take_all(
             takes,
-            false,
             #[inline(always)]
             |name, visit| self.lend(name, visit),
         ) else {

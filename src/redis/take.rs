@@ -206,7 +206,7 @@ impl RedisAttempt<'_, '_> {
         }
         let fresh = |index: &usize| Take::new(self.takes[*index].bucket, self.takes[*index].n);
         let mut takes: Vec<_> = local.iter().map(fresh).collect();
-        all::take_all(&mut takes, true, |target, visit| {
+        all::take_all(&mut takes, |target, visit| {
             target.sources.local(target.key, |key| visit(&key));
         })
         .map_err(|refused| Refused { index: local[refused.index], ..refused })?;

@@ -36,12 +36,18 @@ pub(crate) trait BucketAccess {
     fn lock_line(&self, visit: &mut dyn FnMut(&mut Option<Box<Line>>));
 
     /// Tells apart most of the buckets that share a line count.
-    fn key_hash(&self) -> u64;
+    fn key_hash(&self) -> u64 {
+        0
+    }
 
     /// A copy of its key, for [`has_key`](Self::has_key).
-    fn boxed_key(&self) -> Box<dyn Any>;
+    fn boxed_key(&self) -> Box<dyn Any> {
+        Box::new(())
+    }
 
-    fn has_key(&self, key: &dyn Any) -> bool;
+    fn has_key(&self, _key: &dyn Any) -> bool {
+        true
+    }
 
     #[inline(always)]
     fn take(&self, n: u64) -> Result<(Status, Receipt), Denied> {

@@ -54,6 +54,7 @@ impl Line {
         let now = self.queue.now;
         let me = self.queue.join(want.n, now.saturating_sub(self.head_start(now)));
         self.queue.place_mut(me).deadline = deadline;
+        self.queue.place_mut(me).is_joint = want.is_joint;
         if want.is_joint {
             self.queue.stand_aside(me);
         }
@@ -82,10 +83,12 @@ impl Line {
 
     /// Where a waiter stands as it takes. Under a steady rate, one that is late takes as of its turn, and so costs
     /// the bucket no refill. A joint one must count from now, when all its limits hold.
-    pub(super) fn standing_to_take(&self, outlook: &Outlook, me: Ticket, want: &Want) -> Standing {
+    pub(super) fn standing_to_take(&self, outlook: &Outlook, me: Ticket) -> Standing {
         let mut standing = self.standing(outlook, me);
         let Share { due, lapse, .. } = standing.missed;
-        if matches!(outlook.level.scale.refill, Refill::Steady { .. }) && !want.is_joint {
+        if matches!(outlook.level.scale.refill, Refill::Steady { .. })
+            && !self.queue.place(me).is_joint
+        {
             standing.leeway += outlook.now().min(lapse).saturating_sub(due);
         }
         standing
@@ -190,20 +193,21 @@ impl Line {
     /// A turn that is due stays due until its waiter is polled. Otherwise one that never is could keep it.
     fn give_turn(&mut self, outlook: &Outlook) {
         let now = outlook.now();
-        let first = self.queue.first().map(|it| (it.ticket, it.n, it.release));
-        self.turns
-            .current
-            .take_if(|turn| now < turn.due || first.is_none_or(|it| it.0 != turn.ticket));
-        let Some((ticket, n, release)) = first else { return };
+        let first = self.queue.first().map(|first| first.ticket);
+        self.turns.current.take_if(|turn| now < turn.due || first != Some(turn.ticket));
+        let Some(ticket) = first else { return };
+        let place = self.queue.place(ticket);
         let due = self.turns.current.map(|turn| turn.due).unwrap_or_else(|| {
-            let due = outlook.time_for(&self.standing(outlook, ticket), n).unwrap_or(now);
-            due.max(release.unwrap_or(0))
+            let due = outlook.time_for(&self.standing(outlook, ticket), place.n).unwrap_or(now);
+            due.max(place.release.unwrap_or(0))
         });
         self.turns.current.get_or_insert(Turn { ticket, due, given: now });
-        // Those behind a waiter that stood aside often wait for the same other limit. To wake each in turn would
+        // Joint waiters behind one that stood aside often wait for the same other limit. To wake each in turn would
         // move the whole line there and back, so that is done only if it could at least double a waiter's sleep.
-        let asleep_for = self.queue.place(ticket).alarm.saturating_sub(now);
-        if self.first_returns <= now || asleep_for < (self.first_returns - now) / 2 {
+        let is_left_asleep = place.is_joint
+            && now < self.first_returns
+            && (self.first_returns - now) / 2 <= place.alarm.saturating_sub(now);
+        if !is_left_asleep {
             self.queue.wake_if_later_than(ticket, due);
         }
     }

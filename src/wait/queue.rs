@@ -44,6 +44,8 @@ pub(super) struct Place {
     pub(super) alarm: u64,
     /// The time at which the waiter gives up.
     pub(super) deadline: u64,
+    /// Whether the waiter is in other lines too.
+    pub(super) is_joint: bool,
     /// The time until which another line keeps the waiter, if one does.
     pub(super) release: Option<u64>,
     /// How often it has been passed over.
@@ -95,6 +97,7 @@ impl Queue {
             since,
             alarm: self.now,
             deadline: u64::MAX,
+            is_joint: false,
             release: None,
             missed_turns: 0,
             state: Presence::Present,

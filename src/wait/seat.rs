@@ -26,17 +26,11 @@ pub(crate) struct Seat {
 pub(crate) enum Attempt {
     Passed(Status, Receipt),
     Refused(Denied),
-    /// It is asleep in the line. Its tokens are `wait` nanoseconds away, and it is to look again after `nap`.
+    /// It is asleep in the line, and its tokens are `wait` nanoseconds away. Its alarm has yet to be set.
     Asleep {
         wait: u64,
-        nap: Option<Duration>,
+        alarm: u64,
     },
-}
-
-/// An [`Attempt`] whose alarm is yet to be set, since that must not be done under the line's lock.
-enum Tried {
-    Ended(Attempt),
-    Sleeps { wait: u64, alarm: u64 },
 }
 
 impl Seat {
@@ -65,44 +59,44 @@ impl Seat {
     ///
     /// If the take is refused, what that take found decides the rest, and never gives an alarm that is due. So a
     /// look that disagrees with a take cannot make a waiter spin.
-    pub(crate) fn attempt(&mut self, bucket: &dyn BucketAccess, waker: &Waker) -> Attempt {
-        let tried = self.visit(bucket, |line, outlook| {
-            if self.wait_in(line, outlook) == Ok(0) {
-                if let Some(tried) = self.take(bucket, line, outlook, waker) {
-                    return tried;
-                }
-            }
-            match self.wait_in(line, outlook) {
-                Err(denied) => Tried::Ended(Attempt::Refused(denied)),
+    pub(crate) fn attempt(&self, bucket: &dyn BucketAccess, waker: &Waker) -> Attempt {
+        self.visit(bucket, |line, outlook| {
+            let is_due = self.wait_in(line, outlook) == Ok(0);
+            let taken = if is_due { self.take(bucket, line, outlook, waker) } else { None };
+            taken.unwrap_or_else(|| match self.wait_in(line, outlook) {
+                Err(denied) => Attempt::Refused(denied),
                 Ok(wait) => {
                     let alarm = line.sleep(outlook, (self.ticket, &self.want), None, waker);
-                    Tried::Sleeps {
+                    Attempt::Asleep {
                         wait: wait.max(1),
                         alarm: alarm.max(outlook.now().saturating_add(1)),
                     }
                 }
-            }
-        });
-        match tried {
-            Tried::Ended(attempt) => attempt,
-            Tried::Sleeps { wait, alarm } => {
-                Attempt::Asleep { wait, nap: self.nap(bucket, alarm, waker) }
-            }
-        }
+            })
+        })
     }
 
-    /// Goes to sleep, and says for how long. `elsewhere` is its wait in another line, if that is the longest.
+    /// Goes to sleep, and gives its alarm. `elsewhere` is its wait in another line, if that is the longest.
     pub(crate) fn sleep(
-        &mut self,
+        &self,
         bucket: &dyn BucketAccess,
         elsewhere: Option<u64>,
         waker: &Waker,
-    ) -> Option<Duration> {
-        let alarm = self.visit(bucket, |line, outlook| {
+    ) -> u64 {
+        self.visit(bucket, |line, outlook| {
             let release = elsewhere.map(|wait| outlook.now().saturating_add(wait));
             line.sleep(outlook, (self.ticket, &self.want), release, waker)
-        });
-        self.nap(bucket, alarm, waker)
+        })
+    }
+
+    /// Gives how long to sleep until `alarm`. There is no timer to set for never, or on a manual clock.
+    pub(crate) fn set_alarm(
+        &mut self,
+        bucket: &dyn BucketAccess,
+        alarm: u64,
+        waker: &Waker,
+    ) -> Option<Duration> {
+        if alarm == NEVER { None } else { bucket.stopwatch().alarm(alarm, waker, &mut self.alarm) }
     }
 
     pub(crate) fn leave(mut self, bucket: &dyn BucketAccess) {
@@ -125,9 +119,9 @@ impl Seat {
         line: &mut Line,
         outlook: &mut Outlook,
         waker: &Waker,
-    ) -> Option<Tried> {
+    ) -> Option<Attempt> {
         let n = self.want.n;
-        let standing = line.standing_to_take(outlook, self.ticket, &self.want);
+        let standing = line.standing_to_take(outlook, self.ticket);
         let mut found = None;
         let outcome = bucket.apply(&Operation::TakeInTurn(n, standing), &mut found);
         if let Effect::Untouched = outcome.effect {
@@ -142,14 +136,14 @@ impl Seat {
                 line.pass(self.ticket);
                 *outlook = bucket.look();
                 line.arrive(outlook, None);
-                Tried::Ended(Attempt::Passed(Status { waited, ..status }, receipt))
+                Attempt::Passed(Status { waited, ..status }, receipt)
             }
             Err(denied) if self.want.outlasts(&denied) => {
                 let alarm = outlook.now().saturating_add(ROOM_RETRY);
                 line.stand_aside(self.ticket, alarm, ENDLESS_SLACK, waker);
-                Tried::Sleeps { wait: ROOM_RETRY, alarm }
+                Attempt::Asleep { wait: ROOM_RETRY, alarm }
             }
-            Err(denied) => Tried::Ended(Attempt::Refused(denied)),
+            Err(denied) => Attempt::Refused(denied),
         })
     }
 
@@ -160,10 +154,5 @@ impl Seat {
     ) -> T {
         visit_line(bucket, Visitor::Waiter(self.ticket), step)
             .expect("a line lasts while it has a waiter")
-    }
-
-    /// How long to sleep until `alarm`. There is no timer to set for never, or on a manual clock.
-    fn nap(&mut self, bucket: &dyn BucketAccess, alarm: u64, waker: &Waker) -> Option<Duration> {
-        if alarm == NEVER { None } else { bucket.stopwatch().alarm(alarm, waker, &mut self.alarm) }
     }
 }

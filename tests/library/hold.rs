@@ -106,3 +106,16 @@ fn a_status_says_how_long_its_call_waited() {
     simulation.run_for(ms(3_000), ms(1));
     assert_eq!(simulation.finish_times(), [0, 300, 400, 2_900].map(ms));
 }
+
+#[test]
+fn a_waiter_moves_up_when_a_joint_one_ahead_is_held_up_elsewhere() {
+    let (shared, clock) = manual("1/s burst 6");
+    let shared = shared.starting_with(0);
+    let own = RateLimiter::with_clock(quota("1/s"), clock.clone());
+    let mut simulation = Simulation::new(&clock);
+    simulation.spawn(async { acquire_all(&[(&shared, 3), (&own, 1)]).await.is_ok() });
+    simulation.spawn(async { shared.acquire(2).await.is_ok() });
+    own.pause_for(ms(6_000));
+    simulation.run_for(ms(6_000), ms(1));
+    assert_eq!(simulation.finish_times(), [6_000, 2_000].map(ms));
+}

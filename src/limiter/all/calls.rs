@@ -28,7 +28,7 @@ impl<B: BucketAccess + Sync> Bucket for B {}
 /// assert_eq!(requests.status().remaining(), 9);
 /// ```
 ///
-/// This allocates nothing. For a list whose length is known only at run time, use [`try_acquire_slice`].
+/// This allocates nothing, unless a bucket is named twice. For a list whose length is known only at run time, use [`try_acquire_slice`].
 ///
 /// # What a concurrent caller can see
 ///
@@ -43,8 +43,12 @@ impl<B: BucketAccess + Sync> Bucket for B {}
 pub fn try_acquire_all<const N: usize>(
     takes: [(&dyn Bucket, u64); N],
 ) -> Result<[Status; N], Refused> {
+    if may_repeat(&takes) {
+        return try_acquire_slice(&takes)
+            .map(|statuses| std::array::from_fn(|index| statuses[index]));
+    }
     let mut takes: [_; N] = std::array::from_fn(|index| Take::new(takes[index].0, takes[index].1));
-    take_all(&mut takes, true, |bucket, visit| visit(*bucket))?;
+    take_all(&mut takes, lend)?;
     Ok(takes.each_ref().map(Take::status))
 }
 
@@ -62,7 +66,7 @@ pub fn try_acquire_all<const N: usize>(
 /// As [`try_acquire_all`].
 pub fn try_acquire_slice(takes: &[(&dyn Bucket, u64)]) -> Result<Vec<Status>, Refused> {
     let mut list = List::new(takes, None);
-    let answer = take_all(&mut list.wait.takes, false, lend);
+    let answer = take_all(&mut list.wait.takes, lend);
     list.answer(answer)
 }
 
@@ -193,19 +197,23 @@ impl<'a> List<'a> {
     }
 }
 
+/// This is quadratic, but it spares a short list the table below.
+#[inline]
+fn may_repeat(list: &[(&dyn Bucket, u64)]) -> bool {
+    let identity = |place: usize| list[place].0.identity();
+    (1..list.len()).any(|place| (0..place).any(|other| identity(other) == identity(place)))
+}
+
 /// Numbers the buckets of a list in the order in which they are first named, and gives the number at each
 /// place. It may give nothing if none is named twice.
 fn distinct_buckets(list: &[(&dyn Bucket, u64)]) -> Vec<usize> {
-    let identity = |place: usize| list[place].0.identity();
-    let repeats = |place| (0..place).any(|other| identity(other) == identity(place));
-    // That check is quadratic, but it spares a short list the table.
-    if list.len() <= 8 && !(1..list.len()).any(repeats) {
+    if list.len() <= 8 && !may_repeat(list) {
         return Vec::new();
     }
     let mut seen = HashMap::<_, Vec<(usize, usize)>>::new();
     let mut count = 0;
-    let number = |place| {
-        let alike = seen.entry(identity(place)).or_default();
+    let number = |place: usize| {
+        let alike = seen.entry(list[place].0.identity()).or_default();
         let same = alike.iter().find(|(other, _)| is_same_bucket(list[place].0, list[*other].0));
         same.map(|(_, number)| *number).unwrap_or_else(|| {
             alike.push((place, count));

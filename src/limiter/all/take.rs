@@ -1,7 +1,7 @@
 //! Taking from several buckets at once, or from none.
 
 use crate::bucket::{Denied, Operation, Receipt, Status};
-use crate::wait::{BucketAccess, is_same_bucket};
+use crate::wait::BucketAccess;
 use std::fmt;
 use std::time::Duration;
 
@@ -26,12 +26,11 @@ impl<B> Take<B> {
     }
 }
 
-/// Takes from all the buckets, or from none. `find` lends the bucket of a name to a visitor. With `may_repeat`,
-/// two names in the list can be of the same bucket.
+/// Takes from all the buckets, or from none. `find` lends the bucket of a name to a visitor. No bucket may be
+/// named twice.
 #[inline]
 pub(crate) fn take_all<B>(
     takes: &mut [Take<B>],
-    may_repeat: bool,
     find: impl Fn(&B, &mut dyn FnMut(&dyn BucketAccess)),
 ) -> Result<(), Refused> {
     let Some(first) = first_refusal(takes, &find) else { return Ok(()) };
@@ -41,23 +40,10 @@ pub(crate) fn take_all<B>(
         }
     }
     let mut longest = first;
-    for (index, Take { bucket, n, .. }) in takes.iter().enumerate() {
-        let earlier = if may_repeat { &takes[..index] } else { &[] };
-        let mut wanted = *n;
-        for other in earlier {
-            find(bucket, &mut |bucket| {
-                find(&other.bucket, &mut |it| {
-                    wanted =
-                        wanted.saturating_add(if is_same_bucket(bucket, it) { other.n } else { 0 });
-                });
-            });
-        }
-        if index != first.index || wanted != *n {
-            find(bucket, &mut |it| {
-                longest =
-                    refusal_of(it, index, wanted).map_or(longest, |new| longest.or_longer(new))
-            });
-        }
+    for (index, take) in takes.iter().enumerate().filter(|(index, _)| *index != first.index) {
+        find(&take.bucket, &mut |it| {
+            longest = refusal_of(it, index, take.n).into_iter().fold(longest, Refused::or_longer)
+        });
     }
     Err(longest)
 }

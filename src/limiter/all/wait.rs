@@ -121,8 +121,8 @@ impl<B: BucketAccess> Wait<B> {
             Err(refused) => Break(Err(refused)),
             Ok(None) => self.take_from_lines(waker),
             Ok(Some((slowest, wait))) => {
-                let nap = self.seats[slowest].sleep(&self.takes[slowest].bucket, None, waker);
-                Continue(self.sleep_in_others(slowest, wait, nap, waker))
+                let alarm = self.seats[slowest].sleep(&self.takes[slowest].bucket, None, waker);
+                Continue(self.sleep_in_others(slowest, wait, alarm, waker))
             }
         };
         if polled.is_break() {
@@ -137,7 +137,7 @@ impl<B: BucketAccess> Wait<B> {
         }
         self.takes.iter_mut().for_each(|take| take.taken = None);
         !self.takes.iter().any(|take| take.bucket.has_line())
-            && take_all(&mut self.takes, false, lend).is_ok()
+            && take_all(&mut self.takes, lend).is_ok()
     }
 
     /// The bucket that has the longest wait, and that wait, if any has one. A lone bucket needs no forecast,
@@ -173,33 +173,33 @@ impl<B: BucketAccess> Wait<B> {
                     self.undo(u64::MAX);
                     return Break(Err(Refused { index, denied }));
                 }
-                Attempt::Asleep { wait, nap } => {
+                Attempt::Asleep { wait, alarm } => {
                     self.undo(u64::MAX);
-                    return Continue(self.sleep_in_others(index, wait, nap, waker));
+                    return Continue(self.sleep_in_others(index, wait, alarm, waker));
                 }
             }
         }
         Break(Ok(()))
     }
 
-    /// It is asleep in the `slowest` line, which has this `wait` and has asked for this `nap`. Gives the shortest.
+    /// It is asleep in the `slowest` line, with this `wait` and `alarm`. Gives the time until its first alarm.
     fn sleep_in_others(
         &mut self,
         slowest: usize,
         wait: u64,
-        nap: Option<Duration>,
+        alarm: u64,
         waker: &Waker,
     ) -> Option<Duration> {
-        let others = self
-            .takes
-            .iter()
-            .zip(&mut self.seats)
-            .enumerate()
-            .filter(|(index, _)| *index != slowest);
-        others
-            .filter_map(|(_, (take, seat))| seat.sleep(&take.bucket, Some(wait), waker))
-            .chain(nap)
-            .min()
+        let naps =
+            self.takes.iter().zip(&mut self.seats).enumerate().map(|(index, (take, seat))| {
+                let alarm = if index == slowest {
+                    alarm
+                } else {
+                    seat.sleep(&take.bucket, Some(wait), waker)
+                };
+                seat.set_alarm(&take.bucket, alarm, waker)
+            });
+        naps.flatten().min()
     }
 }
 

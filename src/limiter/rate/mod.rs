@@ -18,7 +18,6 @@ use crate::sync::{AtomicU64, Mutex, MutexGuard, locked};
 use crate::wait::{BucketAccess, Line, LineCount};
 use crossbeam_utils::CachePadded;
 use slots::{Mark, Setting, Slots};
-use std::any::Any;
 use std::convert::{Infallible, identity};
 use std::fmt;
 use std::sync::OnceLock;
@@ -341,18 +340,6 @@ impl BucketAccess for RateLimiter {
     fn lock_line(&self, visit: &mut dyn FnMut(&mut Option<Box<Line>>)) {
         let mut line = locked(self.locks.line.lock());
         visit(&mut line);
-    }
-
-    fn key_hash(&self) -> u64 {
-        0
-    }
-
-    fn boxed_key(&self) -> Box<dyn Any> {
-        Box::new(())
-    }
-
-    fn has_key(&self, _: &dyn Any) -> bool {
-        true
     }
 }
 
