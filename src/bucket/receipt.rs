@@ -13,6 +13,7 @@ pub(crate) struct Receipt {
     /// The position at which the stretch starts, if the issuer is a word.
     pub(crate) start: u64,
     /// When the take was made, in nanoseconds on its bucket's clock.
+    #[cfg_attr(not(feature = "_http"), allow(dead_code))]
     pub(crate) time: u64,
 }
 

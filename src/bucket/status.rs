@@ -93,7 +93,7 @@ impl Status {
         }
     }
 
-    /// How long the call waited for its tokens, on the limiter's clock. It is zero if they were there.
+    /// How long the call spent in line, on the limiter's clock. It is zero if its tokens were there.
     ///
     /// ```
     /// # use atomic_limiter::*;

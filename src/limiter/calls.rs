@@ -62,7 +62,7 @@ macro_rules! bucket_calls {
         /// Retry times include the pause, and waiters keep their places. The bucket refills meanwhile, up
         /// to its burst, and [`charge`](Self::charge) and [`refund`](Self::refund) work as usual. A pause
         /// lasts through a change of quota, and a shorter one never cuts it. A paused key is among the last that a
-        /// limiter at its cap replaces.
+        /// limiter at its cap replaces. A new key that finds no room is not paused, and is refused for want of room.
         pub fn pause_for$(<$Q>)?(&$self, $($key: &$Q,)? duration: std::time::Duration)
         $(where K: Borrow<$Q>, $Q: Hash + Eq + ToOwned<Owned = K> + ?Sized)?
         {

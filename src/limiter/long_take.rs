@@ -93,7 +93,7 @@ impl<B: BucketAccess> LongTake<B> {
         let (status, receipt) = self.pieces.last_piece().expect("the piece has passed");
         if self.left == 0 {
             self.receipts.clear();
-            return Some(Ok(Status { waited: nanos(self.pieces.waited), ..status }));
+            return Some(Ok(Status { waited: nanos(self.pieces.waited()), ..status }));
         }
         if self.receipts.len() == self.receipts.capacity() {
             let level = self.bucket().look().level;

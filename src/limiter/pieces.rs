@@ -26,8 +26,6 @@ pub(crate) struct Pieces<B: BucketAccess> {
     /// Whether its last poll did nothing but yield.
     #[cfg(feature = "_async")]
     has_yielded: bool,
-    /// How long all the pieces so far have waited.
-    pub(crate) waited: Duration,
 }
 
 /// What the pieces pay for.
@@ -52,7 +50,6 @@ impl<B: BucketAccess> Pieces<B> {
             was_in_line: false,
             #[cfg(feature = "_async")]
             has_yielded: false,
-            waited: Duration::ZERO,
         }
     }
 
@@ -67,6 +64,11 @@ impl<B: BucketAccess> Pieces<B> {
 
     pub(crate) fn buckets(&self) -> impl Iterator<Item = &B> {
         self.wait.takes.iter().map(|take| &take.bucket)
+    }
+
+    /// How long all the pieces so far have waited.
+    pub(crate) fn waited(&self) -> Duration {
+        Duration::from_nanos(self.wait.waited)
     }
 
     /// How many of `wanted` tokens the next piece should cover. It is one or more, if `wanted` is.
@@ -147,18 +149,18 @@ impl<B: BucketAccess> Pieces<B> {
     fn size_for(&self, bucket: &B) -> u64 {
         let status = bucket.status_for(0);
         let there = status.tokens();
-        let has_waiters = bucket.has_waiters();
+        let is_contended = bucket.is_contended();
         let small = match status.refill {
             Refill::Never if self.goods == Goods::Bytes => return there,
             Refill::Never => return u64::MAX,
-            Refill::Steady { .. } if self.is_behind || has_waiters => largest_take(&status),
+            Refill::Steady { .. } if self.is_behind || is_contended => largest_take(&status),
             Refill::Steady { .. } => status.limit(),
             // A window's tokens come back in lumps, and a large piece that has to wait would leave most of a
             // lump unused.
             _ if there == 0 => status.limit().div_ceil(MARKS),
             _ => status.limit().div_ceil(MARKS).min(there),
         };
-        if has_waiters {
+        if is_contended {
             return small.min(FAIR_PIECE);
         }
         // With nobody to share with, it need not ask more often than a timer ticks.
@@ -170,7 +172,7 @@ impl<B: BucketAccess> Pieces<B> {
     /// would pass ahead of others yields first, once. This takes a place for a piece that has none yet.
     #[cfg(feature = "_async")]
     fn lets_others_go_first(&mut self) -> bool {
-        if std::mem::take(&mut self.was_in_line) && self.buckets().any(B::has_waiters) {
+        if std::mem::take(&mut self.was_in_line) && self.buckets().any(B::is_contended) {
             self.wait.join();
         }
         self.wait.would_overtake()
@@ -202,7 +204,6 @@ impl<B: BucketAccess> Pieces<B> {
     fn paid(&mut self, size: u64, wanted: u64) -> u64 {
         let size = self.wait.takes.first().map_or(size, |take| take.n);
         self.is_behind = size < wanted;
-        self.waited += self.last_piece().map_or(Duration::ZERO, |(status, _)| status.waited());
         size
     }
 }

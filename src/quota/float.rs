@@ -2,7 +2,7 @@
 
 use super::error::{Kind, QuotaError};
 use super::period::SECOND;
-use super::{Form, Quota};
+use super::{Form, MAX_PERIOD, Quota};
 
 impl Quota {
     /// `rate` tokens a second, with a burst of that number rounded up. A rate of zero admits nothing, and an
@@ -23,8 +23,10 @@ impl Quota {
         if rate == f64::INFINITY {
             return Ok(Self::unlimited());
         }
-        if rate.is_nan() || rate < 0.0 {
-            let cause = format!("a rate must be a number from zero up, not {rate}");
+        if rate != 0.0 && !(SECOND as f64 / MAX_PERIOD as f64..=1e11).contains(&rate) {
+            let cause = format!(
+                "a rate must be zero, or from one in 366 days to 1e11 a second, not {rate:?}"
+            );
             return Err(QuotaError(Kind::Unreadable(cause)));
         }
         format!("{}/s", rate.abs()).parse().or_else(|_| {

@@ -1,5 +1,6 @@
 //! A reader or writer at one token a byte.
 
+use super::bytes::handle_among;
 use super::handle::IntoLimiter;
 use super::reads::Reads;
 use super::writes::{Writes, total_length, truncated};
@@ -84,27 +85,27 @@ impl<T> ThrottledIo<T> {
     /// Adds a limit on reads. A byte passes when all of them allow it, and costs each one token.
     #[must_use]
     pub fn limit_reads(mut self, limiter: impl IntoLimiter) -> Self {
-        self.reads.pieces.push(limiter.into_handle());
+        self.reads.pieces.push(handle_among(&self.writes.pieces, limiter));
         self
     }
 
     /// Adds a limit on writes. A byte passes when all of them allow it, and costs each one token.
     #[must_use]
     pub fn limit_writes(mut self, limiter: impl IntoLimiter) -> Self {
-        self.writes.pieces.push(limiter.into_handle());
+        self.writes.pieces.push(handle_among(&self.reads.pieces, limiter));
         self
     }
 
-    /// How long the reads that have passed so far had to wait for their tokens, added up.
+    /// How long reads have spent in line so far, added up. A wait counts once it has ended.
     #[must_use]
     pub fn reads_waited(&self) -> Duration {
-        self.reads.pieces.waited
+        self.reads.pieces.waited()
     }
 
-    /// How long the writes that have passed so far had to wait for their tokens, added up.
+    /// How long writes have spent in line so far, added up. A wait counts once it has ended.
     #[must_use]
     pub fn writes_waited(&self) -> Duration {
-        self.writes.pieces.waited
+        self.writes.pieces.waited()
     }
 
     /// The wrapped value.

@@ -34,7 +34,7 @@ impl<T> Items<T> {
     }
 
     pub(super) fn waited(&self) -> Duration {
-        self.take.pieces.waited
+        self.take.pieces.waited()
     }
 
     /// Gives the item in hand once it is paid for. One that is refused stays in hand.

@@ -69,7 +69,7 @@ impl<S: Sink<Item>, Item> ThrottledSink<S, Item> {
         self
     }
 
-    /// How long it has had to wait for tokens so far, added up. A wait counts once it has ended.
+    /// How long it has spent in line so far, added up. A wait counts once it has ended.
     #[must_use]
     pub fn waited(&self) -> Duration {
         self.items.waited()

@@ -115,8 +115,8 @@ pub(crate) trait BucketAccess {
     }
 
     #[inline]
-    fn has_waiters(&self) -> bool {
-        !self.line_count().is_zero() && ask_line(self, Line::has_waiters)
+    fn is_contended(&self) -> bool {
+        !self.line_count().is_zero() && ask_line(self, Line::is_contended)
     }
 
     /// The same for any two ways to one bucket. It is also the same for two keys with the same hash.

@@ -11,7 +11,7 @@
 
 use super::aside::stands_aside_until;
 use super::queue::{ENDLESS_SLACK, Queue, Ticket};
-use super::request::{NEVER, TICK, Want};
+use super::request::{NEVER, RECHECK, TICK, Want};
 use super::turn::{LEEWAY, Turn, Turns};
 use super::watch::Watch;
 use crate::bucket::{Denied, Hold, Outlook, Refill, Share, Standing};
@@ -95,7 +95,7 @@ impl Line {
     }
 
     /// Moves the line on from a waiter that has its tokens. It keeps its place, in case another line fails it.
-    pub(super) fn pass(&mut self, me: Ticket) {
+    pub(super) fn pass(&mut self, outlook: &Outlook, me: Ticket) {
         let place = self.queue.place(me);
         if place.has_slept() && place.alarm < self.queue.now {
             self.late_pass = Some((self.queue.now, self.queue.now - place.alarm));
@@ -103,8 +103,10 @@ impl Line {
         self.queue.stand_aside(me);
         self.turns.end(me);
         self.first_returns = 0;
-        // Any who sleep ahead of it have their tokens too, sooner than they expected.
-        self.queue.wake_ahead_of(me);
+        // It has left the tokens of any who sleep ahead of it, unless this is a total.
+        if outlook.level.refills() {
+            self.queue.wake_ahead_of(me);
+        }
     }
 
     /// Takes a waiter out of the line. That is a gain for any who counted on its take.
@@ -137,14 +139,14 @@ impl Line {
 
         let due = match self.forecast(outlook, me, want) {
             Ok(due) => due,
-            Err(denied) if want.outlasts(&denied) => return self.stand_aside(me, NEVER, 0, waker),
+            Err(denied) if want.outlasts(&denied) => {
+                return self.sleep_until_changed(outlook, me, waker);
+            }
             // The bucket has changed since its forecast, and the next one will refuse it.
-            Err(_) => return self.stand_aside(me, outlook.now(), 0, waker),
+            Err(_) => return self.stand_aside(me, outlook.now(), waker),
         };
-        if let Some(alarm) =
-            release.filter(|it| due < *it).and_then(|it| self.aside_until(outlook, me, it))
-        {
-            return self.stand_aside(me, alarm, ENDLESS_SLACK, waker);
+        if let Some(alarm) = self.aside_until(outlook, me, due) {
+            return self.stand_aside(me, alarm, waker);
         }
         self.queue.mark_present(me);
         self.give_turn(outlook);
@@ -158,19 +160,13 @@ impl Line {
     }
 
     /// Puts a waiter to sleep that nobody is to wait for meanwhile, and returns its alarm.
-    pub(super) fn stand_aside(
-        &mut self,
-        me: Ticket,
-        alarm: u64,
-        slack: u128,
-        waker: &Waker,
-    ) -> u64 {
+    pub(super) fn stand_aside(&mut self, me: Ticket, alarm: u64, waker: &Waker) -> u64 {
         if self.queue.first().is_some_and(|first| first.ticket == me) {
             self.first_returns = alarm;
         }
         self.turns.end(me);
         self.queue.stand_aside(me);
-        self.queue.sleep(me, alarm, slack, waker);
+        self.queue.sleep(me, alarm, ENDLESS_SLACK, waker);
         alarm
     }
 
@@ -180,8 +176,31 @@ impl Line {
         self.queue.is_empty() && self.head_start(now.max(self.queue.now)) == 0
     }
 
+    #[cfg(feature = "keyed")]
     pub(crate) fn has_waiters(&self) -> bool {
         !self.queue.is_empty()
+    }
+
+    /// Whether any waiter wants its tokens now.
+    pub(super) fn is_contended(&self) -> bool {
+        self.queue.first().is_some()
+    }
+
+    /// Puts a waiter to sleep that only a change or a refund can help, and returns its alarm.
+    ///
+    /// At first any refund wakes it. Once one has gone to others, it sleeps through as many as those ahead want. They
+    /// may never come for those, so it then sets a timer too.
+    fn sleep_until_changed(&mut self, outlook: &Outlook, me: Ticket, waker: &Waker) -> u64 {
+        if outlook.level.refills() {
+            return self.stand_aside(me, NEVER, waker);
+        }
+        self.queue.mark_present(me);
+        let (alarm, slack) = match self.queue.has_gained_since_sleep(me) {
+            true => (outlook.now().saturating_add(RECHECK), self.queue.wanted_ahead_of(me)),
+            false => (NEVER, 0),
+        };
+        self.queue.sleep(me, alarm, slack, waker);
+        alarm
     }
 
     fn head_start(&self, now: u64) -> u64 {
@@ -195,12 +214,16 @@ impl Line {
         let now = outlook.now();
         let first = self.queue.first().map(|first| first.ticket);
         self.turns.current.take_if(|turn| now < turn.due || first != Some(turn.ticket));
-        let Some(ticket) = first else { return };
+        // After a gain or a change, a joint waiter may be in line too soon. It need not be polled to step aside.
+        while let Some(first) = self.first_if_too_soon(outlook) {
+            self.turns.end(first);
+            self.queue.stand_aside(first);
+            self.queue.wake_if_later_than(first, now);
+        }
+        let Some(ticket) = self.queue.first().map(|first| first.ticket) else { return };
         let place = self.queue.place(ticket);
-        let due = self.turns.current.map(|turn| turn.due).unwrap_or_else(|| {
-            let due = outlook.time_for(&self.standing(outlook, ticket), place.n).unwrap_or(now);
-            due.max(place.release.unwrap_or(0))
-        });
+        let due = || self.first_due(outlook, ticket).max(place.release.unwrap_or(0));
+        let due = self.turns.current.map_or_else(due, |turn| turn.due);
         self.turns.current.get_or_insert(Turn { ticket, due, given: now });
         // Joint waiters behind one that stood aside often wait for the same other limit. To wake each in turn would
         // move the whole line there and back, so that is done only if it could at least double a waiter's sleep.
@@ -242,11 +265,23 @@ impl Line {
         self.turns.current.filter(|turn| keeps_order && is_ahead(turn)).map_or(0, |turn| turn.due)
     }
 
-    fn aside_until(&self, outlook: &Outlook, me: Ticket, release: u64) -> Option<u64> {
-        if release == NEVER {
-            return Some(NEVER);
+    fn first_if_too_soon(&self, outlook: &Outlook) -> Option<Ticket> {
+        let first = self.queue.first().filter(|first| first.release.is_some())?.ticket;
+        self.aside_until(outlook, first, self.first_due(outlook, first)).map(|_| first)
+    }
+
+    /// When this bucket has the tokens of the first waiter who is present.
+    fn first_due(&self, outlook: &Outlook, first: Ticket) -> u64 {
+        outlook.time_for(&self.standing(outlook, first), self.queue.place(first).n).unwrap_or(NEVER)
+    }
+
+    /// The time until which a waiter can stand aside, if it can. This bucket has its tokens at `due`.
+    fn aside_until(&self, outlook: &Outlook, me: Ticket, due: u64) -> Option<u64> {
+        let place = self.queue.place(me);
+        match place.release.filter(|release| due < *release)? {
+            NEVER => Some(NEVER),
+            release => stands_aside_until(outlook, place.n, release),
         }
-        stands_aside_until(outlook, self.queue.place(me).n, release)
     }
 
     /// The alarm and the slack of a waiter that is behind this turn.

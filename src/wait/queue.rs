@@ -180,11 +180,15 @@ impl Queue {
     /// On joining it takes a little, so that one gain does not wake a whole crowd at once. If there
     /// was a gain during its last sleep, it expects more and takes half. Otherwise it takes none.
     pub(super) fn slack_for(&self, ticket: Ticket, distance: u128) -> u128 {
-        match self.place(ticket).gained_then {
-            None => distance / 16,
-            Some(then) if then == self.gained => 0,
-            Some(_) => distance / 2,
+        match self.place(ticket).has_slept() {
+            false => distance / 16,
+            true if self.has_gained_since_sleep(ticket) => distance / 2,
+            true => 0,
         }
+    }
+
+    pub(super) fn has_gained_since_sleep(&self, ticket: Ticket) -> bool {
+        self.place(ticket).gained_then.is_some_and(|then| then < self.gained)
     }
 
     /// Notes that the waiter will look again at `alarm`, which is soon enough for gains of `slack`.

@@ -8,6 +8,9 @@ pub(super) const TICK: u64 = 1_000_000;
 /// The latest time that there is. It is the alarm of a waiter that only a change can help.
 pub(super) const NEVER: u64 = u64::MAX;
 
+/// How soon a waiter looks again if nothing would tell it of its tokens, as when its key has no room.
+pub(super) const RECHECK: u64 = crate::quota::SECOND;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Want {
     pub(crate) n: u64,

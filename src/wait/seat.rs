@@ -2,16 +2,12 @@
 
 use super::access::{BucketAccess, Visitor, visit_line};
 use super::line::Line;
-use super::queue::{ENDLESS_SLACK, Ticket};
-use super::request::{NEVER, Patience, Want};
+use super::queue::Ticket;
+use super::request::{NEVER, Patience, RECHECK, Want};
 use crate::bucket::{Denied, Effect, Operation, Outlook, Receipt, Status};
 use crate::clock::AlarmId;
-use crate::quota::SECOND;
 use std::task::Waker;
 use std::time::Duration;
-
-/// Nothing tells a waiter when its key has room, so one that stays for that asks again after this long.
-const ROOM_RETRY: u64 = SECOND;
 
 /// Every call must be given the bucket that it joined, and the last must be [`leave`](Self::leave).
 pub(crate) struct Seat {
@@ -99,9 +95,14 @@ impl Seat {
         if alarm == NEVER { None } else { bucket.stopwatch().alarm(alarm, waker, &mut self.alarm) }
     }
 
-    pub(crate) fn leave(mut self, bucket: &dyn BucketAccess) {
+    /// Gives the nanoseconds since it joined, or zero if it never had to sleep.
+    pub(crate) fn leave(mut self, bucket: &dyn BucketAccess) -> u64 {
         bucket.stopwatch().cancel_alarm(&mut self.alarm);
-        self.visit(bucket, |line, _| line.leave(self.ticket));
+        self.visit(bucket, |line, outlook| {
+            let has_slept = line.queue.place(self.ticket).has_slept();
+            line.leave(self.ticket);
+            if has_slept { outlook.now().saturating_sub(self.joined_at) } else { 0 }
+        })
     }
 
     fn wait_in(&self, line: &Line, outlook: &Outlook) -> Result<u64, Denied> {
@@ -130,18 +131,15 @@ impl Seat {
         }
         Some(match outcome.answer(n, None) {
             Ok((status, receipt)) => {
-                let has_slept = line.queue.place(self.ticket).has_slept();
-                let waited =
-                    if has_slept { receipt.time.saturating_sub(self.joined_at) } else { 0 };
-                line.pass(self.ticket);
+                line.pass(outlook, self.ticket);
                 *outlook = bucket.look();
                 line.arrive(outlook, None);
-                Attempt::Passed(Status { waited, ..status }, receipt)
+                Attempt::Passed(status, receipt)
             }
             Err(denied) if self.want.outlasts(&denied) => {
-                let alarm = outlook.now().saturating_add(ROOM_RETRY);
-                line.stand_aside(self.ticket, alarm, ENDLESS_SLACK, waker);
-                Attempt::Asleep { wait: ROOM_RETRY, alarm }
+                let alarm = outlook.now().saturating_add(RECHECK);
+                line.stand_aside(self.ticket, alarm, waker);
+                Attempt::Asleep { wait: RECHECK, alarm }
             }
             Err(denied) => Attempt::Refused(denied),
         })

@@ -119,3 +119,25 @@ fn a_waiter_moves_up_when_a_joint_one_ahead_is_held_up_elsewhere() {
     simulation.run_for(ms(6_000), ms(1));
     assert_eq!(simulation.finish_times(), [6_000, 2_000].map(ms));
 }
+
+#[test]
+fn a_joint_waiter_that_is_never_polled_stops_nobody_once_its_limits_have_sped_up() {
+    for is_paused in [true, false] {
+        let (a, clock) = manual(if is_paused { "10/s" } else { "1/h burst 10" });
+        let (a, b) = (
+            a.starting_with(0),
+            RateLimiter::with_clock(quota("1/h burst 10"), clock.clone()).starting_with(0),
+        );
+        if is_paused {
+            [&a, &b].iter().for_each(|it| it.pause_for(std::time::Duration::MAX));
+        }
+        let mut simulation = Simulation::new(&clock);
+        simulation.spawn(async { acquire_all(&[(&a, 1), (&b, 1)]).await.is_ok() });
+        simulation.abandon(0);
+        b.set_quota(quota("10/s"));
+        b.resume();
+        (0..2).for_each(|_| simulation.spawn(async { b.acquire(6).await.is_ok() }));
+        simulation.run_for(ms(1_305), ms(1));
+        assert!(simulation.is_idle(), "{:?}", simulation.ends);
+    }
+}

@@ -341,14 +341,8 @@ fn a_float_gives_its_rate_and_a_burst_of_that_rounded_up() {
     ] {
         assert_eq!(Quota::per_second_f64(rate), text.parse());
     }
-    for (rate, cause) in [
-        (-1.0, "not -1"),
-        (f64::NAN, "not NaN"),
-        (1e12, "at most"),
-        (1e300, "at most"),
-        (1e-300, "366 days"),
-    ] {
+    for rate in [-1.0, f64::NAN, 1e12, 1e300, 1e-300, f64::NEG_INFINITY] {
         let error = Quota::per_second_f64(rate).unwrap_err().to_string();
-        assert!(error.contains(cause), "{error}");
+        assert!(error.ends_with(&format!("1e11 a second, not {rate:?}")), "{error}");
     }
 }

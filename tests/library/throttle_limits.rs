@@ -92,6 +92,9 @@ async fn a_throttle_ends_at_zero_if_nobody_can_change_its_limiter() {
     );
     let written = AsyncWriteExt::write(&mut ThrottledIo::new(sink(), paused("0/s")), &[0]).await;
     assert_eq!(written.unwrap_err().kind(), ErrorKind::QuotaExceeded);
+    let twice = Arc::new(paused("0/s"));
+    let mut both = ThrottledIo::unlimited(sink()).limit_reads(twice.clone()).limit_writes(twice);
+    assert!(timeout(ms(1), AsyncWriteExt::write(&mut both, &[0])).await.unwrap().is_err());
     assert!(ThrottledSink::new(Vec::new(), paused("0/s")).send(1).await.is_err());
 }
 
@@ -187,4 +190,37 @@ async fn a_sink_takes_nothing_for_an_item_that_a_total_cannot_pay_for() {
     stock.refund(1);
     sink.flush().await.unwrap();
     assert_eq!(sink.into_parts(), (None, vec!["seven..", "four"]));
+}
+
+#[test]
+fn refunds_to_a_spent_total_wake_each_stream_a_few_times_and_reach_those_that_are_polled() {
+    let (stock, clock) = crate::manual("1 total");
+    let stock = Arc::new(stock.starting_with(0));
+    let mut simulation = crate::simulation::Simulation::new(&clock);
+    for _ in 0..2_000 {
+        let mut items = ThrottledStream::new(stream::iter(0..1), stock.clone());
+        simulation.spawn(async move { items.next().await.is_some() });
+    }
+    for refunds in 1..=1_990 {
+        stock.refund(1);
+        simulation.settle();
+        assert_eq!(simulation.ends.iter().flatten().count(), refunds);
+    }
+    assert!(simulation.polls < 4 * 2_000, "{} polls", simulation.polls);
+    let waiting: Vec<_> = (0..2_000).filter(|task| simulation.ends[*task].is_none()).collect();
+    waiting[..9].iter().for_each(|task| simulation.abandon(*task));
+    stock.refund(1);
+    simulation.run_for(ms(1_000), ms(1));
+    assert!(simulation.is_idle());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_starts_again_after_a_change_counts_from_its_first_start() {
+    let (limiter, start) = (Arc::new(paused("10/s").starting_with(0)), Instant::now());
+    let mut items = ThrottledStream::new(stream::iter([10]), limiter.clone()).with_cost(|n| *n);
+    tokio::join!(items.next(), async {
+        sleep(ms(900)).await;
+        limiter.set_quota(quota("9/s"));
+    });
+    assert!(items.waited() == start.elapsed() && items.waited() > ms(1_000));
 }

@@ -26,6 +26,8 @@ pub(crate) struct Wait<B: BucketAccess> {
     /// How long each take may wait. With none, `patience` says.
     pub(crate) timeouts: Vec<Duration>,
     pub(crate) patience: fn(&B) -> Patience,
+    /// The nanoseconds that it has spent in line, in all its uses.
+    pub(crate) waited: u64,
     /// One for each take while it is waiting, and otherwise none.
     seats: Vec<Seat>,
     #[cfg(feature = "_async")]
@@ -39,6 +41,7 @@ impl<B: BucketAccess> Wait<B> {
             may_exceed_burst: false,
             timeouts: Vec::new(),
             patience: |_| Patience::WhileTokensCome,
+            waited: 0,
             seats: Vec::new(),
             #[cfg(feature = "_async")]
             timer: Timer::default(),
@@ -99,9 +102,9 @@ impl<B: BucketAccess> Wait<B> {
 
     /// Gives up its places, if it has any.
     pub(crate) fn leave(&mut self) {
-        for (take, seat) in self.takes.iter().zip(std::mem::take(&mut self.seats)) {
-            seat.leave(&take.bucket);
-        }
+        let seats = self.takes.iter().zip(std::mem::take(&mut self.seats));
+        let waited = seats.map(|(take, seat)| seat.leave(&take.bucket)).max();
+        self.waited = self.waited.saturating_add(waited.unwrap_or(0));
     }
 
     /// Gives back what has not refilled of its takes, but no more than `most` tokens to each.
@@ -127,6 +130,8 @@ impl<B: BucketAccess> Wait<B> {
         };
         if polled.is_break() {
             self.leave();
+            let taken = self.takes.iter_mut().filter_map(|take| take.taken.as_mut());
+            taken.for_each(|(status, _)| status.waited = self.waited);
         }
         polled
     }

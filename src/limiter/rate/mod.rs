@@ -157,8 +157,8 @@ impl RateLimiter {
     /// Changes the quota while the limiter is in use, between any two shapes.
     ///
     /// A change keeps what was used. A window then has its new burst less that use, or nothing, so an upgrade
-    /// counts at once. A steady rate or a total has the same or, if they are more, the tokens that it had, cut to
-    /// the new burst. A change back finds all the earlier use again, even after a spell on a quota that has
+    /// counts at once. A steady rate or a total also has its new burst less that use, unless it had more tokens
+    /// before. It then keeps those, up to the new burst. A change back finds all the earlier use again, even after a spell on a quota that has
     /// refilled.
     ///
     /// ```
