@@ -28,7 +28,7 @@ impl<B: BucketAccess + Sync> Bucket for B {}
 /// assert_eq!(requests.status().remaining(), 9);
 /// ```
 ///
-/// This allocates nothing, unless a bucket is named twice. For a list whose length is known only at run time, use [`try_acquire_slice`].
+/// This allocates nothing. For a list whose length is known only at run time, use [`try_acquire_slice`].
 ///
 /// # What a concurrent caller can see
 ///
@@ -43,13 +43,11 @@ impl<B: BucketAccess + Sync> Bucket for B {}
 pub fn try_acquire_all<const N: usize>(
     takes: [(&dyn Bucket, u64); N],
 ) -> Result<[Status; N], Refused> {
-    if may_repeat(&takes) {
-        return try_acquire_slice(&takes)
-            .map(|statuses| std::array::from_fn(|index| statuses[index]));
-    }
     let mut takes: [_; N] = std::array::from_fn(|index| Take::new(takes[index].0, takes[index].1));
-    take_all(&mut takes, lend)?;
-    Ok(takes.each_ref().map(Take::status))
+    let mut take_of = [0; N];
+    let distinct = merge(&mut takes, &mut take_of, search);
+    take_all(&mut takes[..distinct], lend).map_err(|refused| in_list(refused, &take_of))?;
+    Ok(take_of.map(|take| takes[take].status()))
 }
 
 /// [`try_acquire_all`] for a list whose length is known only at run time.
@@ -153,23 +151,22 @@ pub fn waiter<B: Bucket>(buckets: Vec<B>, n: u64) -> impl FnMut() -> Option<bool
     move || Some(wait.poll(std::task::Waker::noop()).break_value()?.is_ok())
 }
 
-/// A caller's list, in which each bucket is taken from once, in the place where it is last named.
+/// A caller's list, in which each bucket is taken from once.
 struct List<'a> {
     wait: Wait<&'a dyn Bucket>,
-    /// For each place in the caller's list, the take that covers it. It is empty if those are the same.
+    /// For each place in the caller's list, the take that covers it.
     take_of: Vec<usize>,
 }
 
 impl<'a> List<'a> {
     fn new(list: &[(&'a dyn Bucket, u64)], timeout: Option<Duration>) -> Self {
-        let take_of = distinct_buckets(list);
-        let mut takes: Vec<Take<_>> = Vec::with_capacity(list.len());
-        for (place, &(bucket, n)) in list.iter().enumerate() {
-            match take_of.get(place).and_then(|take| takes.get_mut(*take)) {
-                Some(earlier) => earlier.n = earlier.n.saturating_add(n),
-                None => takes.push(Take::new(bucket, n)),
-            }
-        }
+        let mut takes: Vec<_> = list.iter().map(|&(bucket, n)| Take::new(bucket, n)).collect();
+        let mut take_of = vec![0; list.len()];
+        let distinct = match list.len() {
+            ..=8 => merge(&mut takes, &mut take_of, search),
+            _ => merge(&mut takes, &mut take_of, table_search()),
+        };
+        takes.truncate(distinct);
         Self { wait: Wait::new(takes).within(timeout), take_of }
     }
 
@@ -185,41 +182,52 @@ impl<'a> List<'a> {
     }
 
     fn answer(&self, answer: Result<(), Refused>) -> Result<Vec<Status>, Refused> {
-        let Self { wait, take_of } = self;
-        answer.map_err(|Refused { index, denied }| {
-            let index = take_of.iter().rposition(|take| *take == index).unwrap_or(index);
-            Refused { index, denied }
-        })?;
-        if take_of.is_empty() {
-            return Ok(wait.takes.iter().map(Take::status).collect());
+        answer.map_err(|refused| in_list(refused, &self.take_of))?;
+        Ok(self.take_of.iter().map(|take| self.wait.takes[*take].status()).collect())
+    }
+}
+
+/// Adds up the takes that name one bucket, moves the sums to the front, and gives their number. `take_of` gets the
+/// sum for each place. `find` looks for a bucket among the sums so far.
+#[inline(always)]
+fn merge<'a>(
+    takes: &mut [Take<&'a dyn Bucket>],
+    take_of: &mut [usize],
+    mut find: impl FnMut(&[Take<&'a dyn Bucket>], &dyn Bucket) -> Option<usize>,
+) -> usize {
+    let mut distinct = 0;
+    for (place, sum) in take_of.iter_mut().enumerate() {
+        let Take { bucket, n, .. } = takes[place];
+        *sum = find(&takes[..distinct], bucket).unwrap_or(distinct);
+        if *sum == distinct {
+            takes[distinct].bucket = bucket;
+            takes[distinct].n = n;
+            distinct += 1;
+        } else {
+            takes[*sum].n = takes[*sum].n.saturating_add(n);
         }
-        Ok(take_of.iter().map(|take| wait.takes[*take].status()).collect())
+    }
+    distinct
+}
+
+#[inline(always)]
+fn search(sums: &[Take<&dyn Bucket>], bucket: &dyn Bucket) -> Option<usize> {
+    sums.iter().position(|sum| is_same_bucket(sum.bucket, bucket))
+}
+
+/// A [`search`] that does not slow down as the list grows.
+fn table_search() -> impl FnMut(&[Take<&dyn Bucket>], &dyn Bucket) -> Option<usize> {
+    let mut seen = HashMap::<_, Vec<usize>>::new();
+    move |sums, bucket| {
+        let alike = seen.entry(bucket.identity()).or_default();
+        let same = alike.iter().copied().find(|sum| is_same_bucket(sums[*sum].bucket, bucket));
+        alike.extend(same.is_none().then_some(sums.len()));
+        same
     }
 }
 
-/// This is quadratic, but it spares a short list the table below.
-#[inline]
-fn may_repeat(list: &[(&dyn Bucket, u64)]) -> bool {
-    let identity = |place: usize| list[place].0.identity();
-    (1..list.len()).any(|place| (0..place).any(|other| identity(other) == identity(place)))
-}
-
-/// Numbers the buckets of a list in the order in which they are first named, and gives the number at each
-/// place. It may give nothing if none is named twice.
-fn distinct_buckets(list: &[(&dyn Bucket, u64)]) -> Vec<usize> {
-    if list.len() <= 8 && !may_repeat(list) {
-        return Vec::new();
-    }
-    let mut seen = HashMap::<_, Vec<(usize, usize)>>::new();
-    let mut count = 0;
-    let number = |place: usize| {
-        let alike = seen.entry(list[place].0.identity()).or_default();
-        let same = alike.iter().find(|(other, _)| is_same_bucket(list[place].0, list[*other].0));
-        same.map(|(_, number)| *number).unwrap_or_else(|| {
-            alike.push((place, count));
-            count += 1;
-            count - 1
-        })
-    };
-    (0..list.len()).map(number).collect()
+/// Gives a refusal the last place at which the caller named its bucket.
+fn in_list(refused: Refused, take_of: &[usize]) -> Refused {
+    let index = take_of.iter().rposition(|take| *take == refused.index);
+    Refused { index: index.unwrap_or(refused.index), ..refused }
 }
