@@ -4,7 +4,7 @@
 //! wakes the waiters whose alarms are now too late, or whose answers are now clear.
 
 use super::queue::Queue;
-use super::request::TICK;
+use super::request::{TICK, largest_take};
 use super::turn::Turns;
 use crate::bucket::{Level, Outlook, Refill};
 
@@ -49,8 +49,11 @@ impl Watch {
     }
 
     fn changed(&mut self, before: &Outlook, after: &Level, queue: &mut Queue) {
-        if after.status().limit() < before.level.status().limit() {
-            queue.pass_over_more_than(after.status().limit());
+        // A waiter that can no longer fit would never come due, and so never miss its turn. Under a quota with no
+        // refill, one of any size may have been waiting for this change.
+        let (was, is) = (before.level.status(), after.status());
+        if !was.refills() || is.limit() < was.limit() || largest_take(&is) < largest_take(&was) {
+            queue.pass_over_more_than(is.limit());
         }
         let old = steady_rate(&before.level);
         let new = steady_rate(after);

@@ -224,3 +224,21 @@ async fn a_wait_that_starts_again_after_a_change_counts_from_its_first_start() {
     });
     assert!(items.waited() == start.elapsed() && items.waited() > ms(1_000));
 }
+
+#[test]
+fn a_stream_that_is_never_polled_stops_nobody_once_its_piece_cannot_fit() {
+    for before in ["100000/s burst 5", "0/s", "3 total"] {
+        let (limiter, clock) = crate::manual(before);
+        let limiter = Arc::new(limiter.starting_with(0));
+        let mut simulation = crate::simulation::Simulation::new(&clock);
+        let mut items =
+            ThrottledStream::new(stream::iter([500]), limiter.clone()).with_cost(|n| *n);
+        simulation.spawn(async move { items.next().await.is_some() });
+        simulation.run_for(ms(1) / 10, ms(1) / 10);
+        simulation.abandon(0);
+        limiter.set_quota(quota("1/s burst 5"));
+        simulation.spawn(async { limiter.acquire(1).await.is_ok() });
+        simulation.run_for(ms(1_010), ms(1));
+        assert!(simulation.ends[1].is_some(), "{before}");
+    }
+}

@@ -39,7 +39,7 @@ fn a_refund_wakes_a_waiter_on_a_bucket_in_debt() {
 }
 
 #[test]
-fn a_change_of_quota_turns_away_a_waiter_and_keeps_its_savings() {
+fn a_change_of_quota_turns_away_a_waiter_and_costs_no_token() {
     let parts: [fn(&Rig) -> u64; 2] = [|s| wait(s, 5), |s| s.set("2/s")];
     let found = explore_within(Some(3), || Rig::new(5, 1), &parts, Rig::left);
     assert_eq!(found, exactly(&[[0, 0, 1]]));
