@@ -272,6 +272,12 @@ impl Queue {
     }
 
     fn index(&self, ticket: Ticket) -> usize {
-        self.places.partition_point(|place| place.ticket < ticket)
+        // Most waiters leave from the front, so the tickets at the back seldom have gaps.
+        let from_back = self.next_ticket.saturating_sub(ticket) as usize;
+        let guess = self.places.len().saturating_sub(from_back);
+        match self.places.get(guess) {
+            Some(place) if place.ticket == ticket => guess,
+            _ => self.places.partition_point(|place| place.ticket < ticket),
+        }
     }
 }

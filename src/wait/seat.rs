@@ -57,9 +57,14 @@ impl Seat {
     /// look that disagrees with a take cannot make a waiter spin.
     pub(crate) fn attempt(&self, bucket: &dyn BucketAccess, waker: &Waker) -> Attempt {
         self.visit(bucket, |line, outlook| {
-            let is_due = self.wait_in(line, outlook) == Ok(0);
-            let taken = if is_due { self.take(bucket, line, outlook, waker) } else { None };
-            taken.unwrap_or_else(|| match self.wait_in(line, outlook) {
+            let mut wait = self.wait_in(line, outlook);
+            if wait == Ok(0) {
+                if let Some(attempt) = self.take(bucket, line, outlook, waker) {
+                    return attempt;
+                }
+                wait = self.wait_in(line, outlook);
+            }
+            match wait {
                 Err(denied) => Attempt::Refused(denied),
                 Ok(wait) => {
                     let alarm = line.sleep(outlook, (self.ticket, &self.want), None, waker);
@@ -68,7 +73,7 @@ impl Seat {
                         alarm: alarm.max(outlook.now().saturating_add(1)),
                     }
                 }
-            })
+            }
         })
     }
 
@@ -133,7 +138,7 @@ impl Seat {
             Ok((status, receipt)) => {
                 line.pass(outlook, self.ticket);
                 *outlook = bucket.look();
-                line.arrive(outlook, None);
+                line.arrive(outlook, Some(self.ticket));
                 Attempt::Passed(status, receipt)
             }
             Err(denied) if self.want.outlasts(&denied) => {

@@ -52,12 +52,18 @@ impl Turns {
     }
 
     /// Moves the turn on if it has been missed, and past any more who have missed theirs ahead of `me`.
+    ///
+    /// A waiter that comes back leaves alone a turn behind it. That one is no later than itself, and must not
+    /// get a share with which to overtake those in between.
     pub(super) fn pass_over_absent(
         &mut self,
         queue: &mut Queue,
         level: &Level,
         me: Option<Ticket>,
     ) {
+        if self.current.zip(me).is_some_and(|(turn, me)| me < turn.ticket) {
+            return;
+        }
         while let Some(turn) = self.current.take_if(|turn| turn.missed_at(queue) <= queue.now) {
             if self.keeps_its_share(queue, &turn) {
                 self.late = Some(turn);

@@ -141,3 +141,30 @@ fn a_joint_waiter_that_is_never_polled_stops_nobody_once_its_limits_have_sped_up
         assert!(simulation.is_idle(), "{:?}", simulation.ends);
     }
 }
+
+#[test]
+fn waiters_keep_their_order_after_a_stall_in_which_many_missed_their_turns() {
+    for stall in 6..40 {
+        let (limiter, clock) = manual("5000/s burst 10");
+        let limiter = limiter.starting_with(0);
+        let mut waiters = Vec::new();
+        let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+        for task in 0..400 {
+            let mut waiter = Box::pin(limiter.acquire(1));
+            assert!(waiter.as_mut().poll(&mut context).is_pending());
+            waiters.push((task, waiter));
+            clock.advance(ms(stall) / 400 * u32::from(task >= 200) * 2);
+        }
+        clock.advance(ms(1));
+        let mut passed = Vec::new();
+        for _ in 0..100 {
+            waiters.retain_mut(|(task, waiter)| {
+                let is_ready = waiter.as_mut().poll(&mut context).is_ready();
+                passed.extend(is_ready.then_some(*task));
+                !is_ready
+            });
+            clock.advance(ms(1));
+        }
+        assert_eq!(passed, (0..400).collect::<Vec<_>>(), "after {stall} ms");
+    }
+}
