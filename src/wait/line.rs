@@ -14,7 +14,7 @@ use super::queue::{ENDLESS_SLACK, Queue, Ticket};
 use super::request::{NEVER, RECHECK, TICK, Want};
 use super::turn::{LEEWAY, Turn, Turns};
 use super::watch::Watch;
-use crate::bucket::{Denied, Hold, Outlook, Refill, Share, Standing};
+use crate::bucket::{Denied, Hold, Outlook, Share, Standing};
 use std::task::Waker;
 
 #[derive(Default)]
@@ -79,19 +79,6 @@ impl Line {
         let deadline = if is_robbed { 0 } else { self.queue.place(me).deadline };
         let in_time = due.filter(|due| *due <= deadline.max(outlook.now()));
         in_time.ok_or_else(|| outlook.status_for(&standing, want.n).deny(want.n))
-    }
-
-    /// Where a waiter stands as it takes. Under a steady rate, one that is late takes as of its turn, and so costs
-    /// the bucket no refill. A joint one must count from now, when all its limits hold.
-    pub(super) fn standing_to_take(&self, outlook: &Outlook, me: Ticket) -> Standing {
-        let mut standing = self.standing(outlook, me);
-        let Share { due, lapse, .. } = standing.missed;
-        if matches!(outlook.level.scale.refill, Refill::Steady { .. })
-            && !self.queue.place(me).is_joint
-        {
-            standing.leeway += outlook.now().min(lapse).saturating_sub(due);
-        }
-        standing
     }
 
     /// Moves the line on from a waiter that has its tokens. It keeps its place, in case another line fails it.
@@ -235,7 +222,7 @@ impl Line {
         }
     }
 
-    fn standing(&self, outlook: &Outlook, me: Ticket) -> Standing {
+    pub(super) fn standing(&self, outlook: &Outlook, me: Ticket) -> Standing {
         let hold = self.turns.hold(&self.queue, outlook);
         // It goes by the first waiter's time if that is earlier, since a take clears any older overflow, and
         // those ahead still need theirs.

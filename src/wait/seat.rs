@@ -127,7 +127,7 @@ impl Seat {
         waker: &Waker,
     ) -> Option<Attempt> {
         let n = self.want.n;
-        let standing = line.standing_to_take(outlook, self.ticket);
+        let standing = line.standing(outlook, self.ticket);
         let mut found = None;
         let outcome = bucket.apply(&Operation::TakeInTurn(n, standing), &mut found);
         if let Effect::Untouched = outcome.effect {

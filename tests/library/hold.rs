@@ -168,3 +168,21 @@ fn waiters_keep_their_order_after_a_stall_in_which_many_missed_their_turns() {
         assert_eq!(passed, (0..400).collect::<Vec<_>>(), "after {stall} ms");
     }
 }
+
+#[test]
+fn two_late_waiters_pass_no_more_than_one_take_above_the_quota() {
+    let (limiter, clock) = manual("10/s");
+    let limiter = limiter.starting_with(0);
+    let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+    let mut passed = 0;
+    for late_by in [3_000, 1_500] {
+        let mut waiter = Box::pin(limiter.acquire(5));
+        assert!(waiter.as_mut().poll(&mut context).is_pending());
+        clock.advance(ms(late_by));
+        // The first comes before a rival, and the second after one.
+        passed += limiter.acquire_up_to(if passed == 0 { 0 } else { 99 });
+        assert!(waiter.as_mut().poll(&mut context).is_ready());
+        passed += 5 + limiter.acquire_up_to(99);
+    }
+    assert_eq!(passed, 10 + 15);
+}

@@ -146,7 +146,7 @@ fn a_stalled_executor_releases_five_milliseconds_of_waiters_together() {
     let mut tasks: Vec<_> = (0..20).map(|_| Task::queue(limiter.acquire(1))).collect();
     clock.advance(ms(1_000));
     let released = tasks.iter_mut().filter_map(Task::answer).count();
-    assert_eq!(released, 1 + 1 + 5, "the one that was booked, the burst, and 5 ms of the rate");
+    assert_eq!(released, 1 + 5, "the burst, and 5 ms of the rate");
 }
 
 #[test]
