@@ -18,8 +18,8 @@ pub(crate) trait BucketAccess {
     /// One inlined try. It gives `None` if the bucket needs the general way, or a rival gets in between.
     fn try_plain(&self, operation: Operation) -> Option<WordOutcome<u64>>;
 
-    /// Applies an operation to any bucket, as one atomic step. If that leaves it untouched, and it is more than a
-    /// full level, this also writes what it `found`.
+    /// Applies an operation to any bucket, as one atomic step. If that leaves the bucket untouched, this also
+    /// writes what it `found`. A key that is not held writes nothing there, since its level says all.
     fn apply(&self, operation: &Operation, found: &mut Option<Outlook>) -> Outcome;
 
     fn change_gate(&self, change: &dyn Fn(Gate) -> Gate);

@@ -28,7 +28,8 @@ impl<B: BucketAccess + Sync> Bucket for B {}
 /// assert_eq!(requests.status().remaining(), 9);
 /// ```
 ///
-/// This allocates nothing. For a list whose length is known only at run time, use [`try_acquire_slice`].
+/// This allocates nothing, except to store a new key or to compare one that is named twice.
+/// For a list whose length is known only at run time, use [`try_acquire_slice`].
 ///
 /// # What a concurrent caller can see
 ///

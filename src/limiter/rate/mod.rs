@@ -158,8 +158,8 @@ impl RateLimiter {
     ///
     /// A change keeps what was used. A window then has its new burst less that use, or nothing, so an upgrade
     /// counts at once. A steady rate or a total also has its new burst less that use, unless it had more tokens
-    /// before. It then keeps those, up to the new burst. A change back finds all the earlier use again, even after a spell on a quota that has
-    /// refilled.
+    /// before. It then keeps those, up to the new burst. A change back finds all the earlier use again, even
+    /// after a spell on a quota that has refilled.
     ///
     /// ```
     /// # use atomic_limiter::*;
