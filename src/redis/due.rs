@@ -112,6 +112,13 @@ impl Due {
         }
     }
 
+    /// Gives up what is past a burst of debt, and says how many tokens that is. Only a sum of two can have any.
+    pub(super) fn cut_to_debt(&mut self) -> u64 {
+        let before = self.tokens();
+        self.unknown = self.unknown.min((2 * self.scale().capacity as i64 - self.known).max(0));
+        before - self.tokens()
+    }
+
     /// Adds a step at the time `now`, and gives what Redis would have made of it.
     pub(super) fn apply(&mut self, Step { stamp, change }: Step, now: u64) -> Settled {
         let level = Level::full(self.scale(), now.max(stamp.time));

@@ -135,7 +135,9 @@ impl Ledger {
         let mut accounts = self.lock();
         let now = self.now();
         if let Some(later) = accounts.remove_like(&due) {
+            // The later one began while this was in flight, and so did not know how much room it had.
             due = due.plus(later, now);
+            accounts.counts.drop_tokens(due.cut_to_debt());
         }
         self.insert(accounts, due, now);
     }

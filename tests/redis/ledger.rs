@@ -249,7 +249,8 @@ async fn use_past_a_burst_of_debt_is_counted_as_dropped() {
     let store = hasty(&server, Outage::Allow).await;
     set_scripts(&server, false);
     assert_eq!(admitted(&limiter(&store, "10/year"), "key", 25).await, 25);
-    assert_eq!((store.unsent(), store.dropped()), (20, 5));
+    // What a call has in flight is added to the rest, and cut, once that call has failed.
+    eventually(async || (store.unsent(), store.dropped()) == (20, 5)).await;
     set_scripts(&server, true);
     eventually(async || store.unsent() == 0).await;
     assert_eq!(store.dropped(), 5);
