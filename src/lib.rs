@@ -90,7 +90,7 @@ pub use limiter::ShardedLimiter;
 #[cfg(atomic_limiter_loom)]
 pub use limiter::all::waiter;
 #[cfg(atomic_limiter_loom)]
-pub use limiter::named::{Plans, Settlement};
+pub use limiter::named::{Clients, Settlement};
 #[cfg(feature = "serde")]
 pub use limiter::snapshot::SnapshotError;
 #[cfg(feature = "keyed")]

@@ -67,7 +67,7 @@ fn keys_cost_forty_eight_bytes_at_most_and_give_them_back() {
         limiter.try_acquire(&key, 1).unwrap();
         assert!(key < 100_000 || bytes_held(&region) as u64 <= 48 * key, "at {key} keys");
     }
-    clock.advance(std::time::Duration::from_secs(5));
+    clock.advance(std::time::Duration::from_secs(90));
     (0..200).for_each(|_| _ = limiter.try_acquire(&0, 1));
     assert!(bytes_held(&region) < 64_000);
 
@@ -95,7 +95,7 @@ fn a_sliding_window_costs_256_bytes_a_key_at_most_and_a_take_allocates_nothing()
         }
     });
     assert_eq!(count, 0);
-    clock.advance(std::time::Duration::from_secs(70));
+    clock.advance(std::time::Duration::from_secs(63 + 90));
     (0..200).for_each(|_| _ = limiter.status(&0));
     assert!(bytes_held(&region) < 64_000);
 }

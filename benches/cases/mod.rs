@@ -2,7 +2,7 @@
 
 pub mod direct;
 #[cfg(feature = "keyed")]
-mod keyed;
+pub mod keyed;
 #[cfg(feature = "tower")]
 mod layer;
 #[path = "../peers/mutex.rs"]
@@ -48,6 +48,10 @@ pub fn sections() -> Vec<(&'static str, Vec<Group>)> {
         ("work", work::groups()),
         #[cfg(feature = "keyed")]
         ("keyed", keyed::groups()),
+        #[cfg(feature = "keyed")]
+        ("key-types", keyed::key_types()),
+        #[cfg(feature = "keyed")]
+        ("cached", keyed::cached()),
         ("shapes", shapes::groups()),
         #[cfg(feature = "sharded")]
         ("sharded", sharded::groups()),
@@ -74,7 +78,11 @@ fn thread_counts() -> Vec<u64> {
 }
 
 /// `take` gets a well-mixed number, and says whether it was admitted.
-fn case(name: &'static str, expect: Expect, take: impl Fn(u64) -> bool + Sync + 'static) -> Case {
+pub fn case(
+    name: &'static str,
+    expect: Expect,
+    take: impl Fn(u64) -> bool + Sync + 'static,
+) -> Case {
     let run = move |threads: u64, calls: u64| {
         let (each, ready) = (calls.div_ceil(threads), Barrier::new(threads as usize));
         let work = || {

@@ -12,6 +12,7 @@ mod contention;
 mod growth;
 mod redis;
 mod server;
+mod sketch;
 mod snapshots;
 mod table;
 mod takes;
@@ -56,8 +57,9 @@ fn main() {
     for (name, groups) in cases::sections().into_iter().filter(|(name, _)| is_wanted(name)) {
         write(name, &takes::table(groups));
     }
-    let others: [(_, fn() -> String); 6] = [
+    let others: [(_, fn() -> String); 7] = [
         ("contention", contention::table),
+        ("sketch", sketch::table),
         ("growth", growth::table),
         ("snapshots", snapshots::table),
         ("waiting", waiting::table),

@@ -11,6 +11,7 @@ use super::memory::{Cleared, Memory, Progress, Spill};
 use super::operation::Operation;
 use super::outcome::{Effect, Outcome};
 use super::outlook::Outlook;
+use super::refill::Refill;
 use super::ring::Ring;
 use super::scale::Scale;
 use super::terms::{Contents, Terms};
@@ -165,6 +166,28 @@ impl<'a> Layout<'a> {
         let is_paused = self.gate.pause_end(elapsed).is_some();
         (!is_paused).then(|| self.outlook(seen, elapsed).aside(standing.unwrap_or(&outside)))
     }
+}
+
+/// A first try at a take of `n` from a word that is not plain, but has no gate and no past. Its scale must have been
+/// given the date. It gives the level after the take, or else at its refusal, or `None` for the general way.
+#[inline(always)]
+pub(crate) fn try_take_shaped(
+    (word, seen): (&AtomicU64, u64),
+    (scale, ring, is_off): (Scale, Option<&Ring>, bool),
+    elapsed: u64,
+    n: u64,
+) -> Option<Result<Level, Level>> {
+    let take = |level| Operation::Take(n).apply(level);
+    let outcome = match (ring, scale.refill) {
+        _ if is_off => cas::unlimited(elapsed, take),
+        (Some(ring), _) => return ring.try_take((word, seen), scale, elapsed, n).map(Ok),
+        (None, Refill::Calendar { .. }) => {
+            let scale_of = |loaded, _| (loaded == seen).then_some(Scale { token: 1, ..scale });
+            cas::update_once(word, || Some(elapsed), scale_of, take)?
+        }
+        (None, _) => return None,
+    };
+    Some(outcome.map(|(level, _)| level))
 }
 
 /// Applies an operation to a bucket that has no word yet, and so is `full`. It also gives the level that a word

@@ -49,7 +49,7 @@ mod terms;
 pub(crate) mod word;
 
 pub use atomic::{AtomicBucket, Rate};
-#[cfg(any(feature = "keyed", feature = "serde"))]
+#[cfg(any(feature = "redis", feature = "serde"))]
 pub(crate) use history::History;
 #[cfg(feature = "redis")]
 pub(crate) use history::Slices;
@@ -70,7 +70,7 @@ pub(crate) use step::{Change, Destination, Settled, Stamp, Step};
 pub(crate) use {
     gate::{Gate, Hold, Share, SharedGate, Standing},
     history::MARKS,
-    layout::{Layout, Tries},
+    layout::{Layout, Tries, try_take_shaped},
     level::Level,
     memory::{CountUntil, Memory, Progress, Spill},
     operation::{Operation, plain_answer, plain_tokens},

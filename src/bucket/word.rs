@@ -22,6 +22,12 @@ const MAX_SKEW: u64 = 1 << 50;
 
 pub(crate) const FLAG: u64 = 1;
 
+/// The words that a key leaves in its slot. No key's bucket has the flag set.
+#[cfg(feature = "keyed")]
+pub(crate) const GONE: u64 = FLAG;
+#[cfg(feature = "keyed")]
+pub(crate) const MOVED: u64 = FLAG | 2;
+
 #[inline(always)]
 pub(crate) fn pack(level: &Level) -> u64 {
     // The word cannot hold a negative debt. So a bucket that has overflowed is stored as a full

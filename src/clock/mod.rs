@@ -2,6 +2,8 @@
 
 #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
 mod anchor;
+#[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
+mod cached;
 mod manual;
 mod stopwatch;
 mod system;
@@ -12,6 +14,8 @@ pub(crate) use manual::AlarmId;
 pub(crate) use stopwatch::Stopwatch;
 
 use crate::quota::nanos;
+#[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
+use cached::Cached;
 use manual::Manual;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
@@ -27,7 +31,7 @@ use tsc::Tsc;
 /// clock once a millisecond. So it does not drift, and a counter that jumps, steps back or differs
 /// between cores is out by a millisecond at most. The first use in a process calibrates the
 /// counter, which takes from half a millisecond to 200. Only calendar windows and saved
-/// state use the date, and they read the system's each time.
+/// state use the date, and they notice within a millisecond when the system's is set.
 /// On `wasm32-unknown-unknown` the default is JavaScript's `performance.now()`.
 ///
 /// ```
@@ -47,6 +51,8 @@ pub struct Clock(Source);
 enum Source {
     #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
     Tsc(&'static Tsc),
+    #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
+    Cached(Arc<Cached>),
     System,
     Manual(Arc<Manual>),
     #[cfg(feature = "tokio")]
@@ -73,6 +79,35 @@ impl Clock {
     /// costs two or three times as much as the default's.
     pub fn system() -> Self {
         Self(Source::System)
+    }
+
+    /// The time as a thread stores it once a millisecond. Reading it costs next to nothing, which is most of a
+    /// take's time saved, but it is behind by its *lag*. That is a millisecond or so, and as long as the thread is
+    /// kept from running on a busy machine.
+    ///
+    /// ```
+    /// # use atomic_limiter::*;
+    /// let packets = RateLimiter::with_clock(Quota::per_second(1_000_000), Clock::cached());
+    /// assert!(packets.try_acquire(1).is_ok());
+    /// ```
+    ///
+    /// A limiter on this clock keeps its promises in the clock's own time. In real time, they widen by the lag:
+    ///
+    /// - In any stretch T, up to `burst + rate × (T + lag)` can pass.
+    /// - Tokens come back, and windows open, up to the lag late. They come in one lump for each millisecond, so a burst
+    ///   that is less than the rate times the lag keeps you below the rate.
+    /// - A caller who sleeps for `retry_after` may need to sleep for the lag too. Those who wait in `acquire` do not,
+    ///   since they store the time themselves when they wake.
+    /// - A pause can end up to the lag early, and a deadline can be judged to have come that much early.
+    ///
+    /// All cached clocks share one thread, which ends when the last of them and their limiters is dropped. That
+    /// thread does not survive a `fork`, so a child must make its own clock and limiters.
+    ///
+    /// # Panics
+    /// If the thread cannot be started.
+    #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
+    pub fn cached() -> Self {
+        Self(Source::Cached(Cached::shared()))
     }
 
     /// A clock for tests, which stands still until [`advance`](Self::advance) is called. Its date
@@ -178,15 +213,20 @@ impl Clock {
         match &self.0 {
             #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
             Source::Tsc(tsc) => tsc.now(),
-            _ => self.nanos_out_of_line(),
+            #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
+            Source::Cached(cached) => cached.now(),
+            _ => self.fresh_nanos(),
         }
     }
 
+    /// The same as [`nanos`](Self::nanos), but out of line, and with no lag.
     #[cold]
-    fn nanos_out_of_line(&self) -> u64 {
+    fn fresh_nanos(&self) -> u64 {
         match &self.0 {
             #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
             Source::Tsc(tsc) => tsc.now(),
+            #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
+            Source::Cached(cached) => cached.update(),
             Source::System => system::now(),
             Source::Manual(manual) => manual.now(),
             #[cfg(feature = "tokio")]
@@ -204,7 +244,7 @@ impl Clock {
             Source::Tokio { start_date, .. } => *start_date,
             Source::Function(_) => 0,
             // In this order, a delay between the two reads cannot open a window early.
-            _ => return (system::date(), self.nanos()),
+            _ => return (system::date(), self.fresh_nanos()),
         };
         let nanos = self.nanos();
         (start_date.wrapping_add(nanos), nanos)
@@ -216,6 +256,8 @@ impl fmt::Debug for Clock {
         f.write_str(match self.0 {
             #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
             Source::Tsc(_) => "Clock::default()",
+            #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
+            Source::Cached(_) => "Clock::cached()",
             Source::System => "Clock::system()",
             Source::Manual(_) => "Clock::manual()",
             #[cfg(feature = "tokio")]

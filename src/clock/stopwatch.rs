@@ -4,9 +4,13 @@ use super::manual::AlarmId;
 use super::{Clock, Source};
 use crate::bucket::{Date, Refill, Scale};
 use crate::quota::MINUTE;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::task::Waker;
 use std::time::Duration;
+
+/// For how many nanoseconds the date is worked out from the clock, after a look at the system's.
+const DATE_SPAN: u64 = 1_000_000;
 
 /// Nanoseconds since a limiter was made.
 pub(crate) struct Stopwatch {
@@ -15,11 +19,20 @@ pub(crate) struct Stopwatch {
     /// It is raised before any word is written in a new window, and that write publishes it. So
     /// `Relaxed` is enough.
     latest_minute: AtomicU32,
+    /// The date at time zero, and the time until which it is believed. The first is published by the second.
+    date_at_zero: AtomicU64,
+    believed_until: AtomicU64,
 }
 
 impl Stopwatch {
     pub(crate) fn start(clock: Clock) -> Self {
-        Self { start: clock.nanos(), clock, latest_minute: AtomicU32::new(0) }
+        Self {
+            start: clock.nanos(),
+            clock,
+            latest_minute: AtomicU32::new(0),
+            date_at_zero: AtomicU64::new(0),
+            believed_until: AtomicU64::new(0),
+        }
     }
 
     /// One that reads the same as its clock.
@@ -40,28 +53,61 @@ impl Stopwatch {
     }
 
     pub(crate) fn date(&self) -> Date {
-        let (date, nanos) = self.clock.date_and_nanos();
-        let at_zero = date.wrapping_sub(nanos).wrapping_add(self.start);
-        // Calendars must not go back to a window before this date.
-        let minute = (date / MINUTE) as u32;
+        self.date_at(self.elapsed())
+    }
+
+    /// `elapsed` must have just been read.
+    #[inline(always)]
+    fn date_at(&self, elapsed: u64) -> Date {
+        if elapsed >= self.believed_until.load(Acquire) {
+            self.look_at_date();
+        }
+        let at_zero = self.date_at_zero.load(Relaxed);
+        let date = at_zero.wrapping_add(elapsed);
         let mut latest_minute = self.latest_minute.load(Relaxed);
-        if minute > latest_minute {
-            latest_minute = self.latest_minute.fetch_max(minute, Relaxed).max(minute);
+        if date.saturating_sub(u64::from(latest_minute) * MINUTE) >= MINUTE {
+            latest_minute = self.raise_latest_minute(date);
         }
         Date { at_zero, latest_minute }
     }
 
+    /// Gives the nanoseconds since 1970.
+    #[cold]
+    fn look_at_date(&self) -> u64 {
+        let (date, nanos) = self.clock.date_and_nanos();
+        self.date_at_zero.store(date.wrapping_sub(nanos).wrapping_add(self.start), Relaxed);
+        self.believed_until
+            .store(nanos.saturating_sub(self.start).saturating_add(DATE_SPAN), Release);
+        date
+    }
+
+    /// Calendars must not go back to a window before this date.
+    #[cold]
+    fn raise_latest_minute(&self, date: u64) -> u32 {
+        let minute = (date / MINUTE) as u32;
+        self.latest_minute.fetch_max(minute, Relaxed).max(minute)
+    }
+
     /// Lets calendars go back to the present date, and says whether they had been past it.
     pub(crate) fn forget_later_dates(&self) -> bool {
-        let minute = (self.clock.date_and_nanos().0 / MINUTE) as u32;
+        let minute = (self.look_at_date() / MINUTE) as u32;
         self.latest_minute.fetch_min(minute, Relaxed) > minute
     }
 
-    /// [`Scale::on`], which reads the date only if it is needed.
+    /// [`Scale::on`], which reads the clock only if the date is needed.
     #[inline]
     pub(crate) fn dated(&self, scale: Scale) -> Scale {
         match scale.refill {
             Refill::Calendar { .. } => scale.on(self.date()),
+            _ => scale,
+        }
+    }
+
+    /// [`dated`](Self::dated) for a caller that has just read `elapsed`.
+    #[inline(always)]
+    pub(crate) fn dated_at(&self, scale: Scale, elapsed: u64) -> Scale {
+        match scale.refill {
+            Refill::Calendar { .. } => scale.on(self.date_at(elapsed)),
             _ => scale,
         }
     }
@@ -80,7 +126,9 @@ impl Stopwatch {
         set: &mut Option<AlarmId>,
     ) -> Option<Duration> {
         let Source::Manual(manual) = &self.clock.0 else {
-            return Some(Duration::from_nanos(until.saturating_sub(self.elapsed())));
+            // By a time that lags, a waiter would sleep too long, or wake again and again before it had moved.
+            let elapsed = self.clock.fresh_nanos().saturating_sub(self.start);
+            return Some(Duration::from_nanos(until.saturating_sub(elapsed)));
         };
         self.cancel_alarm(set);
         *set = manual.wake_at(until.saturating_add(self.start), waker);

@@ -6,8 +6,8 @@ use super::limit::{BucketName, LimitSettings, Per};
 use super::store::{Later, Store, TakeFailure};
 use crate::bucket::{Refill, Status};
 use crate::limiter::all::{Take, Wait, take_all};
-use crate::limiter::keyed::Class;
-use crate::limiter::named::{Digest, Plans, Settlement};
+use crate::limiter::keyed::Plan;
+use crate::limiter::named::{Clients, Digest, Settlement};
 use crate::limiter::{Key, RateLimiter, Refused};
 use crate::quota::Quota;
 use crate::wait::BucketAccess;
@@ -35,7 +35,7 @@ pub(super) struct LocalLimit {
 
 pub(super) enum LimitBuckets {
     One(Arc<RateLimiter>, Quota),
-    Keyed(Plans),
+    Keyed(Clients),
 }
 
 /// A bucket of either kind.
@@ -56,7 +56,7 @@ impl Backend for InProcess {
         let (clock, max_keys) =
             (|| description.clock.clone().unwrap_or_default(), description.max_keys);
         let open = |limit: &LimitSettings| {
-            let keyed = |old| Plans::new(limit.quota, limit.named_plans(), max_keys, clock, old);
+            let keyed = |old| Clients::new(limit.quota, limit.named_plans(), max_keys, clock, old);
             let buckets = match (&limit.per, old.get(&limit.name)) {
                 (Per::Global, Some(LimitBuckets::One(old, _))) => {
                     LimitBuckets::One(old.clone(), limit.quota)
@@ -106,11 +106,11 @@ impl Store for LocalStore {
     }
 
     fn try_take_one(&self, key: Digest) -> Option<Status> {
-        let LimitBuckets::Keyed(plans) = &self.limits.first()?.buckets else { return None };
+        let LimitBuckets::Keyed(clients) = &self.limits.first()?.buckets else { return None };
         if self.has_delays || self.times_next_token {
             None
         } else {
-            plans.key(0, &key).try_acquire(1).ok()
+            clients.key(0, &key).try_acquire(1).ok()
         }
     }
 
@@ -120,10 +120,10 @@ impl Store for LocalStore {
                 return answer.map_err(TakeFailure::Denied);
             }
             let names: Vec<_> =
-                takes.iter().map(|take| (take.bucket, self.class_of(&take.bucket))).collect();
+                takes.iter().map(|take| (take.bucket, self.given_plan(&take.bucket))).collect();
             let mut wait = Wait::new(Vec::new());
-            for ((name, class), take) in names.iter().zip(&*takes) {
-                wait.takes.push(Take::new(self.find(name, class.as_ref()), take.n));
+            for ((name, plan), take) in names.iter().zip(&*takes) {
+                wait.takes.push(Take::new(self.find(name, plan.as_ref()), take.n));
                 wait.timeouts.push(self.limits[name.limit].max_delay.unwrap_or_default());
             }
             poll_fn(|context| wait.poll_task(context)).await.map_err(TakeFailure::Denied)?;
@@ -181,7 +181,7 @@ impl Store for LocalStore {
         for (limit, moved) in self.limits.iter().zip(moved) {
             match &limit.buckets {
                 LimitBuckets::One(limiter, quota) => limiter.set_quota(*quota),
-                LimitBuckets::Keyed(plans) => plans.take_over(moved),
+                LimitBuckets::Keyed(clients) => clients.take_over(moved),
             }
         }
     }
@@ -189,7 +189,7 @@ impl Store for LocalStore {
     fn key_counts(&self, limit: usize) -> (u64, u64) {
         match &self.limits[limit].buckets {
             LimitBuckets::One(..) => (0, 0),
-            LimitBuckets::Keyed(plans) => plans.counts(),
+            LimitBuckets::Keyed(clients) => clients.counts(),
         }
     }
 }
@@ -198,8 +198,8 @@ impl LocalStore {
     #[inline(always)]
     fn visit<T>(&self, name: &BucketName, visit: impl FnOnce(LocalBucket<'_>) -> T) -> T {
         match (&self.limits[name.limit].buckets, name.quota) {
-            (LimitBuckets::Keyed(plans), Some(quota)) => {
-                plans.with_class(quota, |class| visit(self.find(name, Some(class))))
+            (LimitBuckets::Keyed(clients), Some(quota)) => {
+                clients.with_plan(quota, |plan| visit(self.find(name, Some(plan))))
             }
             _ => visit(self.find(name, None)),
         }
@@ -209,23 +209,27 @@ impl LocalStore {
     fn visit_as_it_is<T>(&self, name: &BucketName, visit: impl FnOnce(LocalBucket<'_>) -> T) -> T {
         visit(match &self.limits[name.limit].buckets {
             LimitBuckets::One(limiter, _) => LocalBucket::One(limiter),
-            LimitBuckets::Keyed(plans) => LocalBucket::Key(plans.key_as_it_is(&name.key)),
+            LimitBuckets::Keyed(clients) => LocalBucket::Key(clients.key_as_it_is(&name.key)),
         })
     }
 
-    /// `class` is that of the quota which the program gave, if it gave one.
+    /// `plan` is that of the quota which the program gave, if it gave one.
     #[inline(always)]
-    fn find<'a>(&'a self, name: &'a BucketName, class: Option<&'a Arc<Class>>) -> LocalBucket<'a> {
-        match (&self.limits[name.limit].buckets, class) {
+    fn find<'a>(&'a self, name: &'a BucketName, plan: Option<&'a Arc<Plan>>) -> LocalBucket<'a> {
+        match (&self.limits[name.limit].buckets, plan) {
             (LimitBuckets::One(limiter, _), _) => LocalBucket::One(limiter),
-            (LimitBuckets::Keyed(plans), None) => LocalBucket::Key(plans.key(name.plan, &name.key)),
-            (LimitBuckets::Keyed(plans), class) => LocalBucket::Key(plans.key_in(class, &name.key)),
+            (LimitBuckets::Keyed(clients), None) => {
+                LocalBucket::Key(clients.key(name.plan, &name.key))
+            }
+            (LimitBuckets::Keyed(clients), plan) => {
+                LocalBucket::Key(clients.key_on(plan, &name.key))
+            }
         }
     }
 
-    fn class_of(&self, name: &BucketName) -> Option<Arc<Class>> {
-        let LimitBuckets::Keyed(plans) = &self.limits[name.limit].buckets else { return None };
-        Some(plans.with_class(name.quota?, Arc::clone))
+    fn given_plan(&self, name: &BucketName) -> Option<Arc<Plan>> {
+        let LimitBuckets::Keyed(clients) = &self.limits[name.limit].buckets else { return None };
+        Some(clients.with_plan(name.quota?, Arc::clone))
     }
 
     #[inline(always)]

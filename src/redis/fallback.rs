@@ -6,8 +6,8 @@
 use super::stored::StoredBucket;
 use crate::bucket::{Operation, Status};
 use crate::clock::{Clock, Stopwatch};
-use crate::limiter::keyed::{Class, Key, Map, Plan};
-use crate::limiter::named::{Classes, Digest};
+use crate::limiter::keyed::{Assignment, Key, Map, Plan};
+use crate::limiter::named::{Digest, GivenPlans};
 use crate::quota::Quota;
 use crate::wait::BucketAccess;
 use std::sync::Arc;
@@ -17,13 +17,13 @@ pub(super) struct Fallback {
     map: Map<Digest>,
     /// It reads Unix time, so that windows open when they do in Redis.
     pub(super) clock: Clock,
-    classes: Classes,
+    plans: GivenPlans,
 }
 
 /// One limit's way to the fallback.
 pub(super) struct LocalBuckets {
     fallback: Arc<Fallback>,
-    class: Arc<Class>,
+    plan: Arc<Plan>,
 }
 
 impl Fallback {
@@ -34,13 +34,13 @@ impl Fallback {
             // Every key names its own quota, so none is under this one.
             map: Map::new(Quota::total(0), Stopwatch::since_zero(clock.clone())),
             clock,
-            classes: Classes::new("fallback"),
+            plans: GivenPlans::new("fallback"),
         }
     }
 
     pub(super) fn under(self: &Arc<Self>, quota: Quota) -> LocalBuckets {
-        let class = self.classes.visit(quota, || self.map.new_terms(quota), Arc::clone);
-        LocalBuckets { fallback: self.clone(), class }
+        let plan = self.plans.visit(quota, || self.map.new_terms(quota), Arc::clone);
+        LocalBuckets { fallback: self.clone(), plan }
     }
 
     pub(super) fn set_max_keys(&self, keys: usize) {
@@ -51,7 +51,7 @@ impl Fallback {
 impl LocalBuckets {
     /// A bucket that moves to this limit's quota when it is used, as it would in Redis.
     pub(super) fn key<'a>(&'a self, id: &'a Digest) -> Key<'a, Digest> {
-        Key::new(&self.fallback.map, id).on_plan(Plan { class: Some(&self.class), edition: 0 })
+        Key::new(&self.fallback.map, id).assigned(Assignment { plan: Some(&self.plan), edition: 0 })
     }
 
     /// The units that a bucket lacks of being full, or none if it is under another quota.

@@ -1,21 +1,17 @@
 //! The one place where the loom models swap in their own primitives.
 
-#[cfg(all(feature = "keyed", not(atomic_limiter_loom)))]
-mod epoch;
 #[cfg(atomic_limiter_loom)]
 mod model;
-#[cfg(all(feature = "sharded", not(atomic_limiter_loom)))]
+#[cfg(all(any(feature = "keyed", feature = "sharded"), not(atomic_limiter_loom)))]
 mod per_thread;
 #[cfg(not(atomic_limiter_loom))]
 mod real;
 #[cfg(feature = "_http")]
 mod stripes;
 
-#[cfg(all(feature = "keyed", not(atomic_limiter_loom)))]
-pub(crate) use epoch::*;
 #[cfg(atomic_limiter_loom)]
 pub(crate) use model::*;
-#[cfg(all(feature = "sharded", not(atomic_limiter_loom)))]
+#[cfg(all(any(feature = "keyed", feature = "sharded"), not(atomic_limiter_loom)))]
 pub(crate) use per_thread::PerThread;
 #[cfg(not(atomic_limiter_loom))]
 pub(crate) use real::*;

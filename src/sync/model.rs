@@ -74,6 +74,10 @@ impl<T> PerThread<T> {
         values.find(|(id, _)| *id == me).map(|(_, value)| value)
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().filter_map(|slot| Some(&slot.get()?.1))
+    }
+
     pub(crate) fn get_or(&self, create: impl FnOnce() -> T) -> Option<&T> {
         self.get().or_else(|| {
             let value = create();
@@ -84,39 +88,45 @@ impl<T> PerThread<T> {
     }
 }
 
-pub(crate) type Shared<T> = Arc<T>;
+pub(crate) struct TryLock<T>(Mutex<T>);
 
-pub(crate) struct Guard;
+pub(crate) type TryLocked<'a, T> = MutexGuard<'a, T>;
 
-impl Guard {
-    pub(crate) fn new() -> Self {
-        Self
+impl<T> TryLock<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    pub(crate) fn try_lock(&self) -> Option<TryLocked<'_, T>> {
+        self.0.try_lock().ok()
     }
 }
 
-impl Drop for Guard {
-    fn drop(&mut self) {}
-}
-
-pub(crate) fn free_retired() {}
+pub(crate) type Loaded<T> = Box<T>;
 
 /// It keeps every value that it has had, and loom sees the choice between them.
-pub(crate) struct Published<T> {
-    values: [OnceLock<Option<Arc<T>>>; 12],
+pub(crate) struct ArcSwap<T> {
+    values: [OnceLock<Arc<T>>; 12],
     writes: AtomicUsize,
     current: AtomicU64,
 }
 
-impl<T> Published<T> {
-    pub(crate) fn empty() -> Self {
-        Self { values: Default::default(), writes: 0.into(), current: AtomicU64::new(0) }
+impl<T> ArcSwap<T> {
+    pub(crate) fn new(value: Arc<T>) -> Self {
+        let values: [OnceLock<_>; 12] = Default::default();
+        values[0].get_or_init(|| value);
+        Self { values, writes: 0.into(), current: AtomicU64::new(0) }
     }
 
-    pub(crate) fn get<'g>(&'g self, _: &'g Guard) -> Option<&'g T> {
-        self.values[self.current.load(Acquire) as usize].get()?.as_deref()
+    pub(crate) fn load(&self) -> Loaded<Arc<T>> {
+        Box::new(self.load_full())
     }
 
-    pub(crate) fn set(&self, value: Option<Arc<T>>) {
+    pub(crate) fn load_full(&self) -> Arc<T> {
+        self.values[self.current.load(Acquire) as usize].get().expect("it was stored").clone()
+    }
+
+    pub(crate) fn store(&self, value: Arc<T>) {
         let index = self.writes.fetch_add(1, Relaxed) + 1;
         self.values[index].get_or_init(|| value);
         self.current.store(index as u64, Release);

@@ -52,6 +52,12 @@ impl<T> PerThread<T> {
         self.0.get(NUMBER.get())?.get().map(|value| &**value)
     }
 
+    /// The values of all threads.
+    #[cfg(feature = "keyed")]
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().filter_map(|value| Some(&**value.get()?))
+    }
+
     /// Gives `None` to a thread that is ending, or is one too many.
     pub(crate) fn get_or(&self, create: impl FnOnce() -> T) -> Option<&T> {
         let number = OWNER.try_with(|owner| owner.0).ok()?;

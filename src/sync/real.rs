@@ -6,6 +6,11 @@ pub(crate) use std::{
     sync::{Mutex, MutexGuard, atomic::fence},
     thread::{Thread, current, park, park_timeout},
 };
+#[cfg(feature = "keyed")]
+pub(crate) use {
+    arc_swap::{ArcSwap, Guard as Loaded},
+    try_lock::{Locked as TryLocked, TryLock},
+};
 
 #[cfg(feature = "std")]
 #[inline(always)]

@@ -88,7 +88,7 @@ fn a_key_that_holds_tokens_leaves_once_its_waiter_has() {
     assert!(keys.try_acquire(&1, 1).is_err());
     drop(waiter);
     assert_eq!(keys.status(&1).remaining(), 5);
-    clock.advance(ms(9_000));
+    clock.advance(ms(90_000));
     (0..600).for_each(|_| _ = keys.status(&2));
     assert!(keys.is_empty());
 }

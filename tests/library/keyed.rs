@@ -62,13 +62,13 @@ fn looking_refunding_and_being_refused_store_nothing() {
 
 #[test]
 fn a_stream_of_new_keys_leaves_few_behind() {
-    let (limiter, clock) = keyed::<u64>("1000/s burst 1");
-    for key in 0..1_000_000 {
+    let (limiter, clock) = keyed::<u64>("1/s");
+    for key in 0..100_000 {
         limiter.try_acquire(&key, 1).unwrap();
-        clock.advance(Duration::from_micros(1));
-        assert!(limiter.len() < 40_000);
+        clock.advance(ms(10));
+        assert!(limiter.len() <= 9_000, "the keys of 90 seconds");
     }
-    assert!((999_001..1_000_000).all(|key| limiter.try_acquire(&key, 1).is_err()));
+    assert!((99_901..100_000).all(|key| limiter.try_acquire(&key, 1).is_err()));
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn takes_racing_with_growth_and_sweeps_get_exactly_one_burst_a_round() {
             race(4, |_| keys.clone().filter(|key| limiter.try_acquire(key, 1).is_ok()).count()),
             80_000
         );
-        clock.advance(ms(3_000));
+        clock.advance(ms(60_000));
     }
 }
 
@@ -243,7 +243,7 @@ fn a_known_key_is_served_while_its_tables_rebuild_is_stalled() {
         scope.spawn(|| (1..50).for_each(|key| _ = limiter.try_acquire(&Hooked(key, None), 1)));
         stall.1.wait();
         // Every shard's sweep is now due as well.
-        clock.advance(ms(2_000));
+        clock.advance(ms(10_000));
         let passed = (0..300).filter(|_| limiter.try_acquire(&Hooked(0, None), 1).is_ok()).count();
         stall.1.wait();
         assert_eq!(passed, 4);

@@ -123,7 +123,7 @@ mod keys {
             let mut passed = Vec::new();
             keys.try_acquire_each([(&1, 1), (&2, 0)], |_, answer| passed.push(answer.is_ok()));
             assert_eq!((passed, keys.len()), (vec![false, true], 1), "{text}");
-            (0..3).for_each(|_| sweep(&keys, &clock));
+            (0..30).for_each(|_| sweep(&keys, &clock));
             assert!(keys.is_empty() && keys.try_acquire(&1, 10).is_ok(), "{text}");
         }
     }

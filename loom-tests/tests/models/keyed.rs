@@ -27,7 +27,7 @@ fn a_sweep_racing_a_take_gives_no_second_burst() {
         let clock = Clock::manual();
         let keys = Keys::with_clock(Quota::per_second(1), clock.clone());
         take(&keys, 0);
-        clock.advance(Duration::from_secs(10));
+        clock.advance(Duration::from_secs(90));
         keys
     };
     let sweep = |keys: &Keys| {

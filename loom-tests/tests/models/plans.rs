@@ -1,14 +1,14 @@
 //! A reload that moves a key to another plan, against requests that began before it.
 
 use crate::{exactly, explore};
-use loom_tests::{Clock, Plans, Quota};
+use loom_tests::{Clients, Clock, Quota};
 
 const KEY: u128 = 7;
 
 /// The plans before and after a reload. The key has used one of five.
-fn reload() -> (Plans, Plans) {
+fn reload() -> (Clients, Clients) {
     let plans =
-        |old| Plans::new(Quota::per_day(5), [("pro", Quota::per_day(50))], 9, Clock::manual, old);
+        |old| Clients::new(Quota::per_day(5), [("pro", Quota::per_day(50))], 9, Clock::manual, old);
     let old = plans(None);
     old.key(0, &KEY).try_acquire(1).unwrap();
     let new = plans(Some(&old));
@@ -18,8 +18,9 @@ fn reload() -> (Plans, Plans) {
 /// If the old request moved the key back, its take would cut the key to the old burst.
 #[test]
 fn an_old_request_is_counted_and_does_not_undo_an_upgrade() {
-    let old_request = |(old, _): &(Plans, Plans)| old.key(0, &KEY).try_acquire(1).unwrap().limit();
-    let upgrade = |(_, new): &(Plans, Plans)| {
+    let old_request =
+        |(old, _): &(Clients, Clients)| old.key(0, &KEY).try_acquire(1).unwrap().limit();
+    let upgrade = |(_, new): &(Clients, Clients)| {
         new.take_over(&[(KEY, 1)]);
         0
     };

@@ -3,13 +3,14 @@
 //! One take at a time waits for its own cache miss. Here all the keys of a chunk are looked up
 //! first, so that their misses overlap, and the clock is read once for all of them.
 
+use super::directory::View;
+use super::held::Held;
 use super::key::Key;
 use super::lookup::Lookup;
 use super::map::Map;
-use super::schedule::shard_of;
-use super::words::Storable;
-use crate::bucket::{Denied, Level, Scale, Status, Terms, cas, word};
-use crate::sync::{AtomicU64, Guard};
+use super::probe::{Probe, Storable};
+use crate::bucket::{Denied, Level, Operation, Scale, Status, cas, plain_answer, word};
+use crate::sync::AtomicU64;
 use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -17,8 +18,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 const CHUNK: usize = 32;
 
 struct ChunkTake<'a, Q: ?Sized> {
-    key: &'a Q,
-    hash: u64,
+    probe: Probe<'a, Q>,
     n: u64,
 }
 
@@ -35,7 +35,7 @@ struct FoundWord<'g> {
     seen: u64,
 }
 
-/// The user's iterator and callback run with no guard held, since they may block.
+/// The user's iterator and callback run with no view held, since they may block.
 #[inline]
 pub(super) fn take_each<'a, K, Q>(
     map: &Map<K>,
@@ -46,7 +46,7 @@ pub(super) fn take_each<'a, K, Q>(
     Q: Hash + Eq + ToOwned<Owned = K> + ?Sized + 'a,
 {
     let mut takes =
-        takes.fuse().map(|(key, n)| ChunkTake { key, hash: map.hasher.hash_one(key), n });
+        takes.fuse().map(|(key, n)| ChunkTake { probe: Probe::new(key, &map.hasher), n });
     let mut done = 0;
     while let Some(first) = takes.next() {
         let (mut chunk, mut length) = ([(); CHUNK].map(|()| ChunkTake { ..first }), 1);
@@ -68,34 +68,32 @@ where
     K: Storable + Borrow<Q>,
     Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
 {
-    let guard = Guard::new();
-    for take in takes {
-        if let Some(plain) = map.shards[shard_of(take.hash)].plain.current(&guard) {
-            plain.table.touch(take.hash);
+    let mut view = map.directory.view();
+    if let Some(view) = &mut view {
+        for ChunkTake { probe, .. } in takes {
+            view.update(probe.shard());
+            view.tables(probe.shard()).inspect(|tables| tables.touch(*probe));
         }
     }
     let mut found = [None; CHUNK];
-    for (found, &ChunkTake { key, hash, .. }) in found.iter_mut().zip(takes) {
-        let shard = &map.shards[shard_of(hash)];
-        let any = || {
-            let held = shard.find(&guard, hash, key)?;
-            let Terms { quota, scale, .. } = &held.class.terms;
-            let is_plain = quota.is_plain() && held.record.is_none();
-            is_plain.then_some((held.place.word, scale))
-        };
-        if let Some((word, scale)) = shard.find_plain(&guard, hash, key).or_else(any) {
-            *found = Some(FoundWord { word, scale, seen: word.load(Acquire) });
-        }
+    for (found, ChunkTake { probe, .. }) in found.iter_mut().zip(takes) {
+        let held = view.as_ref().and_then(|view| view.tables(probe.shard())?.find(*probe));
+        let plain = held.filter(|held| held.record.is_none() && held.plan.terms.quota.is_plain());
+        *found = plain.map(|Held { word, plan, .. }| FoundWord {
+            word,
+            scale: &plan.terms.scale,
+            seen: word.load(Acquire),
+        });
     }
     // The words first and then the clock, as for any take.
     let elapsed = map.stopwatch.elapsed();
     for (index, (answer, take)) in answers.iter_mut().zip(takes).enumerate() {
         match take_as_of(elapsed, take.n, &mut found[..=index]) {
             Some((has_passed, level)) => *answer = (has_passed, level.status()),
-            None => *answer = take_alone(map, take),
+            None => *answer = take_alone(map, view.as_ref(), take),
         }
     }
-    drop(guard);
+    drop(view);
     map.sweep_if_due(elapsed);
 }
 
@@ -120,12 +118,21 @@ fn take_as_of(elapsed: u64, n: u64, found: &mut [Option<FoundWord<'_>>]) -> Opti
 }
 
 #[inline(never)]
-fn take_alone<K, Q>(map: &Map<K>, &ChunkTake { key, hash, n }: &ChunkTake<'_, Q>) -> ChunkAnswer
+fn take_alone<K, Q>(
+    map: &Map<K>,
+    view: Option<&View<'_, K>>,
+    &ChunkTake { probe, n }: &ChunkTake<'_, Q>,
+) -> ChunkAnswer
 where
     K: Storable + Borrow<Q>,
     Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
 {
-    match Key(Lookup { map, key, hash, plan: None }).try_acquire(n) {
+    let lookup = Lookup { map, probe, assignment: None };
+    let answer = match view.and_then(|view| lookup.try_in(view, Operation::Take(n))) {
+        Some(outcome) => plain_answer(outcome, n).map(|level| level.status()),
+        None => Key(lookup).try_acquire(n),
+    };
+    match answer {
         Ok(status) => (true, status),
         Err(denied) => (false, denied.status),
     }

@@ -1,11 +1,12 @@
 //! One key's bucket, and all that can be done with it.
 
-#[cfg(feature = "_named")]
-use super::class::Plan;
+use super::change::{change_key, forget_past};
 use super::lookup::Lookup;
 use super::map::Map;
-use super::schedule::{SHARDS, shard_of};
-use super::words::Storable;
+#[cfg(feature = "_named")]
+use super::plan::Assignment;
+use super::probe::{Probe, Storable};
+use super::schedule::SHARDS;
 use crate::bucket::cas::WordOutcome;
 use crate::bucket::{Gate, Operation, Outcome, Outlook};
 use crate::clock::Stopwatch;
@@ -41,63 +42,63 @@ where
 {
     #[inline]
     pub(crate) fn new(map: &'a Map<K>, key: &'a Q) -> Self {
-        Self(Lookup { map, key, hash: map.hasher.hash_one(key), plan: None })
+        Self(Lookup { map, probe: Probe::new(key, &map.hasher), assignment: None })
     }
 
     bucket_calls!(|self| *self);
 
     /// The quota that this key is under, which is its own or else the common one.
     pub fn quota(&self) -> Quota {
-        let Lookup { map, key, hash, plan } = self.0;
-        map.write(self.shard(), |writer| {
-            writer.get(hash, key).map_or(writer.class_of(plan), |held| held.class).terms.quota
-        })
+        let Lookup { map, probe, assignment } = self.0;
+        let writer = map.write(self.shard());
+        writer.get(probe).map_or(writer.plan_of(assignment), |held| held.plan).terms.quota
     }
 
     /// Gives this key a quota of its own, or with `None` puts it back on the common one. Either way
     /// its tokens follow the rule of [`RateLimiter::set_quota`](crate::RateLimiter::set_quota). A
     /// key with its own quota is held until you put it back, even past the limiter's `max_keys`.
     pub fn set_quota(&self, quota: Option<Quota>) {
-        let Lookup { map, key, hash, .. } = self.0;
-        map.write(self.shard(), |writer| {
-            let own = quota.map(|quota| map.new_class(quota, true));
-            writer.change_key((hash, key), own.as_ref().unwrap_or(writer.class_of(None)));
-        });
+        let Lookup { map, probe, .. } = self.0;
+        let mut writer = map.write(self.shard());
+        let plan = quota.map_or_else(|| writer.plan_of(None).clone(), |it| map.new_plan(it, true));
+        change_key(&mut writer, probe, &plan);
+        drop(writer);
         self.tell_line(0);
     }
 
     #[cfg(feature = "_named")]
     #[inline]
-    pub(crate) fn on_plan(self, plan: Plan<'a>) -> Self {
-        Self(Lookup { plan: Some(plan), ..self.0 })
+    pub(crate) fn assigned(self, assignment: Assignment<'a>) -> Self {
+        Self(Lookup { assignment: Some(assignment), ..self.0 })
     }
 
     /// Says when the tokens that a sliding window owes were taken.
     #[cfg(feature = "redis")]
     pub(crate) fn set_slices(&self, slices: crate::bucket::Slices) {
-        self.0.map.write(self.shard(), |writer| {
-            let held = writer.get(self.0.hash, self.0.key);
-            if let Some(held) = held.filter(|held| held.class.terms.has_ring()) {
-                writer.reclassify((self.0.hash, &held), held.class.terms, |contents| {
-                    let history = Some(crate::bucket::History::new(&contents.level, slices));
-                    crate::bucket::Contents { history, ..contents }
-                });
-            }
-        });
+        let mut writer = self.0.map.write(self.shard());
+        if let Some(held) = writer.tables().find(self.0.probe).filter(|held| held.ring.is_some()) {
+            writer.move_key(&held, |_, contents| {
+                let history = Some(crate::bucket::History::new(&contents.level, slices));
+                (crate::bucket::Contents { history, ..contents }, held.plan.clone())
+            });
+        }
     }
 
     #[inline]
     fn shard(&self) -> usize {
-        shard_of(self.0.hash)
+        self.0.probe.shard()
     }
 
     /// Counts or stops counting the key as one that has waiters, and so is never replaced.
     fn set_waited_on(&self, is_waited_on: bool) {
-        let waited_on = &mut locked(self.0.map.locks[self.shard()].writer.lock()).waited_on;
-        let keys = waited_on.remove(&self.0.hash).unwrap_or(0);
+        let waited_on = &mut self.0.map.write(self.shard()).state.waited_on;
+        let hash = self.0.probe.hash as u32;
+        let keys = waited_on.remove(&hash).unwrap_or(0);
         match if is_waited_on { keys + 1 } else { keys - 1 } {
-            0 => waited_on.shrink_to(waited_on.len() * 4),
-            keys => _ = waited_on.insert(self.0.hash, keys),
+            // A tree that has been emptied keeps a node.
+            0 if waited_on.is_empty() => waited_on.clear(),
+            0 => {}
+            keys => _ = waited_on.insert(hash, keys),
         }
     }
 }
@@ -129,7 +130,10 @@ where
     }
 
     fn forget_past(&self) {
-        self.0.map.write(self.shard(), |writer| writer.forget(self.0.hash, self.0.key));
+        let mut writer = self.0.map.write(self.shard());
+        if let Some(held) = writer.tables().find(self.0.probe) {
+            forget_past(&mut writer, &held);
+        }
     }
 
     fn stopwatch(&self) -> &Stopwatch {
@@ -138,31 +142,31 @@ where
 
     #[inline]
     fn line_count(&self) -> &LineCount {
-        self.0.map.line_count(self.0.hash)
+        &self.0.map.line_counts[self.shard()]
     }
 
     fn key_hash(&self) -> u64 {
-        self.0.hash
+        self.0.probe.hash
     }
 
     fn boxed_key(&self) -> Box<dyn Any> {
-        Box::new(self.0.key.to_owned())
+        Box::new(self.0.probe.key.to_owned())
     }
 
     fn has_key(&self, key: &dyn Any) -> bool {
-        key.downcast_ref::<K>().is_some_and(|key| key.borrow() == self.0.key)
+        key.downcast_ref::<K>().is_some_and(|key| key.borrow() == self.0.probe.key)
     }
 
     fn lock_line(&self, visit: &mut dyn FnMut(&mut Option<Box<Line>>)) {
         let mut lines = locked(self.0.map.locks[self.shard()].lines.lock());
-        let (key, mut line) = lines.remove_entry(self.0.key).unzip();
+        let (key, mut line) = lines.remove_entry(self.0.probe.key).unzip();
         let had_waiters = line.as_deref().is_some_and(Line::has_waiters);
         visit(&mut line);
         if line.as_deref().is_some_and(Line::has_waiters) != had_waiters {
             self.set_waited_on(!had_waiters);
         }
         if let Some(line) = line {
-            lines.insert(key.unwrap_or_else(|| self.0.key.to_owned()), line);
+            lines.insert(key.unwrap_or_else(|| self.0.probe.key.to_owned()), line);
         }
     }
 }
@@ -177,6 +181,6 @@ impl<K, Q: ?Sized> Copy for Key<'_, K, Q> {}
 
 impl<K, Q: fmt::Debug + ?Sized> fmt::Debug for Key<'_, K, Q> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Key").field(&self.0.key).finish()
+        f.debug_tuple("Key").field(&self.0.probe.key).finish()
     }
 }

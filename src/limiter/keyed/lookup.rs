@@ -1,36 +1,37 @@
 //! The way from a key to its word, in three steps that are each rarer and dearer than the last.
 //!
-//! 1. One try at a plain key or one on a steady plan, inlined into the caller, or else at a take from a
-//!    sliding window.
+//! 1. One try through this thread's view. It is inlined into the caller for a plain word.
 //! 2. Any key that is held, with as many tries as it takes. This needs no lock either.
 //! 3. A key that is new or has changed plan, under its shard's lock. Past a small cap, making room
 //!    takes the locks of all the shards.
 
-use super::class::{Class, Plan};
+use super::change::change_key;
+use super::directory::View;
 use super::evict::{Eviction, evict};
+use super::held::Held;
 use super::map::Map;
-use super::schedule::shard_of;
-use super::shard::{Held, Sliding};
-use super::words::Storable;
+use super::plan::{Assignment, Plan};
+use super::probe::{Probe, Storable};
+use super::schedule::SHARDS;
 use super::writer::Writer;
 use crate::bucket::cas::{self, WordOutcome};
-use crate::bucket::word::FLAG;
+use crate::bucket::word::{FLAG, MOVED};
 use crate::bucket::{
-    Contents, Effect, Gate, Level, Operation, Outcome, Outlook, Tries, apply_to_new,
+    Contents, Effect, Gate, Level, Operation, Outcome, Outlook, Ring, Terms, Tries, apply_to_new,
+    try_take_shaped,
 };
-use crate::sync::Guard;
+use crate::clock::Stopwatch;
+use crate::sync::AtomicU64;
 use std::borrow::Borrow;
 use std::convert::identity;
-use std::slice::from_ref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 pub(super) struct Lookup<'a, K, Q: ?Sized> {
     pub(super) map: &'a Map<K>,
-    pub(super) key: &'a Q,
-    pub(super) hash: u64,
+    pub(super) probe: Probe<'a, Q>,
     /// The plan to move the key to, if it is on another.
-    pub(super) plan: Option<Plan<'a>>,
+    pub(super) assignment: Option<Assignment<'a>>,
 }
 
 impl<K, Q: ?Sized> Clone for Lookup<'_, K, Q> {
@@ -45,27 +46,11 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     /// The first step, and then a sweep if one is due.
     #[inline(always)]
     pub(super) fn try_plain(&self, operation: Operation) -> Option<WordOutcome<u64>> {
-        let Self { map, key, hash, plan } = *self;
-        let guard = Guard::new();
-        let shard = &map.shards[shard_of(hash)];
-        let found = match plan.and_then(|plan| plan.class) {
-            None => shard.find_plain(&guard, hash, key),
-            Some(class) => {
-                shard.find_steady(&guard, hash, key, class).map(|word| (word, &class.terms.scale))
-            }
-        };
-        let Some((word, scale)) = found else {
-            let Operation::Take(n) = operation else { return None };
-            return Self { ..*self }.try_sliding(guard, n).map(|level| Ok((level, n)));
-        };
-        let outcome = cas::update_once(
-            word,
-            || map.stopwatch.checked_elapsed(),
-            |seen, _| (seen & FLAG == 0).then_some(*scale),
-            #[inline(always)]
-            |level| operation.apply(level),
-        )?;
-        drop(guard);
+        let map = self.map;
+        let mut view = map.directory.view()?;
+        view.update(self.probe.shard());
+        let outcome = self.try_in(&view, operation)?;
+        drop(view);
         // The two arms are written out so that the compiler keeps the outcome in registers.
         match outcome {
             Ok((level, units)) => {
@@ -75,6 +60,39 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
             Err(level) => {
                 map.sweep_if_due(level.elapsed);
                 Some(Err(level))
+            }
+        }
+    }
+
+    /// The first step, in a view that is up to date for the key's shard.
+    #[inline(always)]
+    pub(super) fn try_in(
+        &self,
+        view: &View<'_, K>,
+        operation: Operation,
+    ) -> Option<WordOutcome<u64>> {
+        let Self { map, probe, assignment } = *self;
+        let tables = view.tables(probe.shard())?;
+        match tables.find(probe) {
+            Some(held) if held.record.is_some() || !self.may_stay_on(held.plan) => None,
+            Some(Held { word, plan, .. }) if plan.terms.quota.is_plain() => cas::update_once(
+                word,
+                || map.stopwatch.checked_elapsed(),
+                |seen, _| (seen & FLAG == 0).then_some(plan.terms.scale),
+                #[inline(always)]
+                |level| operation.apply(level),
+            ),
+            Some(Held { word, plan, ring, .. }) => {
+                let Operation::Take(n) = operation else { return None };
+                Some(take_shaped(word, &plan.terms, ring, &map.stopwatch, n)?.map(|it| (it, n)))
+            }
+            None => {
+                let plan = assignment.and_then(|it| it.plan).unwrap_or(&tables.common);
+                if !(plan.terms.quota.is_unlimited() && view.missed_nothing(probe.shard())) {
+                    return None;
+                }
+                let elapsed = map.stopwatch.checked_elapsed()?;
+                Some(cas::unlimited(elapsed, |level| operation.apply(level)))
             }
         }
     }
@@ -91,40 +109,25 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         outcome
     }
 
-    #[cold]
-    #[inline(never)]
-    fn try_sliding(self, guard: Guard, n: u64) -> Option<Level> {
-        let Self { map, key, hash, plan } = self;
-        let entry = map.shards[shard_of(hash)].sliding.current(&guard)?.table.find(hash, key)?;
-        let Sliding { class, ring } = &**entry.value;
-        ring.touch();
-        let seen = entry.place.word.load(Acquire);
-        let is_other_plan = plan.is_some_and(|plan| !plan.is_followed_by(class));
-        if seen & FLAG != 0 || class.terms.quota.is_unlimited() || is_other_plan {
-            return None;
-        }
-        let level = ring.try_take(
-            (entry.place.word, seen),
-            class.terms.scale,
-            map.stopwatch.checked_elapsed()?,
-            n,
-        )?;
-        drop(guard);
-        map.sweep_if_due(level.elapsed);
-        Some(level)
+    #[inline(always)]
+    pub(super) fn may_stay_on(&self, plan: &Plan) -> bool {
+        self.assignment.is_none_or(|assignment| assignment.is_met_by(plan))
     }
 
     #[inline(always)]
     fn apply_if_held(&self, operation: &Operation, found: &mut Option<Outlook>) -> Option<Outcome> {
-        let Self { map, key, hash, plan } = *self;
-        let guard = Guard::new();
+        let load = || self.map.directory.load(self.probe.shard());
+        let present = load();
+        let mut later = None;
         loop {
-            let held = map.shards[shard_of(hash)].find(&guard, hash, key)?;
-            if plan.is_some_and(|plan| !plan.is_followed_by(held.class)) {
-                return None;
-            }
+            let tables = later.as_ref().unwrap_or(&*present);
+            let held = tables.find(self.probe).filter(|held| self.may_stay_on(held.plan))?;
             if let outcome @ Some(_) = self.apply_to(&held, operation, found) {
                 return outcome;
+            }
+            // `Acquire`, so that whoever sees a word moved also sees where to, and the copy.
+            if held.word.load(Acquire) == MOVED {
+                later = Some(tables.next().unwrap_or_else(|| Arc::clone(&load())));
             }
         }
     }
@@ -138,7 +141,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         found: &mut Option<Outlook>,
     ) -> Option<Outcome> {
         let stopwatch = &self.map.stopwatch;
-        let word = held.place.word;
+        let word = held.word;
         let mut tries = Tries::new(operation, found);
         let step = identity(
             #[inline(always)]
@@ -158,20 +161,21 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
 
     /// Changes the key's gate. One that is not held is stored for that, if the gate is then shut and there is room.
     pub(super) fn change_gate(&self, change: &dyn Fn(Gate) -> Gate) {
-        let Self { map, key, hash, plan } = *self;
+        let stopwatch = &self.map.stopwatch;
         let gate = change(Gate::default());
         self.write(|writers| {
-            let writer = &writers[shard_of(hash) % writers.len()];
-            match writer.get(hash, key) {
+            let writer = self.own(writers);
+            let tables = writer.tables();
+            match tables.find(self.probe) {
                 Some(Held { record: Some(record), .. }) => _ = record.gate.change(change),
-                _ if gate.is_open(map.stopwatch.elapsed()) => {}
+                _ if gate.is_open(stopwatch.elapsed()) => {}
                 Some(held) => {
-                    writer.reclassify((hash, &held), held.class.terms, |it| Contents { gate, ..it })
+                    writer.move_key(&held, |_, it| (Contents { gate, ..it }, held.plan.clone()));
                 }
                 None => {
-                    let class = writer.class_of(plan);
-                    let full = map.stopwatch.full(class.terms.scale);
-                    self.store(writers, Contents { gate, ..full.into() }, class)?;
+                    let plan = writer.plan_of(self.assignment).clone();
+                    let full = stopwatch.full(plan.terms.scale);
+                    self.store(writers, Contents { gate, ..full.into() }, &plan)?;
                 }
             }
             Some(())
@@ -181,34 +185,38 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     /// Runs `visit` with the key's shard locked. If it gives `None`, because it needs all the shards to
     /// make room, it is run again with them all.
     #[inline]
-    pub(super) fn write<T>(&self, mut visit: impl FnMut(&[Writer<'_, K>]) -> Option<T>) -> T {
-        let in_shard = self.map.write(shard_of(self.hash), |writer| visit(from_ref(writer)));
-        in_shard.or_else(|| self.map.write_all(visit)).expect("every shard was locked")
+    pub(super) fn write<T>(&self, mut visit: impl FnMut(&mut [Writer<'_, K>]) -> Option<T>) -> T {
+        let in_shard = visit(&mut [self.map.write(self.probe.shard())]);
+        let all = || (0..SHARDS).map(|shard| self.map.write(shard)).collect::<Vec<_>>();
+        in_shard.or_else(|| visit(&mut all())).expect("every shard was locked")
+    }
+
+    /// The writer of the key's own shard, among those that a visit was given.
+    pub(super) fn own<'w, 'm>(&self, writers: &'w mut [Writer<'m, K>]) -> &'w mut Writer<'m, K> {
+        &mut writers[if writers.len() == 1 { 0 } else { self.probe.shard() }]
     }
 
     /// Applies an operation, and stores the key if it now owes anything. It is a visit for [`write`](Self::write).
     #[inline(never)]
     fn apply_locked(
         &self,
-        writers: &[Writer<'_, K>],
+        writers: &mut [Writer<'_, K>],
         operation: &Operation,
         found: &mut Option<Outlook>,
     ) -> Option<Outcome> {
-        let Self { map, key, hash, plan } = *self;
-        let writer = &writers[shard_of(hash) % writers.len()];
-        let class = writer.class_of(plan);
-        let mut held = writer.get(hash, key);
-        if held.is_some() && plan.is_some_and(|plan| plan.edition == map.edition.load(Relaxed)) {
-            writer.change_key((hash, key), class);
-            held = writer.get(hash, key);
+        let Self { map, probe, assignment } = *self;
+        let writer = self.own(writers);
+        let plan = writer.plan_of(assignment).clone();
+        if assignment.is_some_and(|it| it.edition == map.edition.load(Relaxed)) {
+            change_key(writer, probe, &plan);
         }
-        if let Some(held) = held {
+        if let Some(held) = writer.get(probe) {
             return Some(self.apply_to(&held, operation, found).expect("its shard is locked"));
         }
-        let full = map.stopwatch.full(class.terms.scale);
-        let (outcome, owing) = apply_to_new(&class.terms, full, operation);
+        let full = map.stopwatch.full(plan.terms.scale);
+        let (outcome, owing) = apply_to_new(&plan.terms, full, operation);
         match owing {
-            Some(level) if !self.store(writers, level.into(), class)? => {
+            Some(level) if !self.store(writers, level.into(), &plan)? => {
                 Some(Outcome { level: full, effect: Effect::NoRoom })
             }
             _ => Some(outcome),
@@ -220,19 +228,19 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     #[inline(always)]
     pub(super) fn store(
         &self,
-        writers: &[Writer<'_, K>],
+        writers: &mut [Writer<'_, K>],
         contents: Contents,
-        class: &Arc<Class>,
+        plan: &Arc<Plan>,
     ) -> Option<bool> {
-        let Self { map, key, hash, .. } = *self;
-        let now = contents.level.elapsed;
-        let writer = &writers[shard_of(hash) % writers.len()];
+        let Self { map, probe: Probe { key, hash, .. }, .. } = *self;
         // The user's `Clone` code runs before the key is counted, in case it panics.
         let key = key.to_owned();
-        writer.make_room_for(class, 1, now);
-        if !map.admit_key(&class.group) {
-            match evict(writers, hash, class, now) {
-                Eviction::Done => map.count_overflow(),
+        self.own(writers).make_room_for(&key, &contents, plan);
+        if !map.admit_key(&plan.tally) {
+            let mut evict = || evict(writers, hash, plan, contents.level.elapsed);
+            match evict() {
+                Eviction::Freed => {}
+                Eviction::Replaced => map.count_overflow(),
                 Eviction::NeedsEveryShard => return None,
                 Eviction::NoKeyCanGo => {
                     map.count_overflow();
@@ -240,11 +248,31 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
                 }
             }
             // Replacing one key by another would never bring the count back down.
-            if map.is_overfull(&class.group) && evict(writers, hash, class, now) == Eviction::Done {
-                class.group.held.fetch_sub(1, Relaxed);
+            if map.is_overfull(&plan.tally)
+                && matches!(evict(), Eviction::Freed | Eviction::Replaced)
+            {
+                plan.tally.held.fetch_sub(1, Relaxed);
             }
         }
-        writer.store((hash, key), contents, class, 1);
+        plan.count_kind(1);
+        self.own(writers).store(key, hash, contents, plan);
         Some(true)
     }
+}
+
+/// The first try at a word that is not plain.
+#[cold]
+#[inline(never)]
+fn take_shaped(
+    word: &AtomicU64,
+    terms: &Terms,
+    ring: Option<&Ring>,
+    stopwatch: &Stopwatch,
+    n: u64,
+) -> Option<Result<Level, Level>> {
+    ring.inspect(|ring| ring.touch());
+    let seen = Some(word.load(Acquire)).filter(|seen| seen & FLAG == 0)?;
+    let elapsed = stopwatch.checked_elapsed()?;
+    let scale = stopwatch.dated_at(terms.scale, elapsed);
+    try_take_shaped((word, seen), (scale, ring, terms.quota.is_unlimited()), elapsed, n)
 }

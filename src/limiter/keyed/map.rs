@@ -1,40 +1,56 @@
 //! All the keys of a limiter, spread over shards, and the changes that visit every one.
 
-use super::class::{Class, Group};
-use super::schedule::{ROUND, SHARDS, Schedule, shard_of};
-use super::shard::{Locks, Shard, WriterState};
-use super::words::Storable;
-use super::writer::Writer;
+use super::change::change_plans;
+use super::directory::Directory;
+use super::entries::Entries;
+use super::numbers::Numbers;
+use super::plan::{Plan, Tally};
+use super::probe::Storable;
+use super::schedule::{SHARDS, Schedule};
+use super::sweep::sweep;
+use super::tables::Tables;
+use super::writer::{Writer, WriterState};
 use crate::bucket::{Status, Terms, cas};
 use crate::clock::Stopwatch;
 use crate::quota::Quota;
-use crate::sync::{AtomicU64, Guard, Mutex, MutexGuard, free_retired, locked, try_locked};
-use crate::wait::LineCount;
+use crate::sync::{AtomicU64, Mutex, MutexGuard, locked, try_locked};
+use crate::wait::{Line, LineCount};
 use ahash::RandomState;
 use crossbeam_utils::CachePadded;
-use std::cell::Cell;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) const DEFAULT_MAX_KEYS: usize = 5_000_000;
 
+/// When sweeps are behind, one call goes on with them until it has looked at about so many slots.
+const MOST_SWEPT: usize = 16_384;
+
 pub(crate) struct Map<K> {
-    pub(super) shards: Box<[Shard<K>; SHARDS]>,
+    pub(super) directory: Directory<K>,
+    pub(super) line_counts: Box<[LineCount; SHARDS]>,
     pub(super) locks: Box<[CachePadded<Locks<K>>; SHARDS]>,
     pub(super) hasher: RandomState,
     pub(super) stopwatch: Stopwatch,
     schedule: Schedule,
-    /// The keys that are on no plan.
-    pub(super) group: Arc<Group>,
+    /// The keys on the common plan, and those with a quota of their own.
+    pub(super) tally: Arc<Tally>,
     /// The latest list of plans. It is set before a reload moves any key, and read under the lock
     /// that a move takes, so `Relaxed` is enough.
     pub(crate) edition: AtomicU64,
     /// How long before time zero its windows are counted from, as an `i64`. Only a restore moves it, and only
-    /// new classes read it, so `Relaxed` is enough.
+    /// new plans read it, so `Relaxed` is enough.
     pub(super) shift: AtomicU64,
     counts: CachePadded<KeyCounts>,
     /// The common quota. It is locked for the length of a change.
     pub(super) quota: Mutex<Quota>,
+}
+
+pub(super) struct Locks<K> {
+    /// Locked before `writer` by whoever waits for both.
+    pub(super) lines: Mutex<HashMap<K, Box<Line>>>,
+    /// Held by whoever adds, moves or drops a key of the shard.
+    pub(super) writer: Mutex<WriterState<K>>,
 }
 
 /// These guard no other data, so `Relaxed` is enough.
@@ -52,23 +68,26 @@ impl<K> Map<K> {
         } else {
             RandomState::new()
         };
-        let group = Arc::new(Group::new(""));
-        let common =
-            Arc::new(Class { terms: Terms::new(quota, 0), group: group.clone(), is_own: false });
-        let shards = Box::new(std::array::from_fn(|_| Shard::new()));
-        let locks = Box::new(std::array::from_fn(|_| CachePadded::new(Locks::new(common.clone()))));
+        let tally = Arc::new(Tally::new(""));
+        let common = Plan { terms: Terms::new(quota, 0), tally: tally.clone(), is_own: false };
+        let empty = Tables::new(Arc::new(common), Numbers::default(), Entries::with_slots(0));
+        let locks = |_| {
+            let writer = Mutex::new(WriterState::new(empty.clone()));
+            CachePadded::new(Locks { lines: Mutex::new(HashMap::new()), writer })
+        };
         let counts = CachePadded::new(KeyCounts {
             max_keys: AtomicU64::new(DEFAULT_MAX_KEYS as u64),
             overflowed: AtomicU64::new(0),
             changes: AtomicU64::new(0),
         });
         Self {
-            shards,
-            locks,
+            directory: Directory::new(&empty),
+            line_counts: Box::new(std::array::from_fn(|_| LineCount::default())),
+            locks: Box::new(std::array::from_fn(locks)),
             hasher,
             stopwatch,
             schedule: Schedule::new(),
-            group,
+            tally,
             edition: AtomicU64::new(0),
             shift: AtomicU64::new(0),
             counts,
@@ -80,14 +99,9 @@ impl<K> Map<K> {
         *locked(self.quota.lock())
     }
 
-    #[inline]
-    pub(super) fn line_count(&self, hash: u64) -> &LineCount {
-        &self.shards[shard_of(hash)].line_count
-    }
-
-    /// The keys held that are on no plan.
+    /// The keys held that are on no named plan.
     pub(crate) fn len(&self) -> u64 {
-        self.group.held.load(Relaxed)
+        self.tally.held()
     }
 
     pub(crate) fn overflowed(&self) -> u64 {
@@ -103,7 +117,7 @@ impl<K> Map<K> {
         self.counts.changes.fetch_add(1, Relaxed) + 1
     }
 
-    /// The terms of a new class.
+    /// The terms of a new plan.
     pub(crate) fn new_terms(&self, quota: Quota) -> Terms {
         self.align(Terms::new(quota, self.count_change()))
     }
@@ -117,12 +131,13 @@ impl<K> Map<K> {
         self.shift.load(Relaxed) as i64
     }
 
-    pub(super) fn new_class(&self, quota: Quota, is_own: bool) -> Arc<Class> {
-        Arc::new(Class { terms: self.new_terms(quota), group: self.group.clone(), is_own })
+    /// A common plan, or one key's own.
+    pub(super) fn new_plan(&self, quota: Quota, is_own: bool) -> Arc<Plan> {
+        Arc::new(Plan { terms: self.new_terms(quota), tally: self.tally.clone(), is_own })
     }
 
-    /// Counts one more key in `group`, if it has room.
-    pub(super) fn admit_key(&self, group: &Group) -> bool {
+    /// Counts one more key as held, if there is room under the cap.
+    pub(super) fn admit_key(&self, tally: &Tally) -> bool {
         let admit = |held, _| {
             Some(if held < self.counts.max_keys.load(Relaxed) {
                 Ok((held + 1, ()))
@@ -130,67 +145,29 @@ impl<K> Map<K> {
                 Err(())
             })
         };
-        cas::replace(&group.held, admit).is_ok()
+        cas::replace(&tally.held, admit).is_ok()
     }
 
-    /// Whether `group` is past the cap, even without the keys that have their own quota. That happens
+    /// Whether a tally is past the cap, even without the keys that have their own quota. That happens
     /// when such keys go back to the common one, or when the cap is lowered.
-    pub(super) fn is_overfull(&self, group: &Group) -> bool {
-        let keys = group.held.load(Relaxed).saturating_sub(group.own.load(Relaxed));
-        keys > self.counts.max_keys.load(Relaxed)
+    pub(super) fn is_overfull(&self, tally: &Tally) -> bool {
+        tally.without_own() > self.counts.max_keys.load(Relaxed)
     }
 
     pub(super) fn count_overflow(&self) {
         self.counts.overflowed.fetch_add(1, Relaxed);
     }
 
-    /// Runs `visit` under a shard's lock.
-    pub(super) fn write<T>(&self, shard: usize, visit: impl FnOnce(&mut Writer<'_, K>) -> T) -> T {
-        self.write_with(shard, locked(self.locks[shard].writer.lock()), visit)
+    /// Takes a shard's lock. Whoever takes several takes them in order.
+    #[inline]
+    pub(super) fn write(&self, shard: usize) -> Writer<'_, K> {
+        self.writer(shard, locked(self.locks[shard].writer.lock()))
     }
 
-    /// Runs `visit` under the locks of all the shards, which it takes in order.
-    pub(super) fn write_all<T>(&self, visit: impl FnOnce(&[Writer<'_, K>]) -> T) -> T {
-        let guard = Guard::new();
-        let lock =
-            |shard: usize| self.writer(shard, &guard, locked(self.locks[shard].writer.lock()));
-        let writers: Vec<_> = (0..SHARDS).map(lock).collect();
-        let (result, has_retired) =
-            (visit(&writers), writers.iter().any(|it| it.has_retired.get()));
-        drop(writers);
-        drop(guard);
-        if has_retired {
-            free_retired();
-        }
-        result
-    }
-
-    /// Runs `visit` under a lock that is held already, and then frees the tables that it replaced.
-    fn write_with<T>(
-        &self,
-        shard: usize,
-        state: MutexGuard<'_, WriterState>,
-        visit: impl FnOnce(&mut Writer<'_, K>) -> T,
-    ) -> T {
-        let guard = Guard::new();
-        let mut writer = self.writer(shard, &guard, state);
-        let (result, has_retired) = (visit(&mut writer), writer.has_retired.get());
-        drop(writer);
-        drop(guard);
-        if has_retired {
-            free_retired();
-        }
-        result
-    }
-
-    pub(super) fn writer<'g>(
-        &'g self,
-        shard: usize,
-        guard: &'g Guard,
-        state: MutexGuard<'g, WriterState>,
-    ) -> Writer<'g, K> {
-        let (Self { hasher, stopwatch, .. }, shard) = (self, &self.shards[shard]);
-        Writer { shard, state, guard, hasher, stopwatch, has_retired: Cell::new(false) }
+    #[inline]
+    fn writer<'a>(&'a self, shard: usize, state: MutexGuard<'a, WriterState<K>>) -> Writer<'a, K> {
+        let Self { directory, hasher, stopwatch, .. } = self;
+        Writer { shard, state, directory, hasher, stopwatch }
     }
 }
 
@@ -201,25 +178,23 @@ impl<K: Storable> Map<K> {
         if std::mem::replace(&mut *current, quota) == quota {
             return;
         }
-        let common = self.new_class(quota, false);
-        self.change_classes(|class| class.is_in(&common.group).then_some(&common));
+        let common = self.new_plan(quota, false);
+        self.change_plans(|_| Some(&common));
     }
 
-    /// Moves keys to the classes that `target` gives, within their groups.
-    pub(crate) fn change_classes<'a>(&self, target: impl Fn(&Class) -> Option<&'a Arc<Class>>) {
-        let target = |class: &Class| target(class).filter(|to| class.is_in(&to.group));
-        (0..SHARDS).for_each(|shard| self.write(shard, |writer| writer.change_classes(target)));
+    /// Puts keys on the plans that `target` gives for their present ones, if those share their cap.
+    pub(crate) fn change_plans<'a>(&self, target: impl Fn(&Plan) -> Option<&'a Arc<Plan>>) {
+        let target = |plan: &Plan| target(plan).filter(|to| plan.shares_cap_with(to));
+        (0..SHARDS).for_each(|shard| change_plans(&mut self.write(shard), target));
     }
 
     /// The keys that one shard holds, each with its status.
     pub(super) fn list(&self, shard: usize) -> Vec<(K, Status)> {
-        self.write(shard, |writer| {
-            let keys = writer.keys().map(|held| {
-                let outlook = held.class.terms.outlook(&held.contents(&self.stopwatch));
-                (held.key.clone(), outlook.status(0))
-            });
-            keys.collect()
-        })
+        let writer = self.write(shard);
+        let keys = writer.state.tables.keys().map(|held| {
+            (held.key(), held.plan.terms.outlook(&held.look(&self.stopwatch)).status(0))
+        });
+        keys.collect()
     }
 
     /// The keys of one shard that have a line.
@@ -227,41 +202,35 @@ impl<K: Storable> Map<K> {
         locked(self.locks[shard].lines.lock()).keys().cloned().collect()
     }
 
-    /// Sweeps the shards that are due, if their locks are free.
     #[inline(always)]
     pub(super) fn sweep_if_due(&self, elapsed: u64) {
-        if let Some(shards) = self.schedule.shards_due(elapsed) {
-            shards.for_each(|shard| self.sweep(shard, elapsed));
+        if self.schedule.is_due(elapsed) {
+            self.sweep(elapsed);
         }
     }
 
+    /// Sweeps the shards that are due, if their locks are free.
     #[cold]
-    fn sweep(&self, shard: usize, elapsed: u64) {
-        // While there is room, a key stays for a round after it has refilled, in case it comes back.
-        let grace = if self.len() < self.counts.max_keys.load(Relaxed) { ROUND } else { 0 };
-        if let Some(state) = try_locked(self.locks[shard].writer.try_lock()) {
-            self.write_with(shard, state, |writer| writer.sweep(elapsed.saturating_sub(grace)));
-        }
-        if let Some(mut lines) = try_locked(self.locks[shard].lines.try_lock()) {
-            let before = lines.len();
-            lines.retain(|_, line| !line.is_idle(elapsed));
-            let after = lines.len();
-            lines.shrink_to(after * 2);
-            self.shards[shard].line_count.remove(before - after);
+    #[inline(never)]
+    fn sweep(&self, elapsed: u64) {
+        let mut work = 0;
+        while work < MOST_SWEPT {
+            let Some(shard) = self.schedule.claim(elapsed) else { return };
+            if let Some(state) = try_locked(self.locks[shard].writer.try_lock()) {
+                work += sweep(&mut self.writer(shard, state), elapsed);
+            }
+            if !self.line_counts[shard].is_zero() {
+                self.sweep_lines(shard, elapsed);
+            }
         }
     }
-}
 
-/// The tables are freed now, and not whenever this thread next uses a keyed limiter.
-impl<K> Drop for Map<K> {
-    fn drop(&mut self) {
-        for Shard { plain, classed, own, sliding, recorded, .. } in self.shards.iter() {
-            plain.clear();
-            classed.clear();
-            own.clear();
-            sliding.clear();
-            recorded.clear();
-        }
-        free_retired();
+    fn sweep_lines(&self, shard: usize, elapsed: u64) {
+        let Some(mut lines) = try_locked(self.locks[shard].lines.try_lock()) else { return };
+        let before = lines.len();
+        lines.retain(|_, line| !line.is_idle(elapsed));
+        let after = lines.len();
+        lines.shrink_to(after * 2);
+        self.line_counts[shard].remove(before - after);
     }
 }

@@ -1,28 +1,36 @@
 //! A bucket for each key, in bounded memory.
 //!
 //! From the outside in: `limiter.rs` is the public type, and `key.rs` and `owned.rs` are one key of it.
-//! `lookup.rs` takes one to the key's word, and `map.rs` spreads keys over shards. Takers search a
-//! shard through `shard.rs`, and whoever holds its lock changes it through `writer.rs`. `words.rs`
-//! replaces a table under its takers, and `table.rs` is one such table. `saving.rs` has snapshots.
+//! `lookup.rs` takes one to the key's word, and `map.rs` spreads keys over shards.
+//!
+//! A shard has two tables, in `tables.rs`. Keys that fit in 64 bits and are on the common plan are in `numbers.rs`,
+//! and all others are in `entries.rs`. Takers reach them through `directory.rs`, with no lock. Whoever holds the
+//! shard's lock changes them through `writer.rs`, which `change.rs`, `sweep.rs` and `evict.rs` use.
 
 mod batch;
-mod class;
+mod change;
+mod directory;
+mod entries;
 mod evict;
+mod held;
 mod key;
 mod limiter;
 mod lookup;
 mod map;
+mod number;
+mod numbers;
 mod owned;
+mod plan;
 #[cfg(feature = "_named")]
 mod preview;
+mod probe;
 #[cfg(feature = "serde")]
 mod saving;
 mod schedule;
 #[cfg(any(feature = "_http", atomic_limiter_loom))]
 mod settling;
-mod shard;
-mod table;
-mod words;
+mod sweep;
+mod tables;
 mod writer;
 
 pub use key::Key;
@@ -36,6 +44,6 @@ pub use owned::OwnedKey;
 pub(crate) use saving::SavedKeys;
 #[cfg(feature = "_named")]
 pub(crate) use {
-    class::{Class, Group, Plan},
     map::Map,
+    plan::{Assignment, Plan, Tally},
 };

@@ -3,6 +3,7 @@
 use super::key::Key;
 use super::limiter::KeyedLimiter;
 use super::lookup::Lookup;
+use super::probe::{Probe, shard_of};
 use crate::bucket::cas::WordOutcome;
 use crate::bucket::{Gate, Operation, Outcome, Outlook};
 use crate::clock::Stopwatch;
@@ -69,7 +70,8 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> OwnedKey<K> {
 
     #[inline(always)]
     fn borrowed(&self) -> Key<'_, K> {
-        Key(Lookup { map: &self.limiter.0, key: &self.key, hash: self.hash, plan: None })
+        let probe = Probe::hashed(&self.key, self.hash);
+        Key(Lookup { map: &self.limiter.0, probe, assignment: None })
     }
 }
 
@@ -96,7 +98,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> BucketAccess for OwnedKey<K> 
     }
 
     fn line_count(&self) -> &LineCount {
-        self.limiter.0.line_count(self.hash)
+        &self.limiter.0.line_counts[shard_of(self.hash)]
     }
 
     fn lock_line(&self, visit: &mut dyn FnMut(&mut Option<Box<Line>>)) {

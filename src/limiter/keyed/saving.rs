@@ -1,18 +1,19 @@
 //! Saving every key of a map, and going on from them. Both hold one shard's lock at a time.
 
-use super::class::{Class, Group, Plan};
+use super::change::change_key;
+use super::held::{Held, WhichTable};
 use super::key::tell_every_line;
 use super::limiter::KeyedLimiter;
 use super::map::Map;
-use super::schedule::{SHARDS, shard_of};
-use super::shard::Held;
-use super::words::Storable;
+use super::plan::{Assignment, Plan, Tally};
+use super::probe::{Probe, Storable, scattered, shard_of};
+use super::schedule::SHARDS;
 use super::writer::Writer;
 use crate::bucket::{
-    Date, Gate, History, Hold, Layout, Past, Restart, Resumed, SavedBucket, SavedTerms,
+    Contents, Date, Gate, History, Hold, Layout, Past, Restart, Resumed, SavedBucket, SavedTerms,
 };
 use crate::limiter::snapshot::{self, SnapshotError};
-use crate::sync::{Guard, locked};
+use crate::sync::locked;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
@@ -25,11 +26,11 @@ const KIND: &str = "KeyedLimiter";
 /// How many keys are restored before their shard's lock is let go.
 const KEYS_PER_LOCK: usize = 512;
 
-/// The keys of one shard that have the same class, and are paused alike.
+/// The keys of one shard that have the same plan, and are paused alike.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedKeys<K> {
     terms: SavedTerms,
-    /// Empty for the keys that are on no plan.
+    /// The name of their plan.
     plan: String,
     own: bool,
     keys: Vec<(K, SavedBucket)>,
@@ -39,21 +40,21 @@ pub(crate) struct SavedKeys<K> {
 }
 
 impl<K> SavedKeys<K> {
-    fn new(class: &Class, gate: &Gate, date: Date, elapsed: u64, shift: i64) -> Self {
+    fn new(plan: &Plan, gate: &Gate, date: Date, elapsed: u64, shift: i64) -> Self {
         Self {
-            terms: SavedTerms::new(&class.terms, gate, date, elapsed, shift),
-            plan: class.group.name.clone(),
-            own: class.is_own,
+            terms: SavedTerms::new(&plan.terms, gate, date, elapsed, shift),
+            plan: plan.tally.name.clone(),
+            own: plan.is_own,
             keys: Vec::new(),
             pasts: BTreeMap::new(),
         }
     }
 }
 
-/// The class that some keys had when they were saved.
-struct SavedClass {
+/// The plan that some keys had when they were saved.
+struct SavedPlan {
     resumed: Resumed,
-    class: Arc<Class>,
+    plan: Arc<Plan>,
 }
 
 /// A saved key on its way into a shard.
@@ -62,9 +63,9 @@ struct Arrival<'a, K> {
     key: K,
     bucket: SavedBucket,
     past: Option<Box<Past>>,
-    from: &'a SavedClass,
-    /// `None` keeps it in its saved class.
-    plan: Option<Plan<'a>>,
+    from: &'a SavedPlan,
+    /// `None` keeps it in its saved plan.
+    assignment: Option<Assignment<'a>>,
 }
 
 impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
@@ -105,7 +106,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
     where
         K: DeserializeOwned,
     {
-        let common = Plan { class: None, edition: 0 };
+        let common = Assignment { plan: None, edition: 0 };
         snapshot::read(KIND, snapshot).map(|saved| self.0.restore(saved, |_, _| Some(common)))
     }
 }
@@ -117,7 +118,7 @@ impl<K: Storable> Map<K> {
             (0..SHARDS).flat_map(|shard| self.save_shard(shard, date)).collect();
         if saved.is_empty() {
             // Even with no keys, there are the edges of its windows to keep.
-            let common = self.new_class(self.quota(), false);
+            let common = self.new_plan(self.quota(), false);
             saved.push(SavedKeys::new(
                 &common,
                 &Gate::default(),
@@ -129,28 +130,27 @@ impl<K: Storable> Map<K> {
         saved
     }
 
-    /// It holds the shard's lock only while it reads the words. After that, the epoch guard keeps the keys
-    /// and rings from being freed.
+    /// It holds the shard's lock only while it reads the words.
     fn save_shard(&self, shard: usize, date: Date) -> Vec<SavedKeys<K>> {
-        let guard = Guard::new();
-        let writer = self.writer(shard, &guard, locked(self.locks[shard].writer.lock()));
+        let writer = self.write(shard);
+        let tables = writer.tables();
         // The words first, then the clock, so that none is later than the date that it is saved under.
         let mut words = Vec::new();
-        writer.keys().for_each(|held| words.push((held.place.word.load(Acquire), held)));
+        tables.keys().for_each(|held| words.push((held.word.load(Acquire), held)));
         let elapsed = self.stopwatch.elapsed();
         drop(writer);
 
-        let mut classes = HashMap::<_, _, ahash::RandomState>::default();
+        let mut plans = HashMap::<_, _, ahash::RandomState>::default();
         let is_alike = |a: &Held<'_, K>, b: &Held<'_, K>| {
-            Arc::ptr_eq(a.class, b.class) && a.record.or(b.record).is_none()
+            Arc::ptr_eq(a.plan, b.plan) && a.record.or(b.record).is_none()
         };
         for run in words.chunk_by(|(_, a), (_, b)| is_alike(a, b)) {
             let first = &run[0].1;
-            let class @ Class { terms, is_own, .. } = &**first.class;
+            let plan @ Plan { terms, is_own, .. } = &**first.plan;
             let gate = first.layout(&self.stopwatch).gate.holding(Hold::default());
-            let saved = classes.entry((std::ptr::from_ref(class), gate.pause_end(elapsed)));
+            let saved = plans.entry((std::ptr::from_ref(plan), gate.pause_end(elapsed)));
             let saved =
-                saved.or_insert_with(|| SavedKeys::new(class, &gate, date, elapsed, self.shift()));
+                saved.or_insert_with(|| SavedKeys::new(plan, &gate, date, elapsed, self.shift()));
             for (seen, held) in run {
                 let layout =
                     Layout { scale: terms.scale.on(date), gate, ..held.layout(&self.stopwatch) };
@@ -158,13 +158,13 @@ impl<K: Storable> Map<K> {
                 if !is_own && contents.is_as_new() {
                     continue;
                 }
-                saved.keys.push((held.key.clone(), SavedBucket::new(&contents)));
+                saved.keys.push((held.key(), SavedBucket::new(&contents)));
                 if !contents.past.is_empty() {
                     saved.pasts.insert(saved.keys.len() - 1, Box::new(contents.past));
                 }
             }
         }
-        classes.into_values().filter(|saved| !saved.keys.is_empty()).collect()
+        plans.into_values().filter(|saved| !saved.keys.is_empty()).collect()
     }
 
     /// `plan_of` gets each key and the name of the plan that it was on, and says which it is on now. A key
@@ -172,30 +172,31 @@ impl<K: Storable> Map<K> {
     pub(crate) fn restore<'a>(
         &self,
         saved: Vec<SavedKeys<K>>,
-        plan_of: impl Fn(&K, &str) -> Option<Plan<'a>>,
+        plan_of: impl Fn(&K, &str) -> Option<Assignment<'a>>,
     ) {
         let all_terms = || saved.iter().map(|it| &it.terms);
         let restart = Restart::new(self.stopwatch.date(), self.stopwatch.elapsed(), all_terms());
         if let Some(shift) = restart.shift(all_terms()) {
             self.shift.store(shift as u64, Relaxed);
         }
-        let resume = |SavedKeys::<K> { terms, plan, own, keys, pasts }| {
+        let resume = |SavedKeys::<K> { terms, plan: name, own, keys, pasts }| {
             let resumed = terms.resume(&restart, self.count_change());
-            let group = if own { self.group.clone() } else { Arc::new(Group::new(&plan)) };
-            let class = Arc::new(Class { terms: resumed.terms, group, is_own: own });
-            (SavedClass { resumed, class }, (keys, pasts))
+            let tally = if own { self.tally.clone() } else { Arc::new(Tally::new(&name)) };
+            let plan = Arc::new(Plan { terms: resumed.terms, tally, is_own: own });
+            (SavedPlan { resumed, plan }, (keys, pasts))
         };
-        let (classes, keys): (Vec<_>, Vec<_>) = saved.into_iter().map(resume).unzip();
+        let (plans, keys): (Vec<_>, Vec<_>) = saved.into_iter().map(resume).unzip();
 
         let mut shards: Vec<_> = (0..SHARDS).map(|_| Vec::new()).collect();
-        for (from, (keys, mut pasts)) in classes.iter().zip(keys) {
+        for (from, (keys, mut pasts)) in plans.iter().zip(keys) {
             for (place, (key, bucket)) in keys.into_iter().enumerate() {
-                let plan = plan_of(&key, &from.class.group.name).filter(|_| !from.class.is_own);
-                let hash = self.hasher.hash_one(&key);
+                let assignment = plan_of(&key, &from.plan.tally.name).filter(|_| !from.plan.is_own);
+                let hash = Probe::new(&key, &self.hasher).hash;
                 let past = pasts.remove(&place);
-                shards[shard_of(hash)].push(Arrival { hash, key, bucket, past, from, plan });
+                shards[shard_of(hash)].push(Arrival { hash, key, bucket, past, from, assignment });
             }
         }
+        shards.iter_mut().for_each(|arrivals| arrivals.sort_by_cached_key(|it| scattered(it.hash)));
         self.adopt_edges();
         // Two shards take turns, since a lock that was let go and taken again at once would let nobody in.
         let mut shards: Vec<_> = shards.into_iter().map(Vec::into_iter).enumerate().collect();
@@ -207,73 +208,80 @@ impl<K: Storable> Map<K> {
         tell_every_line(self);
     }
 
-    /// Gives the common quota the edges that the saved windows had, in each shard that has no plain keys
-    /// yet. The saved keys can then be plain ones, and those that come later share their edges.
+    /// Gives the common quota the edges that the saved windows had, in each shard that has no numbers
+    /// yet. The saved keys can then be on the common plan, and those that come later share their edges.
     fn adopt_edges(&self) {
         let quota = locked(self.quota.lock());
-        let common = self.new_class(*quota, false);
+        let common = self.new_plan(*quota, false);
         for shard in 0..SHARDS {
-            self.write(shard, |writer| {
-                let differs = writer.state.common.terms.scale.shift != common.terms.scale.shift;
-                if differs && writer.plain_keys(0).next().is_none() {
-                    writer.set_common(&common);
-                }
-            });
+            let mut writer = self.write(shard);
+            let differs = writer.plan_of(None).terms.scale.shift != common.terms.scale.shift;
+            if differs && writer.len(WhichTable::Numbers) == 0 {
+                writer.set_common(&common);
+            }
         }
     }
 
     /// Restores the next few keys of one shard.
     fn restore_some(&self, shard: usize, arrivals: &mut vec::IntoIter<Arrival<'_, K>>) {
-        let to_come = arrivals.len();
-        self.write(shard, |writer| {
-            let mut latest = writer.state.common.clone();
-            for arrival in arrivals.take(KEYS_PER_LOCK) {
-                self.restore_key(writer, arrival, to_come, &mut latest);
-            }
-            writer.state.is_filling = arrivals.len() > 0;
-        });
+        let mut writer = self.write(shard);
+        let mut latest = writer.plan_of(None).clone();
+        for arrival in arrivals.take(KEYS_PER_LOCK) {
+            self.restore_key(&mut writer, arrival, &mut latest);
+        }
     }
 
     /// Saved keys come in even past the cap, since to drop one would forgive what it owes. New keys then
-    /// bring the count back down. `latest` is as for [`Class::shared`].
+    /// bring the count back down. `latest` is as for [`Plan::shared`].
     fn restore_key(
         &self,
-        writer: &Writer<'_, K>,
-        Arrival { hash, key, bucket, past, from, plan }: Arrival<'_, K>,
-        to_come: usize,
-        latest: &mut Arc<Class>,
+        writer: &mut Writer<'_, K>,
+        Arrival { hash, key, bucket, past, from, assignment }: Arrival<'_, K>,
+        latest: &mut Arc<Plan>,
     ) {
-        if from.class.is_own && writer.get(hash, &key).is_none_or(|held| !held.class.is_own) {
-            writer.change_key((hash, &key), &from.class);
+        let probe = Probe::hashed(&key, hash);
+        if from.plan.is_own && writer.get(probe).is_none_or(|held| !held.plan.is_own) {
+            change_key(writer, probe, &from.plan);
         }
-        let held = writer.get(hash, &key);
+        let tables = writer.tables();
+        let held = tables.find(probe);
         let to = match &held {
-            Some(held) if held.class.is_own => held.class,
-            _ => plan.map_or(&from.class, |plan| writer.class_of(Some(plan))),
+            Some(held) if held.plan.is_own => held.plan,
+            _ => assignment.map_or(&from.plan, |it| it.plan.unwrap_or(&tables.common)),
         };
-        let (mut contents, terms) = from.resumed.bucket(
+        let (saved, terms) = from.resumed.bucket(
             (&bucket, past.as_deref()),
             self.stopwatch.elapsed(),
             &self.align(to.terms),
             |scale| self.stopwatch.dated(scale),
         );
         // A key with its own quota stays held while it is full, and so must be given the saved edges.
-        if !to.is_own && contents.is_as_new() {
+        if !to.is_own && saved.is_as_new() {
             return;
         }
-        if let Some(held) = held {
-            let mut live = writer.take_out(&held);
-            live.gate = live.gate.paused_like(contents.gate);
-            let live_use = held.class.terms.used(&live.level, &live.past);
-            if live_use > 0 && live_use >= terms.used(&contents.level, &contents.past) {
-                return writer.store((hash, key), live, held.class, 1);
+        let plan = Plan::shared(latest, terms, to);
+        match held {
+            Some(held) => {
+                writer.move_key(&held, |_, live| more_used((live, held.plan), (saved, plan)))
             }
-            held.class.group.held.fetch_sub(1, Relaxed);
-            contents.gate = live.gate;
-            contents.history = History::merge(&contents.level, contents.history, live.history);
+            None => {
+                writer.store(key, hash, saved, &plan);
+                plan.count(1);
+            }
         }
-        let class = Class::shared(latest, terms, to);
-        class.group.held.fetch_add(1, Relaxed);
-        writer.store((hash, key), contents, &class, if class.is_own { 1 } else { to_come });
     }
+}
+
+/// Of a key's live bucket and its saved one, that which has used more, with the longer of their pauses.
+fn more_used(
+    (live, live_plan): (Contents, &Arc<Plan>),
+    (saved, saved_plan): (Contents, Arc<Plan>),
+) -> (Contents, Arc<Plan>) {
+    let gate = live.gate.paused_like(saved.gate);
+    let live_use = live_plan.terms.used(&live.level, &live.past);
+    if live_use > 0 && live_use >= saved_plan.terms.used(&saved.level, &saved.past) {
+        return (Contents { gate, ..live }, live_plan.clone());
+    }
+    let history = History::merge(&saved.level, saved.history, live.history);
+    (Contents { gate, history, ..saved }, saved_plan)
 }

@@ -1,30 +1,25 @@
 //! Settling a request's cost with one key, which stays on whichever plan it is on.
 
-use super::class::Class;
+use super::held::Held;
 use super::key::Key;
 use super::lookup::Lookup;
-use super::schedule::shard_of;
-use super::shard::Held;
+use super::sweep::drop_if_as_new;
 use super::writer::Writer;
 use crate::bucket::{Change, Contents, Destination, Settled, Status, Step, Stepped};
 use crate::wait::BucketAccess;
 use std::hash::Hash;
-use std::sync::atomic::Ordering::Relaxed;
 
 impl<K: Hash + Eq + Clone + Send + Sync + 'static> Key<'_, K> {
     /// Takes one step, and also gives the status after it.
     pub(crate) fn settle(&self, step: Step) -> (Settled, Status) {
-        let Lookup { map, key, hash, .. } = self.0;
         let settled = self.0.write(|writers| {
-            let writer = &writers[shard_of(hash) % writers.len()];
-            match writer.get(hash, key) {
-                Some(held) if held.drop_if_as_new(&map.stopwatch, map.stopwatch.elapsed()) => {
-                    held.class.group.held.fetch_sub(1, Relaxed);
+            let writer = self.0.own(writers);
+            match writer.tables().find(self.0.probe) {
+                Some(held) if !drop_if_as_new(writer, &held, writer.stopwatch.elapsed()) => {
+                    Some(Self::settle_held(writer, held, step))
                 }
-                Some(held) => return Some(self.settle_held(writer, &held, step)),
-                None => {}
+                _ => self.settle_new(writers, step),
             }
-            self.settle_new(writers, step)
         });
         let key = self.unless_held();
         if let Change::Refund { .. } = step.change {
@@ -33,29 +28,26 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Key<'_, K> {
         (settled, key.status_for_headers())
     }
 
-    fn settle_held(&self, writer: &Writer<'_, K>, held: &Held<'_, K>, step: Step) -> Settled {
-        let terms = held.class.terms;
+    fn settle_held(writer: &mut Writer<'_, K>, held: Held<'_, K>, step: Step) -> Settled {
         let layout = held.layout(writer.stopwatch);
         let now = || writer.stopwatch.elapsed();
-        let memory = held.record.map(|it| &it.memory);
         let Stepped { settled, memory, .. } =
-            layout.settle(held.place.word, &terms, memory, now, step);
-        if let Some(memory) = memory {
-            let key = held.key.clone();
-            let contents = layout.contents(held.place.remove(), now(), &terms, Some(&memory));
-            writer.store((self.0.hash, key), contents, held.class, 1);
+            layout.settle(held.word, &held.plan.terms, held.memory, now, step);
+        if memory.is_some() {
+            let held = Held { memory: memory.as_ref(), ..held };
+            writer.move_key(&held, |_, contents| (contents, held.plan.clone()));
         }
         settled
     }
 
     /// A key that is as new has no plan to keep, and is put on its caller's. It is a visit for [`Lookup::write`].
-    fn settle_new(&self, writers: &[Writer<'_, K>], step: Step) -> Option<Settled> {
-        let Lookup { map, hash, plan, .. } = self.0;
-        let class = writers[shard_of(hash) % writers.len()].class_of(plan);
-        let terms = match class.terms.quota.is_unlimited() {
+    fn settle_new(&self, writers: &mut [Writer<'_, K>], step: Step) -> Option<Settled> {
+        let Lookup { map, assignment, .. } = self.0;
+        let plan = self.0.own(writers).plan_of(assignment).clone();
+        let terms = match plan.terms.quota.is_unlimited() {
             // The charge is kept under the request's own quota, for when the limit is switched back on.
-            true => map.new_terms(step.stamp.quota).next(&class.terms),
-            false => class.terms,
+            true => map.new_terms(step.stamp.quota).next(&plan.terms),
+            false => plan.terms,
         };
         let mut level = map.stopwatch.full(terms.scale);
         let (settled, past) = terms.settle(level.into(), step, &mut |operation| {
@@ -64,8 +56,8 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Key<'_, K> {
             units
         });
         let contents = Contents { past, ..level.into() };
-        let class = Class::shared(&mut class.clone(), terms, class);
-        let is_kept = contents.is_as_new() || self.0.store(writers, contents, &class)?;
+        let is_kept =
+            contents.is_as_new() || self.0.store(writers, contents, &plan.with_terms(terms))?;
         Some(if is_kept {
             settled
         } else {

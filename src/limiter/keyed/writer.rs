@@ -1,259 +1,103 @@
 //! Adding, moving and dropping the keys of one shard, under its lock.
 //!
 //! Takers do not hold that lock, so any word can change at any time. A key is dropped only by a swap
-//! from the very word that was judged. To change its class, the writer removes it, reads the clock,
+//! from the very word that was judged. To move a key, the writer takes it out, reads the clock,
 //! and stores it again. A taker who comes in between finds no key, and waits for the lock.
 
-use super::class::{Class, Plan};
-use super::schedule::ROUND;
-use super::shard::{Held, Record, Shard, Sliding, WriterState};
-use super::table::slots_for;
-use super::words::{Storable, Words};
-use crate::bucket::{
-    Contents, History, Level, Memory, Progress, Ring, SharedGate, Spill, Terms, word,
-};
+use super::directory::Directory;
+use super::entries::{Entry, Record, Sliding};
+use super::held::{Held, WhichTable, remove_if};
+use super::number::number_of;
+use super::numbers::Numbers;
+use super::plan::{Assignment, Plan};
+use super::probe::{Probe, Storable};
+use super::tables::Tables;
+use crate::bucket::word::{self, GONE};
+use crate::bucket::{Contents, Memory, Progress, Ring, SharedGate, Spill, Terms};
 use crate::clock::Stopwatch;
-use crate::sync::{Guard, MutexGuard};
+use crate::sync::MutexGuard;
 use ahash::RandomState;
 use std::borrow::Borrow;
-use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::AcqRel;
 
-/// Below this many slots a table grows eightfold with no sweep, so that a modest set of busy keys is
-/// not dropped and stored again each time that it refills.
-const SMALL: usize = 128;
+/// Below this many slots a table grows fourfold.
+const SMALL: usize = 64;
 
-/// A key that has a class can take 200 ns to judge, so sweeping millions each round would leave no time for
-/// takes. A sweep of one table stops after this many keys, or sooner if it finds that so many must stay.
-const MOST_SWEPT: usize = 8_192;
-const MOST_KEPT: usize = 512;
-
-/// The slots of a new table, from how many keys it is for and how many slots the old one had.
-type Size = fn(usize, usize) -> usize;
-
-const ROOMY: Size = |keys, old_slots| slots_for(keys).max(SMALL.min(8 * old_slots));
-
-/// A ring takes 200 bytes, and this keeps such a key under 256 with its slot.
-const TIGHT: Size = |keys, _| keys * 8 / 5 + 3;
-
-pub(super) struct Writer<'g, K> {
-    pub(super) shard: &'g Shard<K>,
-    pub(super) state: MutexGuard<'g, WriterState>,
-    pub(super) guard: &'g Guard,
-    pub(super) hasher: &'g RandomState,
-    pub(super) stopwatch: &'g Stopwatch,
-    /// Whether a table was replaced, which leaves the old one to be freed.
-    pub(super) has_retired: Cell<bool>,
+pub(super) struct Writer<'a, K> {
+    pub(super) shard: usize,
+    pub(super) state: MutexGuard<'a, WriterState<K>>,
+    pub(super) directory: &'a Directory<K>,
+    pub(super) hasher: &'a RandomState,
+    pub(super) stopwatch: &'a Stopwatch,
 }
 
-impl<'g, K: Storable> Writer<'g, K> {
-    /// The class of a new key on this plan, or on none.
-    pub(super) fn class_of<'a>(&'a self, plan: Option<Plan<'a>>) -> &'a Arc<Class> {
-        plan.and_then(|plan| plan.class).unwrap_or(&self.state.common)
+pub(super) struct WriterState<K> {
+    /// The same as in the directory.
+    pub(super) tables: Arc<Tables<K>>,
+    /// For each table, how many keys it holds, and how many more slots may be used before it is rebuilt.
+    keys: [u32; 2],
+    room: [u32; 2],
+    /// The entries that are [fixed](Plan::is_fixed).
+    fixed_entries: u32,
+    /// Whether some thread's view may still hold tables that were replaced.
+    pub(super) is_viewed_late: bool,
+    /// For the low half of each hash, how many keys have waiters. An eviction cannot ask their lines, because its
+    /// caller may be a waiter that holds the lock of one already, and taking a second could deadlock.
+    pub(super) waited_on: BTreeMap<u32, usize>,
+    /// The hash at which the next sweep of the entries starts, and the time of the last one.
+    pub(super) next_swept: u32,
+    pub(super) swept_at: u64,
+    /// The time from which it is worth searching for a full key again.
+    pub(super) next_search: u64,
+}
+
+impl<K> WriterState<K> {
+    pub(super) fn new(tables: Arc<Tables<K>>) -> Self {
+        Self {
+            tables,
+            keys: [0; 2],
+            room: [0; 2],
+            fixed_entries: 0,
+            is_viewed_late: false,
+            waited_on: BTreeMap::new(),
+            next_swept: 0,
+            swept_at: 0,
+            next_search: 0,
+        }
+    }
+}
+
+impl<K: Storable> Writer<'_, K> {
+    /// The present tables, in which to hold on to a key while the shard is changed. Storing any key may replace
+    /// them, after which the others must be found again.
+    pub(super) fn tables(&self) -> Arc<Tables<K>> {
+        self.state.tables.clone()
     }
 
-    pub(super) fn get<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<Held<'g, K>>
+    pub(super) fn get<Q: Eq + ?Sized>(&self, probe: Probe<'_, Q>) -> Option<Held<'_, K>>
     where
         K: Borrow<Q>,
     {
-        self.shard.find(self.guard, hash, key)
+        self.state.tables.find(probe)
     }
 
-    /// The plain keys, starting from where `hash` belongs.
-    pub(super) fn plain_keys(&self, hash: u64) -> impl Iterator<Item = Held<'g, K>> + use<'g, K> {
-        self.shard.plain.current(self.guard).into_iter().flat_map(move |version| {
-            version.table.entries(hash).map(|entry| Held::plain(entry, &version.common))
-        })
+    /// The plan of a new key.
+    pub(super) fn plan_of<'p>(&'p self, assignment: Option<Assignment<'p>>) -> &'p Arc<Plan> {
+        assignment.and_then(|it| it.plan).unwrap_or(&self.state.tables.common)
     }
 
-    /// The keys that have a class but no quota of their own, starting from where `hash` belongs.
-    pub(super) fn classed_keys(&self, hash: u64) -> impl Iterator<Item = Held<'g, K>> + use<'g, K> {
-        let classed = self.shard.classed.current(self.guard).into_iter();
-        let sliding = self.shard.sliding.current(self.guard).into_iter();
-        let sliding = sliding.flat_map(move |it| it.table.entries(hash).map(Held::sliding));
-        let classed = classed.flat_map(move |it| it.table.entries(hash).map(Held::classed));
-        let others = sliding.chain(self.recorded_keys(hash));
-        classed.chain(others.filter(|held| !held.class.is_own))
+    pub(super) fn len(&self, which: WhichTable) -> usize {
+        self.state.keys[which as usize] as usize
     }
 
-    fn recorded_keys(&self, hash: u64) -> impl Iterator<Item = Held<'g, K>> + use<'g, K> {
-        let recorded = self.shard.recorded.current(self.guard).into_iter();
-        recorded.flat_map(move |it| it.table.entries(hash).map(Held::recorded))
-    }
-
-    /// Every key of the shard.
-    pub(super) fn keys(&self) -> impl Iterator<Item = Held<'g, K>> + use<'g, K> {
-        let classed = [false, true].map(|is_own| self.classed(is_own).current(self.guard));
-        let classed = classed.into_iter().flatten().flat_map(|it| it.table.entries(0));
-        let sliding = self.shard.sliding.current(self.guard).into_iter();
-        let sliding = sliding.flat_map(|it| it.table.entries(0));
-        let others = sliding.map(Held::sliding).chain(self.recorded_keys(0));
-        self.plain_keys(0).chain(classed.map(Held::classed)).chain(others)
-    }
-
-    /// Stores a key that is not held, with all that it remembers. Its table grows once, for so many keys
-    /// `to_come`, since most keys of one change end up in the same one. The caller counts it in its group.
-    #[inline(always)]
-    pub(super) fn store(
-        &self,
-        (hash, key): (u64, K),
-        contents: Contents,
-        class: &Arc<Class>,
-        to_come: usize,
-    ) {
-        if contents.fits_a_word() {
-            self.make_room_for(class, to_come, contents.level.elapsed);
-            self.insert((hash, key), &contents.level, contents.history.as_ref(), class);
-        } else {
-            self.store_with_record((hash, key), contents, class, to_come);
+    /// Whether any key of a table is not [fixed](Plan::is_fixed).
+    pub(super) fn has_replaceable(&self, which: WhichTable) -> bool {
+        match which {
+            WhichTable::Numbers => !self.state.tables.common.is_fixed(),
+            WhichTable::Entries => self.len(which) > self.state.fixed_entries as usize,
         }
-    }
-
-    fn store_with_record(
-        &self,
-        (hash, key): (u64, K),
-        contents: Contents,
-        class: &Arc<Class>,
-        to_come: usize,
-    ) {
-        let Contents { level, history, gate, past } = contents;
-        let sweep = || self.sweep_classed(level.elapsed);
-        self.make_room(&self.shard.recorded, (to_come, ROOMY), sweep, || ());
-        let ring = class.terms.has_ring().then(|| Ring::holding(&level, history.as_ref()));
-        let word = ring.as_ref().map_or_else(|| word::pack(&level), |(_, word)| *word);
-        let record = Record {
-            class: class.clone(),
-            memory: Memory::new(past, Progress::fresh(&level)),
-            spill: Spill::new(&level),
-            gate: SharedGate::new(gate),
-            ring: ring.map(|(ring, _)| Box::new(ring)),
-        };
-        self.shard.recorded.insert(self.guard, hash, key, Arc::new(record), word);
-    }
-
-    /// [`store`](Self::store) for a key that needs no record, and whose table has room.
-    fn insert(
-        &self,
-        (hash, key): (u64, K),
-        level: &Level,
-        history: Option<&History>,
-        class: &Arc<Class>,
-    ) {
-        if self.is_plain(class) {
-            self.shard.plain.insert(self.guard, hash, key, (), word::pack(level));
-        } else if class.terms.has_ring() {
-            let (ring, word) = Ring::holding(level, history);
-            let sliding = Arc::new(Sliding { class: class.clone(), ring });
-            self.shard.sliding.insert(self.guard, hash, key, sliding, word);
-        } else {
-            let words = self.classed(class.is_own);
-            words.insert(self.guard, hash, key, class.clone(), word::pack(level));
-        }
-    }
-
-    /// If the table for keys of this class is full, sweeps it and makes room for `more` of them.
-    pub(super) fn make_room_for(&self, class: &Class, more: usize, elapsed: u64) {
-        let sweep = || self.sweep_classed(elapsed);
-        if self.is_plain(class) {
-            let common = || self.state.common.clone();
-            self.make_room(&self.shard.plain, (more, ROOMY), || self.sweep_plain(elapsed), common);
-        } else if class.terms.has_ring() {
-            self.make_room(&self.shard.sliding, (more, TIGHT), sweep, || ());
-        } else {
-            self.make_room(self.classed(class.is_own), (more, ROOMY), sweep, || ());
-        }
-    }
-
-    /// Puts one key under `to`, if it is held or `to` is its own quota.
-    pub(super) fn change_key<Q: Eq + ToOwned<Owned = K> + ?Sized>(
-        &self,
-        (hash, key): (u64, &Q),
-        to: &Arc<Class>,
-    ) where
-        K: Borrow<Q>,
-    {
-        let held = self.get(hash, key);
-        if held.as_ref().map_or(!to.is_own, |held| held.class.follows(to)) {
-            return;
-        }
-        let key = key.to_owned();
-        let from = held.as_ref().map_or(&self.state.common, |held| held.class);
-        let contents = match &held {
-            Some(held) => self.take_out(held),
-            None => self.stopwatch.full(from.terms.scale).into(),
-        };
-        let contents = self.change(contents, &from.terms, &to.terms);
-        from.group.held.fetch_sub(held.is_some().into(), Relaxed);
-        to.group.held.fetch_add(1, Relaxed);
-        from.group.own.fetch_sub(from.is_own.into(), Relaxed);
-        to.group.own.fetch_add(to.is_own.into(), Relaxed);
-        let class = Class::shared(&mut to.clone(), from.terms.next(&to.terms), to);
-        self.store((hash, key), contents, &class, 1);
-    }
-
-    /// Makes a key forget its past, and a calendar window that is ahead of the date. One that is
-    /// switched off is filled too, since no refund reaches its word.
-    pub(super) fn forget<Q: Eq + ?Sized>(&self, hash: u64, key: &Q)
-    where
-        K: Borrow<Q>,
-    {
-        let Some(held) = self.get(hash, key) else { return };
-        let terms = held.class.terms.reset();
-        if terms == held.class.terms && held.record.is_none() && !terms.quota.is_unlimited() {
-            return;
-        }
-        self.reclassify((hash, &held), terms, |Contents { level, history, gate, .. }| {
-            let full = self.stopwatch.full(terms.scale);
-            if terms.quota.is_unlimited() {
-                return Contents { gate, ..full.into() };
-            }
-            Contents { history, gate, ..full.owing(level.missing() as i64).into() }
-        });
-    }
-
-    /// Stores a key again under other `terms`, which have the same scale.
-    pub(super) fn reclassify(
-        &self,
-        (hash, held): (u64, &Held<'_, K>),
-        terms: Terms,
-        adjust: impl FnOnce(Contents) -> Contents,
-    ) {
-        let key = held.key.clone();
-        let class = Class::shared(&mut held.class.clone(), terms, held.class);
-        self.store((hash, key), adjust(self.take_out(held)), &class, 1);
-    }
-
-    /// Moves each key that has no quota of its own to the class that `target` gives for it, which
-    /// must be in the same group.
-    pub(super) fn change_classes<'a>(&mut self, target: impl Fn(&Class) -> Option<&'a Arc<Class>>) {
-        let new_class = |class: &Class| target(class).filter(|to| !class.follows(to));
-        let common = new_class(&self.state.common);
-        // The user's `Hash` and `Clone` code runs first, while takers carry on.
-        let mut moving = Vec::new();
-        let plain = common.into_iter().flat_map(|_| self.plain_keys(0));
-        plain.chain(self.classed_keys(0)).for_each(|held| {
-            if let Some(to) = new_class(held.class) {
-                moving.push((self.hasher.hash_one(held.key), held.key.clone(), held, to));
-            }
-        });
-        let words: Vec<_> = moving.iter().map(|(.., held, _)| held.place.remove()).collect();
-        let elapsed = self.stopwatch.elapsed();
-        if let Some(common) = common {
-            self.set_common(common);
-        }
-        let (mut latest, mut left) = (self.state.common.clone(), moving.len());
-        for ((hash, key, held, to), word) in moving.into_iter().zip(words) {
-            let from = &held.class.terms;
-            let contents = held.contents_at(&held.layout(self.stopwatch), word, elapsed);
-            let contents = self.change(contents, from, &to.terms);
-            let class = Class::shared(&mut latest, from.next(&to.terms), to);
-            self.store((hash, key), contents, &class, left);
-            left -= 1;
-        }
-        self.shrink(&self.shard.classed, ROOMY, || ());
-        self.shrink(&self.shard.sliding, TIGHT, || ());
-        self.shrink(&self.shard.recorded, ROOMY, || ());
     }
 
     /// [`Terms::change`], on this map's clock.
@@ -261,128 +105,159 @@ impl<'g, K: Storable> Writer<'g, K> {
         from.change(contents, to, |scale| self.stopwatch.dated(scale))
     }
 
-    /// Gives the plain keys another class. There must be none at the time.
-    pub(super) fn set_common(&mut self, common: &Arc<Class>) {
-        self.state.common = common.clone();
-        self.shard.plain.clear();
-        self.has_retired.set(true);
+    /// The one way in which a key that is held gets another plan, a record, or other contents than a take can give
+    /// it. `convert` gets its bucket, and gives the new one and its plan.
+    pub(super) fn move_key(
+        &mut self,
+        held: &Held<'_, K>,
+        convert: impl FnOnce(&Self, Contents) -> (Contents, Arc<Plan>),
+    ) {
+        let key = held.key();
+        self.directory.begin_move(self.shard);
+        // The clock is read after the last take has landed.
+        let contents = held.contents(held.word.swap(GONE, AcqRel), self.stopwatch);
+        self.count_held_out(held);
+        let (contents, plan) = convert(self, contents);
+        held.plan.count_move(&plan);
+        self.store(key, held.hash(self.hasher), contents, &plan);
+        self.directory.end_move(self.shard);
     }
 
-    /// Drops the keys that were as new at `elapsed`, and returns spare memory.
-    pub(super) fn sweep(&self, elapsed: u64) {
-        if self.state.is_filling {
-            return;
+    /// Drops a key, unless its word is no longer `seen`.
+    pub(super) fn drop_key(&mut self, held: &Held<'_, K>, seen: u64) -> bool {
+        let is_dropped = remove_if(held.word, seen);
+        if is_dropped {
+            self.count_held_out(held);
+            held.plan.count(-1);
         }
-        self.sweep_plain(elapsed);
-        self.sweep_classed(elapsed);
-        self.forget_what_is_over(elapsed);
-        self.shrink(&self.shard.plain, ROOMY, || self.state.common.clone());
-        self.shrink(&self.shard.classed, ROOMY, || ());
-        self.shrink(&self.shard.own, ROOMY, || ());
-        self.shrink(&self.shard.sliding, TIGHT, || ());
-        self.shrink(&self.shard.recorded, ROOMY, || ());
+        is_dropped
     }
 
-    fn sweep_plain(&self, elapsed: u64) {
-        let Some(plain) = self.shard.plain.current(self.guard) else { return };
-        let scale = plain.common.terms.scale;
-        let is_full = |seen| word::unpack(seen, scale, elapsed).is_some_and(|it| it.owed <= 0);
-        let dropped = plain.table.remove_where(is_full);
-        if dropped > 0 {
-            self.state.common.group.held.fetch_sub(dropped as u64, Relaxed);
-        }
+    /// Notes that so many keys have left a table. None may be an entry that is [fixed](Plan::is_fixed).
+    pub(super) fn count_out(&mut self, which: WhichTable, keys: usize) {
+        self.state.keys[which as usize] -= keys as u32;
     }
 
-    /// Stores again the keys that no longer need a record, in tables that are smaller and quicker to take from.
-    fn forget_what_is_over(&self, elapsed: u64) {
-        let recorded = self.recorded_keys(start_of_sweep(elapsed)).take(MOST_KEPT);
-        let over: Vec<_> =
-            recorded.filter(|held| held.contents(self.stopwatch).fits_a_word()).collect();
-        let over = over.into_iter().map(|held| (self.hasher.hash_one(held.key), held.key));
-        // Storing one key may replace the table, so each is found again.
-        for (hash, held) in over.filter_map(|(hash, key)| Some((hash, self.get(hash, key)?))) {
-            self.reclassify((hash, &held), held.class.terms, |contents| contents);
-        }
+    /// Stores a key that is not held, with all that it remembers. The caller counts it on its plan.
+    #[inline(always)]
+    pub(super) fn store(&mut self, key: K, hash: u64, contents: Contents, plan: &Arc<Plan>) {
+        let which = self.make_room_for(&key, &contents, plan);
+        let tables = &self.state.tables;
+        let (_, used) = match number_of(&key).filter(|_| which == WhichTable::Numbers) {
+            Some(number) => tables.numbers.insert(hash, number, word::pack(&contents.level)),
+            None => {
+                let (entry, word) = new_entry(key, hash as u32, contents, plan.clone());
+                tables.entries.insert(entry, word)
+            }
+        };
+        let WriterState { keys, room, fixed_entries, .. } = &mut *self.state;
+        keys[which as usize] += 1;
+        room[which as usize] = room[which as usize].saturating_sub(used);
+        *fixed_entries += u32::from(which == WhichTable::Entries && plan.is_fixed());
     }
 
-    fn sweep_classed(&self, elapsed: u64) {
-        let start = start_of_sweep(elapsed);
-        if let Some(classed) = self.shard.classed.current(self.guard) {
-            self.sweep_some(classed.table.entries(start).map(Held::classed), elapsed);
+    /// Grows the table that such a key belongs in, if it has no room, and says which that is.
+    #[inline(always)]
+    pub(super) fn make_room_for(
+        &mut self,
+        key: &K,
+        contents: &Contents,
+        plan: &Plan,
+    ) -> WhichTable {
+        let is_bare = contents.fits_a_word() && !plan.terms.has_ring();
+        let which = match number_of(key) {
+            Some(_) if is_bare && plan.is_like(&self.state.tables.common) => WhichTable::Numbers,
+            _ => WhichTable::Entries,
+        };
+        if self.state.room[which as usize] == 0 {
+            let keys = self.len(which) + 1;
+            let if_small = SMALL.min(4 * keys);
+            self.rebuild(which, self.slots_for(which, keys).max(if_small));
         }
-        if let Some(sliding) = self.shard.sliding.current(self.guard) {
-            self.sweep_some(sliding.table.entries(start).map(Held::sliding), elapsed);
-        }
-        self.sweep_some(self.recorded_keys(start), elapsed);
+        which
     }
 
-    fn sweep_some(&self, keys: impl Iterator<Item = Held<'g, K>>, elapsed: u64) {
-        let mut kept = 0;
-        for held in keys.take(MOST_SWEPT) {
-            if !held.class.is_own && held.drop_if_as_new(self.stopwatch, elapsed) {
-                held.class.group.held.fetch_sub(1, Relaxed);
-            } else if kept == MOST_KEPT {
-                return;
-            } else {
-                kept += 1;
+    /// Gives the shard another common plan. The numbers are left behind in the old tables, from which the caller
+    /// must move or drop each.
+    pub(super) fn set_common(&mut self, common: &Arc<Plan>) {
+        let which = WhichTable::Numbers;
+        let to_come = if common.terms.has_ring() { 0 } else { self.len(which) };
+        let numbers = Numbers::with_slots(self.slots_for(which, to_come));
+        self.publish(Tables::new(common.clone(), numbers, self.state.tables.entries.clone()));
+        self.state.room[which as usize] = self.most_used(which);
+    }
+
+    /// Replaces each table that is over twice the size of a new one.
+    pub(super) fn shrink(&mut self) {
+        for which in [WhichTable::Numbers, WhichTable::Entries] {
+            let slots = self.slots_for(which, self.len(which));
+            if self.state.tables.slots(which) > 2 * slots {
+                self.rebuild(which, slots);
             }
         }
     }
 
-    fn is_plain(&self, class: &Class) -> bool {
-        class.terms.quota.is_plain() && class.is_like(&self.state.common)
+    #[cold]
+    fn rebuild(&mut self, which: WhichTable, slots: usize) {
+        self.publish(self.state.tables.rebuild(which, slots, self.hasher));
+        self.state.room[which as usize] = self.most_used(which) - self.len(which) as u32;
     }
 
-    fn classed(&self, is_own: bool) -> &'g Words<K, Arc<Class>, ()> {
-        if is_own { &self.shard.own } else { &self.shard.classed }
+    fn publish(&mut self, tables: Arc<Tables<K>>) {
+        self.state.tables = tables.clone();
+        self.state.is_viewed_late = !self.directory.publish(self.shard, tables);
     }
 
-    /// Removes a key, and gives its bucket. The clock is read after the last take has landed.
-    pub(super) fn take_out(&self, held: &Held<'_, K>) -> Contents {
-        let word = held.place.remove();
-        held.contents_at(&held.layout(self.stopwatch), word, self.stopwatch.elapsed())
-    }
-
-    /// If `words` has no room, sweeps it and replaces it with a table that has room for `more` keys.
-    fn make_room<V: Clone + Send + Sync + 'static, C: Send + Sync + 'static>(
-        &self,
-        words: &Words<K, V, C>,
-        (more, size): (usize, Size),
-        sweep: impl FnOnce(),
-        common: impl FnOnce() -> C,
-    ) {
-        let table = words.current(self.guard).map(|version| &version.table);
-        if table.is_some_and(|table| table.has_room()) {
-            return;
+    /// How full a table is when it is new, and when it must grow, in hundredths.
+    fn loads(&self, which: WhichTable) -> (usize, usize) {
+        match which {
+            // A slot takes 16 bytes, so a key costs 44 at most.
+            WhichTable::Numbers => (37, 63),
+            // A ring takes 200 bytes and the slot of a `u64` takes 40, so such a key stays under 256.
+            WhichTable::Entries if self.state.tables.common.terms.has_ring() => (74, 86),
+            WhichTable::Entries => (48, 72),
         }
-        let old_slots = table.map_or(0, |table| table.slots());
-        if old_slots >= SMALL {
-            sweep();
-        }
-        let keys = table.map_or(0, |table| table.len()) + more;
-        words.rebuild(self.guard, self.hasher, size(keys, old_slots), common());
-        self.has_retired.set(true);
     }
 
-    fn shrink<V: Clone + Send + Sync + 'static, C: Send + Sync + 'static>(
-        &self,
-        words: &Words<K, V, C>,
-        size: Size,
-        common: impl FnOnce() -> C,
-    ) {
-        let Some(version) = words.current(self.guard) else { return };
-        match version.table.len() {
-            0 => words.clear(),
-            keys if version.table.slots() > 2 * size(keys, 0) => {
-                words.rebuild(self.guard, self.hasher, size(keys, 0), common());
-            }
-            _ => return,
-        }
-        self.has_retired.set(true);
+    fn slots_for(&self, which: WhichTable, keys: usize) -> usize {
+        if keys == 0 { 0 } else { keys * 100 / self.loads(which).0 + 2 }
+    }
+
+    /// It leaves at least one slot empty, so that every search ends.
+    fn most_used(&self, which: WhichTable) -> u32 {
+        let slots = self.state.tables.slots(which);
+        (slots * self.loads(which).1).div_ceil(100).min(slots.saturating_sub(1)) as u32
+    }
+
+    fn count_held_out(&mut self, held: &Held<'_, K>) {
+        self.count_out(held.table(), 1);
+        self.state.fixed_entries -=
+            u32::from(held.table() == WhichTable::Entries && held.plan.is_fixed());
     }
 }
 
-/// Each round starts somewhere else. Steps of the golden ratio spread those places evenly.
-fn start_of_sweep(elapsed: u64) -> u64 {
-    (elapsed / ROUND).wrapping_mul(0x9E37_79B9)
+/// The entry that keeps a bucket, and its word.
+fn new_entry<K>(key: K, hash: u32, contents: Contents, plan: Arc<Plan>) -> (Entry<K>, u64) {
+    let needs_record = !contents.fits_a_word();
+    let Contents { level, history, gate, past } = contents;
+    let (ring, word) = match plan.terms.has_ring().then(|| Ring::holding(&level, history.as_ref()))
+    {
+        Some((ring, word)) => (Some(ring), word),
+        None => (None, word::pack(&level)),
+    };
+    let entry = match ring {
+        _ if needs_record => {
+            let record = Record {
+                plan,
+                memory: Memory::new(past, Progress::fresh(&level)),
+                spill: Spill::new(&level),
+                gate: SharedGate::new(gate),
+                ring: ring.map(Box::new),
+            };
+            Entry::Recorded(key, hash, Arc::new(record))
+        }
+        Some(ring) => Entry::Sliding(key, hash, Arc::new(Sliding { plan, ring })),
+        None => Entry::Word(key, hash, plan),
+    };
+    (entry, word)
 }

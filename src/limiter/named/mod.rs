@@ -1,19 +1,19 @@
 //! What a named limit needs, whether it is a server's or in Redis: a name that is safe to send, keys
 //! of a fixed size, and buckets for clients on different plans.
 
-mod classes;
-mod digest;
-mod name;
 #[cfg(any(feature = "_http", atomic_limiter_loom))]
-mod plans;
+mod clients;
+mod digest;
+mod given;
+mod name;
 #[cfg(any(feature = "_http", atomic_limiter_loom))]
 mod settlement;
 
-#[cfg(feature = "redis")]
-pub(crate) use classes::Classes;
-pub(crate) use digest::{Digest, digest};
-pub(crate) use name::check_name;
 #[cfg(any(feature = "_http", atomic_limiter_loom))]
-pub use plans::Plans;
+pub use clients::Clients;
+pub(crate) use digest::{Digest, digest};
+#[cfg(feature = "redis")]
+pub(crate) use given::GivenPlans;
+pub(crate) use name::check_name;
 #[cfg(any(feature = "_http", atomic_limiter_loom))]
 pub use settlement::Settlement;

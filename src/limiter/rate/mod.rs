@@ -10,7 +10,7 @@ use super::calls::bucket_calls;
 use crate::bucket::cas::{self, WordOutcome};
 use crate::bucket::{
     Contents, Effect, Gate, Layout, Level, Memory, Operation, Outcome, Outlook, Progress, Refill,
-    Ring, Terms, Tries, word,
+    Ring, Terms, Tries, try_take_shaped, word,
 };
 use crate::clock::{Clock, Stopwatch};
 use crate::quota::Quota;
@@ -249,19 +249,20 @@ impl RateLimiter {
         }
     }
 
+    /// The first try at a take from a word that is not plain.
     #[inline(always)]
-    fn try_sliding(&self, operation: &Operation) -> Option<Outcome> {
+    fn take_shaped(&self, operation: &Operation) -> Option<Outcome> {
         let &Operation::Take(n) = operation else { return None };
-        let rings = self.rings.get()?;
         let seen = self.word.load(Acquire);
-        let Setting { scale, ring, .. } = self.slots.read_sliding(&self.word, seen)?;
-        let level = rings[ring].try_take(
-            (&self.word, seen),
-            scale,
-            self.stopwatch.checked_elapsed()?,
-            n,
-        )?;
-        Some(Outcome { level, effect: Effect::Moved(n) })
+        let Setting { scale, is_off, ring } = self.slots.read_shaped(&self.word, seen)?;
+        let is_sliding = matches!(scale.refill, Refill::Sliding { .. });
+        let ring = if is_sliding { Some(&self.rings.get()?[ring]) } else { None };
+        let elapsed = self.stopwatch.checked_elapsed()?;
+        let scale = self.stopwatch.dated_at(scale, elapsed);
+        Some(match try_take_shaped((&self.word, seen), (scale, ring, is_off), elapsed, n)? {
+            Ok(level) => Outcome { level, effect: Effect::Moved(n) },
+            Err(level) => Outcome { level, effect: Effect::Untouched },
+        })
     }
 
     #[inline(never)]
@@ -309,7 +310,7 @@ impl BucketAccess for RateLimiter {
     #[cold]
     #[inline(never)]
     fn apply(&self, operation: &Operation, found: &mut Option<Outlook>) -> Outcome {
-        self.try_sliding(operation).unwrap_or_else(|| self.apply_any(operation, found))
+        self.take_shaped(operation).unwrap_or_else(|| self.apply_any(operation, found))
     }
 
     fn change_gate(&self, change: &dyn Fn(Gate) -> Gate) {

@@ -93,13 +93,15 @@ impl Slots {
         decode_plain(load(&self.usual, word, seen)?)
     }
 
-    /// [`read_plain`](Self::read_plain) for a sliding window.
+    /// [`read_plain`](Self::read_plain) for the other shapes.
     #[inline(always)]
-    pub(super) fn read_sliding(&self, word: &AtomicU64, seen: u64) -> Option<Setting> {
+    pub(super) fn read_shaped(&self, word: &AtomicU64, seen: u64) -> Option<Setting> {
         if seen & FLAG != 0 {
             return None;
         }
-        load(&self.usual, word, seen).filter(|fields| fields[KIND] == SLIDING).map(decode)
+        load(&self.usual, word, seen)
+            .filter(|fields| (CALENDAR..MARKED).contains(&fields[KIND]))
+            .map(decode)
     }
 
     /// The setting of `seen`, a value just read from `word`, and what any mark asks of a taker at the time

@@ -1,9 +1,9 @@
 //! The buckets of one limit, whose clients are on different plans.
 
-use super::classes::Classes;
 use super::digest::Digest;
+use super::given::GivenPlans;
 use crate::clock::{Clock, Stopwatch};
-use crate::limiter::keyed::{Class, Group, Key, Map, Plan, tell_every_line};
+use crate::limiter::keyed::{Assignment, Key, Map, Plan, Tally, tell_every_line};
 use crate::quota::Quota;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,21 +18,21 @@ const GIVEN: &str = "(quota_of)";
 /// Plan zero is the limit's own quota. The named plans follow it.
 ///
 /// It is public only to the loom models.
-pub struct Plans {
+pub struct Clients {
     map: Arc<Map<Digest>>,
     quota: Quota,
     max_keys: usize,
-    /// The class of each named plan.
-    classes: Vec<Arc<Class>>,
-    /// The classes of the quotas that callers give in place of a plan.
-    given: Arc<Classes>,
+    /// The named plans.
+    plans: Vec<Arc<Plan>>,
+    /// The plans for the quotas that callers give in place of a name.
+    given: Arc<GivenPlans>,
     /// Whether a plan has another quota than it had before the reload.
     has_changed_plan: bool,
     /// One more than that of the plans which these replace.
     edition: u64,
 }
 
-impl Plans {
+impl Clients {
     /// Shares the buckets of `old`, and changes none of them until [`take_over`](Self::take_over).
     pub fn new<'a>(
         quota: Quota,
@@ -43,42 +43,42 @@ impl Plans {
     ) -> Self {
         let new_map = || Arc::new(Map::new(quota, Stopwatch::start(clock())));
         let map = old.map_or_else(new_map, |old| old.map.clone());
-        let old_classes = old.map(Self::classes_by_name).unwrap_or_default();
-        let (mut classes, mut has_changed_plan) = (Vec::new(), false);
+        let old_plans = old.map(Self::plans_by_name).unwrap_or_default();
+        let (mut plans, mut has_changed_plan) = (Vec::new(), false);
         for (name, quota) in named {
-            let in_group = |group: Arc<Group>| {
-                Arc::new(Class { terms: map.new_terms(quota), group, is_own: false })
+            let in_tally = |tally: Arc<Tally>| {
+                Arc::new(Plan { terms: map.new_terms(quota), tally, is_own: false })
             };
-            classes.push(match old_classes.get(name) {
+            plans.push(match old_plans.get(name) {
                 Some(&old) if old.terms.quota == quota && map.align(old.terms) == old.terms => {
                     old.clone()
                 }
                 Some(old) => {
                     has_changed_plan = true;
-                    in_group(old.group.clone())
+                    in_tally(old.tally.clone())
                 }
-                None => in_group(Arc::new(Group::new(name))),
+                None => in_tally(Arc::new(Tally::new(name))),
             });
         }
         let edition = old.map_or(0, |old| old.edition + 1);
-        let given = old.map_or_else(|| Classes::new(GIVEN).into(), |old| old.given.clone());
-        Self { map, quota, max_keys, classes, given, has_changed_plan, edition }
+        let given = old.map_or_else(|| GivenPlans::new(GIVEN).into(), |old| old.given.clone());
+        Self { map, quota, max_keys, plans, given, has_changed_plan, edition }
     }
 
     /// The bucket of a key that is on the plan with this number.
     #[inline]
-    pub fn key<'a>(&'a self, plan: usize, key: &'a Digest) -> Key<'a, Digest> {
-        self.key_in(plan.checked_sub(1).map(|named| &self.classes[named]), key)
+    pub fn key<'a>(&'a self, number: usize, key: &'a Digest) -> Key<'a, Digest> {
+        self.key_on(number.checked_sub(1).map(|named| &self.plans[named]), key)
     }
 
-    /// The bucket of a key that is in this class, or with none on plan zero.
+    /// The bucket of a key that is on this plan, or with none on plan zero.
     #[inline]
-    pub(crate) fn key_in<'a>(
+    pub(crate) fn key_on<'a>(
         &'a self,
-        class: Option<&'a Arc<Class>>,
+        plan: Option<&'a Arc<Plan>>,
         key: &'a Digest,
     ) -> Key<'a, Digest> {
-        self.key_as_it_is(key).on_plan(Plan { class, edition: self.edition })
+        self.key_as_it_is(key).assigned(Assignment { plan, edition: self.edition })
     }
 
     /// The bucket of a key, which stays on whichever plan it is on.
@@ -87,9 +87,9 @@ impl Plans {
         Key::new(&self.map, key)
     }
 
-    /// Runs `visit` on the class of a quota that the caller gives.
+    /// Runs `visit` on the plan of a quota that the caller gives.
     #[inline(never)]
-    pub(crate) fn with_class<T>(&self, quota: Quota, visit: impl FnOnce(&Arc<Class>) -> T) -> T {
+    pub(crate) fn with_plan<T>(&self, quota: Quota, visit: impl FnOnce(&Arc<Plan>) -> T) -> T {
         self.given.visit(quota, || self.map.new_terms(quota), visit)
     }
 
@@ -109,16 +109,16 @@ impl Plans {
         self.map.set_quota(self.quota);
         move_keys(true);
         if self.has_changed_plan {
-            let classes = self.classes_by_name();
-            self.map.change_classes(|class| classes.get(class.group.name.as_str()).copied());
+            let plans = self.plans_by_name();
+            self.map.change_plans(|plan| plans.get(plan.tally.name.as_str()).copied());
         }
         tell_every_line(&self.map);
     }
 
     /// The keys held, and the new keys that have come past the cap.
     pub(crate) fn counts(&self) -> (u64, u64) {
-        let on_plans: u64 = self.classes.iter().map(|class| class.group.held.load(Relaxed)).sum();
-        (self.map.len() + on_plans + self.given.group.held.load(Relaxed), self.map.overflowed())
+        let on_plans: u64 = self.plans.iter().map(|plan| plan.tally.held()).sum();
+        (self.map.len() + on_plans + self.given.tally.held(), self.map.overflowed())
     }
 
     #[cfg(all(feature = "serde", feature = "_http"))]
@@ -134,16 +134,17 @@ impl Plans {
         saved: Vec<crate::limiter::keyed::SavedKeys<Digest>>,
         listed: impl Fn(&Digest) -> Option<usize>,
     ) {
-        let classes = self.classes_by_name();
+        let plans = self.plans_by_name();
         self.map.restore(saved, |key, name| {
-            let class =
-                listed(key).map(|plan| &self.classes[plan - 1]).or(classes.get(name).copied());
-            (class.is_some() || name.is_empty()).then_some(Plan { class, edition: self.edition })
+            let plan =
+                listed(key).map(|number| &self.plans[number - 1]).or(plans.get(name).copied());
+            (plan.is_some() || name.is_empty())
+                .then_some(Assignment { plan, edition: self.edition })
         });
         self.given.clear();
     }
 
-    fn classes_by_name(&self) -> HashMap<&str, &Arc<Class>> {
-        self.classes.iter().map(|class| (class.group.name.as_str(), class)).collect()
+    fn plans_by_name(&self) -> HashMap<&str, &Arc<Plan>> {
+        self.plans.iter().map(|plan| (plan.tally.name.as_str(), plan)).collect()
     }
 }
