@@ -11,7 +11,6 @@ use super::memory::{Cleared, Memory, Progress, Spill};
 use super::operation::Operation;
 use super::outcome::{Effect, Outcome};
 use super::outlook::Outlook;
-use super::refill::Refill;
 use super::ring::Ring;
 use super::scale::Scale;
 use super::terms::{Contents, Terms};
@@ -168,26 +167,23 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// A first try at a take of `n` from a word that is not plain, but has no gate and no past. Its scale must have been
-/// given the date. It gives the level after the take, or else at its refusal, or `None` for the general way.
+/// A first try at a take of `n` from a word that is not plain, but has no gate and no past. `full` is a full bucket
+/// as of now. It gives the level after the take, or else at its refusal, or `None` for the general way.
 #[inline(always)]
 pub(crate) fn try_take_shaped(
     (word, seen): (&AtomicU64, u64),
-    (scale, ring, is_off): (Scale, Option<&Ring>, bool),
-    elapsed: u64,
+    ring: Option<&Ring>,
+    full: Level,
     n: u64,
 ) -> Option<Result<Level, Level>> {
-    let take = |level| Operation::Take(n).apply(level);
-    let outcome = match (ring, scale.refill) {
-        _ if is_off => cas::unlimited(elapsed, take),
-        (Some(ring), _) => return ring.try_take((word, seen), scale, elapsed, n).map(Ok),
-        (None, Refill::Calendar { .. }) => {
-            let scale_of = |loaded, _| (loaded == seen).then_some(Scale { token: 1, ..scale });
-            cas::update_once(word, || Some(elapsed), scale_of, take)?
-        }
-        (None, _) => return None,
-    };
-    Some(outcome.map(|(level, _)| level))
+    if let Some(ring) = ring {
+        return ring.try_take((word, seen), full, n).map(Ok);
+    }
+    let level = word::unpack_from(seen, full)?;
+    match Operation::Take(n).apply(level) {
+        Some((next, _)) => cas::swap(word, seen, word::pack(&next)).then_some(Ok(next)),
+        None => Some(Err(level)),
+    }
 }
 
 /// Applies an operation to a bucket that has no word yet, and so is `full`. It also gives the level that a word

@@ -28,6 +28,24 @@ impl Level {
         Self { scale, elapsed, position, phase, owed: 0, flag: 0 }
     }
 
+    /// [`full`](Self::full) for a scale that has the date at `elapsed`, which is therefore in or before its latest
+    /// minute. `window_of` gives the number of the window that holds a minute.
+    #[cfg(feature = "std")]
+    #[inline(always)]
+    pub(crate) fn full_by_calendar(
+        scale: Scale,
+        elapsed: u64,
+        window_of: impl FnOnce(crate::quota::Edges, u32) -> u64,
+    ) -> Self {
+        let super::refill::Refill::Calendar { edges, step, latest_minute } = scale.refill else {
+            return Self::full(scale, elapsed);
+        };
+        let position =
+            window_of(edges, latest_minute).wrapping_mul(step).wrapping_add(scale.origin);
+        let phase = elapsed.wrapping_add(scale.shift);
+        Self { scale, elapsed, position, phase, owed: 0, flag: 0 }
+    }
+
     /// Units until the bucket is full, which is zero if it is.
     #[inline]
     pub(crate) fn missing(&self) -> u64 {

@@ -16,7 +16,6 @@
 use super::cas::{self, WordOutcome};
 use super::history::{History, MARKS};
 use super::level::Level;
-use super::refill::Refill;
 use super::scale::Scale;
 use super::word::FLAG;
 use crate::sync::AtomicU64;
@@ -94,17 +93,15 @@ impl Ring {
 
     /// A first try at a take that passes, as a plain word has. For anything else it gives `None`.
     #[inline(always)]
-    pub(crate) fn try_take(
+    pub(super) fn try_take(
         &self,
         (word, seen): (&AtomicU64, u64),
-        scale: Scale,
-        elapsed: u64,
+        full: Level,
         n: u64,
     ) -> Option<Level> {
-        // Saying again what is known of the scale lets the compiler drop the other shapes' code.
-        let Refill::Sliding { length } = scale.refill else { return None };
-        let full =
-            Level::full(Scale { refill: Refill::Sliding { length }, token: 1, ..scale }, elapsed);
+        // Saying again what is known of the scale makes for less arithmetic.
+        let scale = Scale { token: 1, ..full.scale };
+        let full = Level { scale, ..full };
         let is_current =
             || self.head.load(Acquire) == RingHead::new(slice_of(&full), 0, &scale).bits;
         let oldest = is_current().then(|| self.mark(slice_of(&full) + 1).load(Acquire))?;

@@ -82,6 +82,7 @@ impl Scale {
 
     /// The same scale, with the date in it if it follows the calendar.
     #[cfg(feature = "std")]
+    #[inline(always)]
     pub(crate) fn on(mut self, date: Date) -> Self {
         if let Refill::Calendar { latest_minute, .. } = &mut self.refill {
             self.shift = date.at_zero;

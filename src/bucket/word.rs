@@ -41,7 +41,13 @@ pub(crate) fn pack(level: &Level) -> u64 {
 /// The level of `word` at the time `elapsed`, or `None` if its timestamp seems to be later.
 #[inline(always)]
 pub(crate) fn unpack(word: u64, scale: Scale, elapsed: u64) -> Option<Level> {
-    let (level, shifted_age) = read(word, scale, elapsed);
+    unpack_from(word, Level::full(scale, elapsed))
+}
+
+/// [`unpack`], given a full bucket at that time.
+#[inline(always)]
+pub(super) fn unpack_from(word: u64, full: Level) -> Option<Level> {
+    let (level, shifted_age) = read(word, full);
     (shifted_age as i64 >= 0).then_some(level)
 }
 
@@ -49,7 +55,7 @@ pub(crate) fn unpack(word: u64, scale: Scale, elapsed: u64) -> Option<Level> {
 /// own timestamp. Going by the clock would move the timestamp back, and then cores whose clocks
 /// disagree would be credited the difference each time that they took turns.
 pub(crate) fn unpack_anyway(word: u64, scale: Scale, elapsed: u64) -> Level {
-    let (level, shifted_age) = read(word, scale, elapsed);
+    let (level, shifted_age) = read(word, Level::full(scale, elapsed));
     let ahead = shifted_age.wrapping_neg() >> 3;
     // A word of zeros may never have been written, so it is full whatever the time.
     if word == 0 || ahead > (scale.mask >> 3) + MAX_SKEW {
@@ -61,9 +67,9 @@ pub(crate) fn unpack_anyway(word: u64, scale: Scale, elapsed: u64) -> Level {
 
 /// Also gives the units since the timestamp, shifted left by three so that they wrap at 64 bits.
 #[inline(always)]
-fn read(word: u64, scale: Scale, elapsed: u64) -> (Level, u64) {
-    let level = Level::full(scale, elapsed);
-    let shifted_age = (level.position << 3).wrapping_sub(word & !scale.mask);
-    let owed = ((word & scale.mask) >> 1) as i64 - (shifted_age >> 3) as i64;
-    (Level { owed, flag: word & FLAG, ..level }, shifted_age)
+fn read(word: u64, full: Level) -> (Level, u64) {
+    let mask = full.scale.mask;
+    let shifted_age = (full.position << 3).wrapping_sub(word & !mask);
+    let owed = ((word & mask) >> 1) as i64 - (shifted_age >> 3) as i64;
+    (Level { owed, flag: word & FLAG, ..full }, shifted_age)
 }

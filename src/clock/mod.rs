@@ -4,6 +4,7 @@
 mod anchor;
 #[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
 mod cached;
+mod date;
 mod manual;
 mod stopwatch;
 mod system;

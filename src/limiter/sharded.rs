@@ -1,7 +1,8 @@
 //! One quota for many cores: each thread spends from a small lease of its own.
 
 use super::rate::RateLimiter;
-use crate::bucket::{Denied, Scale, Status, cas};
+use crate::bucket::cas::{self, WordOutcome};
+use crate::bucket::{Denied, Level, Refill, Scale, Status};
 use crate::clock::{Clock, Stopwatch};
 use crate::quota::{Quota, Shape};
 use crate::sync::{AtomicU64, PerThread};
@@ -121,33 +122,54 @@ impl ShardedLimiter {
     }
 
     /// Takes what the lease lacks of `n` from the centre, and as much of a new lease as is there.
+    ///
+    /// A saturated limiter comes here for every take. So this is one try, with no code for other shapes.
     #[inline(always)]
     fn renew(&self, lease: &ThreadLease, n: u64) -> Result<(), Denied> {
-        if let Some(limiter) = &self.other_shape {
-            return take_from(limiter, n);
+        let Refill::Steady { whole, fraction } = self.scale.refill else {
+            return self.renew_anyhow(lease, n);
+        };
+        let steady =
+            |_, _| Some(Scale { refill: Refill::Steady { whole, fraction }, ..self.scale });
+        let now = || self.stopwatch.checked_elapsed();
+        match cas::update_once(&self.centre, now, steady, lease.renewal(n)) {
+            Some(outcome) => lease.keep(outcome, n),
+            None => self.renew_anyhow(lease, n),
         }
-        let in_hand = lease.tokens.load(Relaxed);
-        let lacking = n - in_hand;
-        let (_, leased) = cas::update(
-            &self.centre,
-            move || self.stopwatch.checked_elapsed(),
-            move |_, _| Some(self.scale),
-            move |level| Some(level.take(lacking)?.take_up_to(lease.size, 0)),
-        )
-        .map_err(|level| {
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn renew_anyhow(&self, lease: &ThreadLease, n: u64) -> Result<(), Denied> {
+        if let Some(limiter) = &self.other_shape {
+            return limiter.try_acquire(n).map(drop);
+        }
+        let now = || self.stopwatch.checked_elapsed();
+        lease.keep(cas::update(&self.centre, now, |_, _| Some(self.scale), lease.renewal(n)), n)
+    }
+}
+
+impl ThreadLease {
+    /// What a take of `n` does to the centre, and the tokens that are then leased.
+    #[inline(always)]
+    fn renewal(&self, n: u64) -> impl Fn(Level) -> Option<(Level, u64)> + Copy {
+        let lacking = n - self.tokens.load(Relaxed);
+        move |level| Some(level.take(lacking)?.take_up_to(self.size, 0))
+    }
+
+    /// Keeps what a [`renewal`](Self::renewal) has leased, and gives the answer to its take.
+    #[inline(always)]
+    fn keep(&self, outcome: WordOutcome<u64>, n: u64) -> Result<(), Denied> {
+        let in_hand = self.tokens.load(Relaxed);
+        let (_, leased) = outcome.map_err(|level| {
             let capacity = level.scale.capacity + in_hand * level.scale.token;
             Status { capacity, ..level.status() }.deny(n)
         })?;
         if leased != in_hand {
-            lease.tokens.store(leased, Relaxed);
+            self.tokens.store(leased, Relaxed);
         }
         Ok(())
     }
-}
-
-#[inline(never)]
-fn take_from(limiter: &RateLimiter, n: u64) -> Result<(), Denied> {
-    limiter.try_acquire(n).map(drop)
 }
 
 impl fmt::Debug for ShardedLimiter {

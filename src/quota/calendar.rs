@@ -75,6 +75,30 @@ impl Calendar {
 }
 
 impl Edges {
+    /// How many of the lowest bits [`to_bits`](Self::to_bits) uses.
+    #[cfg(feature = "std")]
+    pub(crate) const BITS: u32 = 19;
+
+    #[cfg(feature = "std")]
+    #[inline(always)]
+    pub(crate) fn to_bits(self) -> u32 {
+        self.unit as u32 | u32::from(self.day) << 3 | u32::from(self.minute) << 8
+    }
+
+    /// It ignores all higher bits.
+    #[cfg(feature = "std")]
+    #[inline(always)]
+    pub(crate) fn from_bits(bits: u32) -> Self {
+        let unit = match bits % 8 {
+            0 => Calendar::Hour,
+            1 => Calendar::Day,
+            2 => Calendar::Week,
+            3 => Calendar::Month,
+            _ => Calendar::Year,
+        };
+        Self { unit, day: bits as u8 >> 3, minute: (bits % (1 << Self::BITS) >> 8) as u16 }
+    }
+
     /// Those of the calendar itself.
     pub(crate) const fn of(unit: Calendar) -> Self {
         Self { unit, day: 1, minute: 0 }

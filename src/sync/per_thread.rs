@@ -40,11 +40,11 @@ impl Drop for Owner {
     }
 }
 
-pub(crate) struct PerThread<T>(Box<[OnceLock<Box<T>>]>);
+pub(crate) struct PerThread<T>(Box<[OnceLock<Box<T>>; MAX_THREADS]>);
 
 impl<T> PerThread<T> {
     pub(crate) fn new() -> Self {
-        Self((0..MAX_THREADS).map(|_| OnceLock::new()).collect())
+        Self(Box::new([const { OnceLock::new() }; MAX_THREADS]))
     }
 
     #[inline(always)]

@@ -10,11 +10,11 @@
 
 use super::schedule::SHARDS;
 use super::tables::Tables;
-use crate::sync::{ArcSwap, AtomicU64, Loaded, PerThread, TryLock, TryLocked};
+use crate::sync::{ArcSwap, AtomicU64, Loaded, PerThread, TryLock, TryLocked, locked};
 use crossbeam_utils::CachePadded;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex};
 
 /// Only the holder of a shard's lock may call the methods that change it.
 pub(super) struct Directory<K> {
@@ -22,6 +22,8 @@ pub(super) struct Directory<K> {
     /// Each rises when its shard's tables are replaced, and is odd while a key is between two slots.
     stamps: Box<[AtomicU64; SHARDS]>,
     views: PerThread<CachePadded<TryLock<[Viewed<K>; SHARDS]>>>,
+    /// The latest tables that have no slots. All the shards that hold no key share them.
+    empty: Mutex<Arc<Tables<K>>>,
 }
 
 /// Keys are never changed, and a panic leaves a view at worst out of date.
@@ -43,6 +45,7 @@ impl<K> Directory<K> {
             tables: Box::new(std::array::from_fn(|_| ArcSwap::new(empty.clone()))),
             stamps: Box::new(std::array::from_fn(|_| AtomicU64::new(0))),
             views: PerThread::new(),
+            empty: Mutex::new(empty.clone()),
         }
     }
 
@@ -62,6 +65,18 @@ impl<K> Directory<K> {
     #[cold]
     fn first_view(&self) -> Option<&CachePadded<TryLock<[Viewed<K>; SHARDS]>>> {
         self.views.get_or(|| CachePadded::new(TryLock::new(std::array::from_fn(|_| None))))
+    }
+
+    /// The same tables, or if they have no slots, those of the other such shards.
+    pub(super) fn shared_if_empty(&self, tables: Arc<Tables<K>>) -> Arc<Tables<K>> {
+        if tables.all_slots() > 0 {
+            return tables;
+        }
+        let mut empty = locked(self.empty.lock());
+        if !Arc::ptr_eq(&empty.common, &tables.common) {
+            *empty = tables;
+        }
+        empty.clone()
     }
 
     /// Replaces a shard's tables. It says whether the old ones are out of every view.

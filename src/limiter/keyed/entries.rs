@@ -15,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 
 /// Clones share their slots.
 #[derive(Clone)]
-pub(super) struct Entries<K>(Option<Arc<[Slot<K>]>>);
+pub(super) struct Entries<K>(Arc<[Slot<K>]>);
 
 struct Slot<K> {
     /// First written with `Release` after the entry, and read with `Acquire`.
@@ -67,11 +67,11 @@ impl<K> Entry<K> {
 impl<K> Entries<K> {
     pub(super) fn with_slots(slots: usize) -> Self {
         let slot = |_| Slot { word: AtomicU64::new(GONE), entry: OnceLock::new() };
-        Self((slots > 0).then(|| (0..slots).map(slot).collect()))
+        Self((0..slots).map(slot).collect())
     }
 
     pub(super) fn slots(&self) -> usize {
-        self.all().len()
+        self.0.len()
     }
 
     /// The entry of a key that has not gone, and its word.
@@ -80,7 +80,7 @@ impl<K> Entries<K> {
     where
         K: Borrow<Q>,
     {
-        let slots = self.all();
+        let slots = &*self.0;
         let mut index = home(hash, slots.len());
         loop {
             let Slot { word, entry } = slots.get(index)?;
@@ -98,7 +98,7 @@ impl<K> Entries<K> {
     pub(super) fn touch(&self, hash: u64) {
         let first = home(hash, self.slots());
         let is_used =
-            |index| self.all().get(index).is_some_and(|it: &Slot<K>| it.entry.get().is_some());
+            |index| self.0.get(index).is_some_and(|it: &Slot<K>| it.entry.get().is_some());
         std::hint::black_box(is_used(first) ^ is_used(first + 1));
     }
 
@@ -106,7 +106,7 @@ impl<K> Entries<K> {
     /// left.
     pub(super) fn insert(&self, entry: Entry<K>, word: u64) -> (&AtomicU64, u32) {
         let mut gone = 0;
-        let slot = from_home(self.all(), entry.hash().into()).find(|slot| {
+        let slot = from_home(&self.0, entry.hash().into()).find(|slot| {
             gone += u32::from(slot.word.load(Relaxed) == GONE);
             slot.entry.get().is_none()
         });
@@ -120,12 +120,7 @@ impl<K> Entries<K> {
 
     /// Every entry that has not gone, with its word, starting from where `hash` belongs.
     pub(super) fn iter(&self, hash: u64) -> impl Iterator<Item = (&Entry<K>, &AtomicU64)> {
-        let live = from_home(self.all(), hash).filter(|slot| slot.word.load(Acquire) != GONE);
+        let live = from_home(&self.0, hash).filter(|slot| slot.word.load(Acquire) != GONE);
         live.filter_map(|slot| Some((slot.entry.get()?, &slot.word)))
-    }
-
-    #[inline(always)]
-    fn all(&self) -> &[Slot<K>] {
-        self.0.as_deref().unwrap_or_default()
     }
 }

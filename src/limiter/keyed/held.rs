@@ -1,7 +1,7 @@
 //! A key that is held, whichever table it is in.
 
 use super::entries::{Entry, Record};
-use super::number::{KeyNumber, key_of};
+use super::number::KeyNumber;
 use super::plan::Plan;
 use super::probe::Storable;
 use crate::bucket::word::{self, GONE};
@@ -56,7 +56,7 @@ impl<'t, K> Held<'t, K> {
         K: Storable,
     {
         match self.name {
-            HeldName::Number(number) => key_of(number),
+            HeldName::Number(number) => number.key(),
             HeldName::Entry(entry) => entry.key().clone(),
         }
     }
@@ -71,7 +71,7 @@ impl<'t, K> Held<'t, K> {
     /// Its hash, of which only the low half is sure to be there. Inside a shard, no more is needed.
     pub(super) fn hash(&self, hasher: &RandomState) -> u64 {
         match self.name {
-            HeldName::Number(number) => hasher.hash_one(number),
+            HeldName::Number(number) => number.hash(hasher),
             HeldName::Entry(entry) => entry.hash().into(),
         }
     }

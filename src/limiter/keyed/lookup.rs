@@ -17,8 +17,8 @@ use super::writer::Writer;
 use crate::bucket::cas::{self, WordOutcome};
 use crate::bucket::word::{FLAG, MOVED};
 use crate::bucket::{
-    Contents, Effect, Gate, Level, Operation, Outcome, Outlook, Ring, Terms, Tries, apply_to_new,
-    try_take_shaped,
+    Contents, Effect, Gate, Level, Operation, Outcome, Outlook, Refill, Ring, Scale, Terms, Tries,
+    apply_to_new, try_take_shaped,
 };
 use crate::clock::Stopwatch;
 use crate::sync::AtomicU64;
@@ -91,8 +91,9 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
                 if !(plan.terms.quota.is_unlimited() && view.missed_nothing(probe.shard())) {
                     return None;
                 }
-                let elapsed = map.stopwatch.checked_elapsed()?;
-                Some(cas::unlimited(elapsed, |level| operation.apply(level)))
+                let Operation::Take(n) = operation else { return None };
+                let level = Level::full(Scale::UNLIMITED, map.stopwatch.checked_elapsed()?);
+                Some(Ok((level, n)))
             }
         }
     }
@@ -273,6 +274,15 @@ fn take_shaped(
     ring.inspect(|ring| ring.touch());
     let seen = Some(word.load(Acquire)).filter(|seen| seen & FLAG == 0)?;
     let elapsed = stopwatch.checked_elapsed()?;
-    let scale = stopwatch.dated_at(terms.scale, elapsed);
-    try_take_shaped((word, seen), (scale, ring, terms.quota.is_unlimited()), elapsed, n)
+    // Each shape has its own call, so that the compiler leaves out the others' code.
+    match terms.scale.refill {
+        _ if terms.quota.is_unlimited() => Some(Ok(Level::full(Scale::UNLIMITED, elapsed))),
+        Refill::Sliding { .. } => {
+            try_take_shaped((word, seen), Some(ring?), Level::full(terms.scale, elapsed), n)
+        }
+        Refill::Calendar { .. } => {
+            try_take_shaped((word, seen), None, stopwatch.full_at(terms.scale, elapsed), n)
+        }
+        _ => None,
+    }
 }

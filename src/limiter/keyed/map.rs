@@ -2,8 +2,6 @@
 
 use super::change::change_plans;
 use super::directory::Directory;
-use super::entries::Entries;
-use super::numbers::Numbers;
 use super::plan::{Plan, Tally};
 use super::probe::Storable;
 use super::schedule::{SHARDS, Schedule};
@@ -70,7 +68,7 @@ impl<K> Map<K> {
         };
         let tally = Arc::new(Tally::new(""));
         let common = Plan { terms: Terms::new(quota, 0), tally: tally.clone(), is_own: false };
-        let empty = Tables::new(Arc::new(common), Numbers::default(), Entries::with_slots(0));
+        let empty = Tables::empty(Arc::new(common));
         let locks = |_| {
             let writer = Mutex::new(WriterState::new(empty.clone()));
             CachePadded::new(Locks { lines: Mutex::new(HashMap::new()), writer })

@@ -1,6 +1,6 @@
 //! A key as the tables search for it.
 
-use super::number::{KeyNumber, number_of};
+use super::number::KeyNumber;
 use super::schedule::SHARDS;
 use ahash::RandomState;
 use std::hash::Hash;
@@ -23,9 +23,9 @@ impl<'a, Q: ToOwned<Owned: 'static> + ?Sized> Probe<'a, Q> {
     where
         Q: Hash,
     {
-        let number = number_of(key);
+        let number = KeyNumber::of(key);
         let hash = match number {
-            Some(number) => hasher.hash_one(number),
+            Some(number) => number.hash(hasher),
             None => hasher.hash_one(key),
         };
         Self { key, number, hash }
@@ -34,7 +34,7 @@ impl<'a, Q: ToOwned<Owned: 'static> + ?Sized> Probe<'a, Q> {
     /// `hash` is that of an earlier probe for the same key.
     #[inline(always)]
     pub(super) fn hashed(key: &'a Q, hash: u64) -> Self {
-        Self { key, number: number_of(key), hash }
+        Self { key, number: KeyNumber::of(key), hash }
     }
 }
 

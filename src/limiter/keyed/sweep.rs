@@ -26,7 +26,7 @@ pub(super) fn sweep<K: Storable>(writer: &mut Writer<'_, K>, elapsed: u64) -> us
     if writer.state.is_viewed_late {
         writer.state.is_viewed_late = !writer.directory.clear_views(writer.shard);
     }
-    let work = writer.state.tables.numbers.slots() + writer.state.tables.entries.slots();
+    let work = writer.state.tables.all_slots();
     if work > 0 {
         let full_since = elapsed.saturating_sub(GRACE);
         sweep_numbers(writer, full_since);

@@ -21,15 +21,24 @@ use std::sync::{Arc, OnceLock, Weak};
 pub(super) struct Tables<K> {
     /// The common plan, which is that of every key in `numbers`.
     pub(super) common: Arc<Plan>,
-    pub(super) numbers: Numbers,
+    pub(super) numbers: Numbers<K>,
     pub(super) entries: Entries<K>,
     /// Where moved words are. It is weak, or else a slow reader would keep all the later tables from being freed.
     next: OnceLock<Weak<Self>>,
 }
 
 impl<K> Tables<K> {
-    pub(super) fn new(common: Arc<Plan>, numbers: Numbers, entries: Entries<K>) -> Arc<Self> {
+    pub(super) fn new(common: Arc<Plan>, numbers: Numbers<K>, entries: Entries<K>) -> Arc<Self> {
         Arc::new(Self { common, numbers, entries, next: OnceLock::new() })
+    }
+
+    pub(super) fn empty(common: Arc<Plan>) -> Arc<Self> {
+        Self::new(common, Numbers::with_slots(0), Entries::with_slots(0))
+    }
+
+    /// The slots of both tables.
+    pub(super) fn all_slots(&self) -> usize {
+        self.numbers.slots() + self.entries.slots()
     }
 
     pub(super) fn slots(&self, which: WhichTable) -> usize {
@@ -105,7 +114,7 @@ impl<K: Storable> Tables<K> {
         let mut moves = Vec::with_capacity(slots / 2);
         match which {
             WhichTable::Numbers => self.numbers.iter(0).for_each(|(number, word)| {
-                moves.push((word, new.numbers.insert(hasher.hash_one(number), number, MOVED).0));
+                moves.push((word, new.numbers.insert(number.hash(hasher), number, MOVED).0));
             }),
             WhichTable::Entries => self.entries.iter(0).for_each(|(entry, word)| {
                 moves.push((word, new.entries.insert(entry.clone(), MOVED).0));

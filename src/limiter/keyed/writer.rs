@@ -7,7 +7,7 @@
 use super::directory::Directory;
 use super::entries::{Entry, Record, Sliding};
 use super::held::{Held, WhichTable, remove_if};
-use super::number::number_of;
+use super::number::KeyNumber;
 use super::numbers::Numbers;
 use super::plan::{Assignment, Plan};
 use super::probe::{Probe, Storable};
@@ -143,7 +143,7 @@ impl<K: Storable> Writer<'_, K> {
     pub(super) fn store(&mut self, key: K, hash: u64, contents: Contents, plan: &Arc<Plan>) {
         let which = self.make_room_for(&key, &contents, plan);
         let tables = &self.state.tables;
-        let (_, used) = match number_of(&key).filter(|_| which == WhichTable::Numbers) {
+        let (_, used) = match KeyNumber::of(&key).filter(|_| which == WhichTable::Numbers) {
             Some(number) => tables.numbers.insert(hash, number, word::pack(&contents.level)),
             None => {
                 let (entry, word) = new_entry(key, hash as u32, contents, plan.clone());
@@ -165,7 +165,7 @@ impl<K: Storable> Writer<'_, K> {
         plan: &Plan,
     ) -> WhichTable {
         let is_bare = contents.fits_a_word() && !plan.terms.has_ring();
-        let which = match number_of(key) {
+        let which = match KeyNumber::of(key) {
             Some(_) if is_bare && plan.is_like(&self.state.tables.common) => WhichTable::Numbers,
             _ => WhichTable::Entries,
         };
@@ -204,6 +204,7 @@ impl<K: Storable> Writer<'_, K> {
     }
 
     fn publish(&mut self, tables: Arc<Tables<K>>) {
+        let tables = self.directory.shared_if_empty(tables);
         self.state.tables = tables.clone();
         self.state.is_viewed_late = !self.directory.publish(self.shard, tables);
     }
@@ -211,10 +212,10 @@ impl<K: Storable> Writer<'_, K> {
     /// How full a table is when it is new, and when it must grow, in hundredths.
     fn loads(&self, which: WhichTable) -> (usize, usize) {
         match which {
-            // A slot takes 16 bytes, so a key costs 44 at most.
+            // The slot of a `u64` takes 16 bytes, so such a key costs 44 at most.
             WhichTable::Numbers => (37, 63),
             // A ring takes 200 bytes and the slot of a `u64` takes 40, so such a key stays under 256.
-            WhichTable::Entries if self.state.tables.common.terms.has_ring() => (74, 86),
+            WhichTable::Entries if self.state.tables.common.terms.has_ring() => (72, 81),
             WhichTable::Entries => (48, 72),
         }
     }

@@ -17,7 +17,7 @@ use crate::quota::Quota;
 use crate::sync::{AtomicU64, Mutex, MutexGuard, locked};
 use crate::wait::{BucketAccess, Line, LineCount};
 use crossbeam_utils::CachePadded;
-use slots::{Mark, Setting, Slots};
+use slots::{CALENDAR, Mark, SLIDING, Setting, Slots};
 use std::convert::{Infallible, identity};
 use std::fmt;
 use std::sync::OnceLock;
@@ -249,17 +249,15 @@ impl RateLimiter {
         }
     }
 
-    /// The first try at a take from a word that is not plain.
+    /// The first try at a take from a calendar or a sliding window, whichever `KIND` says. Each is
+    /// compiled without the other's code.
     #[inline(always)]
-    fn take_shaped(&self, operation: &Operation) -> Option<Outcome> {
-        let &Operation::Take(n) = operation else { return None };
+    fn take_shaped<const KIND: u64>(&self, n: u64) -> Option<Outcome> {
         let seen = self.word.load(Acquire);
-        let Setting { scale, is_off, ring } = self.slots.read_shaped(&self.word, seen)?;
-        let is_sliding = matches!(scale.refill, Refill::Sliding { .. });
-        let ring = if is_sliding { Some(&self.rings.get()?[ring]) } else { None };
-        let elapsed = self.stopwatch.checked_elapsed()?;
-        let scale = self.stopwatch.dated_at(scale, elapsed);
-        Some(match try_take_shaped((&self.word, seen), (scale, ring, is_off), elapsed, n)? {
+        let Setting { scale, ring, .. } = self.slots.read_kind(&self.word, seen, KIND)?;
+        let ring = if KIND == SLIDING { Some(&self.rings.get()?[ring]) } else { None };
+        let full = self.stopwatch.full_at(scale, self.stopwatch.checked_elapsed()?);
+        Some(match try_take_shaped((&self.word, seen), ring, full, n)? {
             Ok(level) => Outcome { level, effect: Effect::Moved(n) },
             Err(level) => Outcome { level, effect: Effect::Untouched },
         })
@@ -310,7 +308,12 @@ impl BucketAccess for RateLimiter {
     #[cold]
     #[inline(never)]
     fn apply(&self, operation: &Operation, found: &mut Option<Outlook>) -> Outcome {
-        self.take_shaped(operation).unwrap_or_else(|| self.apply_any(operation, found))
+        let outcome = match (operation, self.slots.kind_hint()) {
+            (&Operation::Take(n), CALENDAR) => self.take_shaped::<CALENDAR>(n),
+            (&Operation::Take(n), SLIDING) => self.take_shaped::<SLIDING>(n),
+            _ => None,
+        };
+        outcome.unwrap_or_else(|| self.apply_any(operation, found))
     }
 
     fn change_gate(&self, change: &dyn Fn(Gate) -> Gate) {

@@ -12,7 +12,7 @@
 
 use crate::bucket::word::FLAG;
 use crate::bucket::{CountUntil, Gate, Level, Refill, Scale, SharedGate, Spill, Terms};
-use crate::quota::{Calendar, Edges};
+use crate::quota::Edges;
 use crate::sync::{AtomicU64, fence, load_all, load_hint};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -23,8 +23,8 @@ const KIND: usize = 4;
 const STEADY: u64 = 0;
 const WINDOW: u64 = 1;
 const NEVER: u64 = 2;
-const CALENDAR: u64 = 3;
-const SLIDING: u64 = 4;
+pub(super) const CALENDAR: u64 = 3;
+pub(super) const SLIDING: u64 = 4;
 /// Added to the kind.
 const OFF: u64 = 8;
 /// Added to the kind, times the number of the mark. That keeps a slow taker from taking off a later one.
@@ -93,15 +93,19 @@ impl Slots {
         decode_plain(load(&self.usual, word, seen)?)
     }
 
-    /// [`read_plain`](Self::read_plain) for the other shapes.
+    /// The kind that the scale seems to be of. It is none of the named ones if the limiter is marked or switched off.
     #[inline(always)]
-    pub(super) fn read_shaped(&self, word: &AtomicU64, seen: u64) -> Option<Setting> {
+    pub(super) fn kind_hint(&self) -> u64 {
+        self.usual[KIND].load(Relaxed)
+    }
+
+    /// [`read_plain`](Self::read_plain) for a scale of one other kind.
+    #[inline(always)]
+    pub(super) fn read_kind(&self, word: &AtomicU64, seen: u64, kind: u64) -> Option<Setting> {
         if seen & FLAG != 0 {
             return None;
         }
-        load(&self.usual, word, seen)
-            .filter(|fields| (CALENDAR..MARKED).contains(&fields[KIND]))
-            .map(decode)
+        load(&self.usual, word, seen).filter(|fields| fields[KIND] == kind).map(decode)
     }
 
     /// The setting of `seen`, a value just read from `word`, and what any mark asks of a taker at the time
@@ -199,9 +203,8 @@ fn encode(Setting { scale, is_off, ring }: Setting) -> [u64; 7] {
         Refill::Steady { whole, fraction } => (token, STEADY, whole, fraction),
         Refill::Window { length, step } => (shift, WINDOW, length, step),
         Refill::Never => (token, NEVER, 0, 0),
-        Refill::Calendar { edges: Edges { unit, day, minute }, step, latest_minute } => {
-            let edges = unit as u64 | u64::from(day) << 8 | u64::from(minute) << 16;
-            (shift, CALENDAR, edges | u64::from(latest_minute) << 32, step)
+        Refill::Calendar { edges, step, latest_minute } => {
+            (shift, CALENDAR, u64::from(edges.to_bits()) | u64::from(latest_minute) << 32, step)
         }
         Refill::Sliding { length } => (shift, SLIDING, length, ring as u64),
     };
@@ -231,8 +234,7 @@ fn decode(mut fields: [u64; 7]) -> Setting {
     let [shift, origin, capacity, mask, kind, first, second] = fields;
     let refill = match kind {
         CALENDAR => {
-            let unit = Calendar::ALL[usize::from(first as u8)];
-            let edges = Edges { unit, day: (first >> 8) as u8, minute: (first >> 16) as u16 };
+            let edges = Edges::from_bits(first as u32);
             Refill::Calendar { edges, step: second, latest_minute: (first >> 32) as u32 }
         }
         _ => Refill::Sliding { length: first },
