@@ -37,7 +37,7 @@ impl From<Level> for Contents {
 
 impl Contents {
     /// Whether the bucket is the same as a new one, so that dropping it forgives nothing.
-    #[cfg(any(all(feature = "keyed", feature = "serde"), feature = "_http", atomic_limiter_loom))]
+    #[cfg(feature = "keyed")]
     pub(crate) fn is_as_new(&self) -> bool {
         self.level.owed <= 0 && self.fits_a_word()
     }

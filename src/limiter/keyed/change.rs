@@ -2,8 +2,7 @@
 
 use super::held::{Held, WhichTable};
 use super::plan::Plan;
-use super::probe::{Probe, Storable, scattered};
-use super::sweep::drop_if_as_new;
+use super::probe::{Probe, Storable};
 use super::writer::Writer;
 use crate::bucket::Contents;
 use std::borrow::Borrow;
@@ -17,13 +16,12 @@ where
 {
     let tables = writer.tables();
     match tables.find(probe) {
-        Some(held) if !held.plan.follows(to) => move_to(writer, &held, to, &mut to.clone()),
+        Some(held) if !held.plan.follows(to) => move_to(writer, &[held], |_| to),
         None if to.is_own => {
             let from = &tables.common.terms;
             let contents = writer.change(writer.stopwatch.full(from.scale).into(), from, &to.terms);
             let plan = to.with_terms(from.next(&to.terms));
             writer.store(probe.key.to_owned(), probe.hash, contents, &plan);
-            plan.count(1);
         }
         _ => {}
     }
@@ -37,28 +35,14 @@ pub(super) fn change_plans<'a, K: Storable>(
 ) {
     let target = |plan: &Plan| target(plan).filter(|to| !plan.is_own && !plan.follows(to));
     let tables = writer.tables();
-    let mut latest = tables.common.clone();
-    let mut change = |writer: &mut Writer<'_, K>, held: &Held<'_, K>, to| {
-        if !drop_if_as_new(writer, held, writer.stopwatch.elapsed()) {
-            move_to(writer, held, to, &mut latest);
-        }
-    };
-    // The user's `Clone` code runs first, in case it panics.
-    let mut entries: Vec<_> = (tables.keys_in(WhichTable::Entries, 0))
-        .filter_map(|held| Some((target(held.plan)?, held.hash(writer.hasher), held.key())))
-        .collect();
-    entries.sort_unstable_by_key(|(_, hash, _)| scattered(*hash));
-    if let Some(common) = target(&tables.common) {
-        let mut numbers: Vec<_> = tables.keys_in(WhichTable::Numbers, 0).collect();
-        numbers.sort_by_cached_key(|held| scattered(held.hash(writer.hasher)));
+    let common = target(&tables.common);
+    let numbers = common.into_iter().flat_map(|_| tables.keys_in(WhichTable::Numbers, 0));
+    let entries = tables.keys_in(WhichTable::Entries, 0).filter(|held| target(held.plan).is_some());
+    let keys: Vec<_> = numbers.chain(entries).collect();
+    if let Some(common) = common {
         writer.set_common(common);
-        numbers.iter().for_each(|held| change(writer, held, common));
     }
-    for (to, hash, key) in &entries {
-        let tables = writer.tables();
-        let held = tables.find(Probe::hashed(key, *hash)).expect("its shard is locked");
-        change(writer, &held, to);
-    }
+    move_to(writer, &keys, |plan| target(plan).expect("only such keys were listed"));
     writer.shrink();
 }
 
@@ -80,15 +64,17 @@ pub(super) fn forget_past<K: Storable>(writer: &mut Writer<'_, K>, held: &Held<'
     });
 }
 
-/// `latest` is as for [`Plan::shared`].
-fn move_to<K: Storable>(
+/// Changes each key's quota to that of the plan which `target` gives for its present one.
+fn move_to<'a, K: Storable>(
     writer: &mut Writer<'_, K>,
-    held: &Held<'_, K>,
-    to: &Arc<Plan>,
-    latest: &mut Arc<Plan>,
+    keys: &[Held<'_, K>],
+    target: impl Fn(&Plan) -> &'a Arc<Plan>,
 ) {
-    let from = &held.plan.terms;
-    writer.move_key(held, |writer, contents| {
-        (writer.change(contents, from, &to.terms), Plan::shared(latest, from.next(&to.terms), to))
+    let mut latest = writer.plan_of(None).clone();
+    writer.move_keys(keys, |writer, held, contents| {
+        let from = &held.plan.terms;
+        let to = target(held.plan);
+        let plan = Plan::shared(&mut latest, from.next(&to.terms), to);
+        (writer.change(contents, from, &to.terms), plan)
     });
 }

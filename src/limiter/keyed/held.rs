@@ -85,14 +85,10 @@ impl<'t, K> Held<'t, K> {
         Layout { scale, ring: self.ring, is_off: terms.quota.is_unlimited(), gate, spill }
     }
 
-    /// The key's bucket as of now, if its word holds `seen`. This writes nothing.
-    pub(super) fn contents(&self, seen: u64, stopwatch: &Stopwatch) -> Contents {
-        self.contents_at(&self.layout(stopwatch), seen, stopwatch.elapsed())
-    }
-
     /// The key's bucket as of now. This writes nothing.
     pub(super) fn look(&self, stopwatch: &Stopwatch) -> Contents {
-        self.contents(self.word.load(Acquire), stopwatch)
+        let seen = self.word.load(Acquire);
+        self.contents_at(&self.layout(stopwatch), seen, stopwatch.elapsed())
     }
 
     /// The key's bucket at the time `elapsed`, if its word then held `seen`.

@@ -236,7 +236,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         let Self { map, probe: Probe { key, hash, .. }, .. } = *self;
         // The user's `Clone` code runs before the key is counted, in case it panics.
         let key = key.to_owned();
-        self.own(writers).make_room_for(&key, &contents, plan);
+        let which = self.own(writers).make_room(&key, &contents, plan, 1);
         if !map.admit_key(&plan.tally) {
             let mut evict = || evict(writers, hash, plan, contents.level.elapsed);
             match evict() {
@@ -256,7 +256,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
             }
         }
         plan.count_kind(1);
-        self.own(writers).store(key, hash, contents, plan);
+        self.own(writers).insert(which, (key, hash), contents, plan);
         Some(true)
     }
 }

@@ -264,10 +264,7 @@ impl<K: Storable> Map<K> {
             Some(held) => {
                 writer.move_key(&held, |_, live| more_used((live, held.plan), (saved, plan)))
             }
-            None => {
-                writer.store(key, hash, saved, &plan);
-                plan.count(1);
-            }
+            None => writer.store(key, hash, saved, &plan),
         }
     }
 }

@@ -4,7 +4,7 @@
 //! a lock. So it stays for [`GRACE`], and is then gone within [`PASS`] and two rounds, which is under 90 seconds.
 
 use super::held::{Held, WhichTable, remove_if};
-use super::probe::{Probe, Storable};
+use super::probe::Storable;
 use super::writer::Writer;
 use crate::bucket::word::{self, GONE};
 use crate::quota::SECOND;
@@ -76,7 +76,7 @@ fn sweep_entries<K: Storable>(writer: &mut Writer<'_, K>, elapsed: u64, full_sin
             continue;
         }
         if held.record.is_some() && held.look(writer.stopwatch).fits_a_word() {
-            needless_records.push((held.key(), held.hash(writer.hasher)));
+            needless_records.push(held);
         }
         kept += 1;
         if kept == most_kept {
@@ -86,9 +86,7 @@ fn sweep_entries<K: Storable>(writer: &mut Writer<'_, K>, elapsed: u64, full_sin
     // A key's slot is never before the place of its hash, so this skips none.
     writer.state.next_swept = entries.next().map_or(0, |held| held.hash(writer.hasher) as u32);
     // Without their records, these keys are smaller and quicker to take from.
-    for (key, hash) in &needless_records {
-        let tables = writer.tables();
-        let held = tables.find(Probe::hashed(key, *hash)).expect("its shard is locked");
-        writer.move_key(&held, |_, contents| (contents, held.plan.clone()));
+    if !needless_records.is_empty() {
+        writer.move_keys(&needless_records, |_, held, contents| (contents, held.plan.clone()));
     }
 }

@@ -105,22 +105,48 @@ impl<K: Storable> Writer<'_, K> {
         from.change(contents, to, |scale| self.stopwatch.dated(scale))
     }
 
-    /// The one way in which a key that is held gets another plan, a record, or other contents than a take can give
-    /// it. `convert` gets its bucket, and gives the new one and its plan.
+    /// The one way in which keys that are held get another plan, a record, or other contents than a take can give
+    /// them. `convert` gets each with its bucket, and gives the new bucket and its plan. One that is then as new is
+    /// dropped.
+    pub(super) fn move_keys<'t>(
+        &mut self,
+        keys: &[Held<'t, K>],
+        mut convert: impl FnMut(&Self, &Held<'t, K>, Contents) -> (Contents, Arc<Plan>),
+    ) {
+        // The user's `Clone` code runs first, while takers carry on and a panic would change nothing.
+        let mut leaving: Vec<_> = keys.iter().map(|held| (held, held.key(), GONE)).collect();
+        self.directory.begin_move(self.shard);
+        for (held, _, word) in &mut leaving {
+            *word = held.word.swap(GONE, AcqRel);
+            self.count_held_out(held);
+        }
+        // The clock is read after the last take has landed.
+        let elapsed = self.stopwatch.elapsed();
+        for (done, (held, key, word)) in leaving.into_iter().enumerate() {
+            let contents = held.contents_at(&held.layout(self.stopwatch), word, elapsed);
+            let (contents, plan) = convert(self, held, contents);
+            if contents.is_as_new() && !plan.is_own {
+                held.plan.count(-1);
+                continue;
+            }
+            held.plan.count_move(&plan);
+            // Most keys of one move end in the same table, which therefore grows only once.
+            let which = self.make_room(&key, &contents, &plan, keys.len() - done);
+            self.insert(which, (key, held.hash(self.hasher)), contents, &plan);
+        }
+        self.directory.end_move(self.shard);
+    }
+
+    /// [`move_keys`](Self::move_keys) for one.
     pub(super) fn move_key(
         &mut self,
         held: &Held<'_, K>,
         convert: impl FnOnce(&Self, Contents) -> (Contents, Arc<Plan>),
     ) {
-        let key = held.key();
-        self.directory.begin_move(self.shard);
-        // The clock is read after the last take has landed.
-        let contents = held.contents(held.word.swap(GONE, AcqRel), self.stopwatch);
-        self.count_held_out(held);
-        let (contents, plan) = convert(self, contents);
-        held.plan.count_move(&plan);
-        self.store(key, held.hash(self.hasher), contents, &plan);
-        self.directory.end_move(self.shard);
+        let mut convert = Some(convert);
+        self.move_keys(std::slice::from_ref(held), |writer, _, contents| {
+            convert.take().expect("there is one key")(writer, contents)
+        });
     }
 
     /// Drops a key, unless its word is no longer `seen`.
@@ -138,10 +164,22 @@ impl<K: Storable> Writer<'_, K> {
         self.state.keys[which as usize] -= keys as u32;
     }
 
-    /// Stores a key that is not held, with all that it remembers. The caller counts it on its plan.
-    #[inline(always)]
+    /// Stores a key that is not held, with all that it remembers, and counts it on its plan whatever the cap.
     pub(super) fn store(&mut self, key: K, hash: u64, contents: Contents, plan: &Arc<Plan>) {
-        let which = self.make_room_for(&key, &contents, plan);
+        let which = self.make_room(&key, &contents, plan, 1);
+        self.insert(which, (key, hash), contents, plan);
+        plan.count(1);
+    }
+
+    /// Puts a key in the table that has [made room](Self::make_room) for it. The caller counts it on its plan.
+    #[inline(always)]
+    pub(super) fn insert(
+        &mut self,
+        which: WhichTable,
+        (key, hash): (K, u64),
+        contents: Contents,
+        plan: &Arc<Plan>,
+    ) {
         let tables = &self.state.tables;
         let (_, used) = match KeyNumber::of(&key).filter(|_| which == WhichTable::Numbers) {
             Some(number) => tables.numbers.insert(hash, number, word::pack(&contents.level)),
@@ -156,21 +194,22 @@ impl<K: Storable> Writer<'_, K> {
         *fixed_entries += u32::from(which == WhichTable::Entries && plan.is_fixed());
     }
 
-    /// Grows the table that such a key belongs in, if it has no room, and says which that is.
+    /// Sees that the table which such a key belongs in has room for so many `more`, and says which that is.
     #[inline(always)]
-    pub(super) fn make_room_for(
+    pub(super) fn make_room(
         &mut self,
         key: &K,
         contents: &Contents,
         plan: &Plan,
+        more: usize,
     ) -> WhichTable {
         let is_bare = contents.fits_a_word() && !plan.terms.has_ring();
         let which = match KeyNumber::of(key) {
             Some(_) if is_bare && plan.is_like(&self.state.tables.common) => WhichTable::Numbers,
             _ => WhichTable::Entries,
         };
-        if self.state.room[which as usize] == 0 {
-            let keys = self.len(which) + 1;
+        if (self.state.room[which as usize] as usize) < more {
+            let keys = self.len(which) + more;
             let if_small = SMALL.min(4 * keys);
             self.rebuild(which, self.slots_for(which, keys).max(if_small));
         }
@@ -178,13 +217,11 @@ impl<K: Storable> Writer<'_, K> {
     }
 
     /// Gives the shard another common plan. The numbers are left behind in the old tables, from which the caller
-    /// must move or drop each.
+    /// must move them all.
     pub(super) fn set_common(&mut self, common: &Arc<Plan>) {
-        let which = WhichTable::Numbers;
-        let to_come = if common.terms.has_ring() { 0 } else { self.len(which) };
-        let numbers = Numbers::with_slots(self.slots_for(which, to_come));
-        self.publish(Tables::new(common.clone(), numbers, self.state.tables.entries.clone()));
-        self.state.room[which as usize] = self.most_used(which);
+        let entries = self.state.tables.entries.clone();
+        self.publish(Tables::new(common.clone(), Numbers::with_slots(0), entries));
+        self.state.room[WhichTable::Numbers as usize] = 0;
     }
 
     /// Replaces each table that is over twice the size of a new one.
@@ -215,7 +252,7 @@ impl<K: Storable> Writer<'_, K> {
             // The slot of a `u64` takes 16 bytes, so such a key costs 44 at most.
             WhichTable::Numbers => (37, 63),
             // A ring takes 200 bytes and the slot of a `u64` takes 40, so such a key stays under 256.
-            WhichTable::Entries if self.state.tables.common.terms.has_ring() => (72, 81),
+            WhichTable::Entries if self.state.tables.common.terms.has_ring() => (72, 83),
             WhichTable::Entries => (48, 72),
         }
     }
