@@ -1,4 +1,4 @@
-//! Allocation and memory. The allocator counts for the whole process, so these run one at a time.
+//! Memory, threads and panics. Those are counted for the whole process, so these run one at a time.
 
 use atomic_limiter::{Clock, ConcurrencyLimiter, Quota, RateLimiter, try_acquire_all};
 use libtest_mimic::{Arguments, Trial};
@@ -76,6 +76,105 @@ fn keys_cost_forty_eight_bytes_at_most_and_give_them_back() {
     assert!(bytes_held(&region) <= 48 * 100_000, "a flood past the cap");
     drop(limiter);
     assert!(bytes_held(&region) < 1_000, "the limiter is dropped");
+}
+
+/// Each of the other threads has seen the large tables.
+#[cfg(feature = "keyed")]
+fn neither_a_busy_thread_nor_an_idle_one_keeps_a_limiters_memory() {
+    use atomic_limiter::KeyedLimiter;
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    use std::sync::{Arc, Barrier};
+    let (clock, is_done, step) = (Clock::manual(), AtomicBool::new(false), Barrier::new(2));
+    let other = KeyedLimiter::<u64>::new(Quota::per_second(1));
+    let region = Region::new(ALLOCATOR);
+    let flood =
+        |limiter: &KeyedLimiter<u64>| (0..300_000).for_each(|key| _ = limiter.try_acquire(&key, 1));
+    let limiter = Arc::new(KeyedLimiter::with_clock(Quota::per_second(1), clock.clone()));
+    let held = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(SeqCst) {
+                _ = other.try_acquire(&0, 1);
+            }
+        });
+        let (clone, step) = (limiter.clone(), &step);
+        scope.spawn(move || {
+            flood(&clone);
+            drop(clone);
+            step.wait();
+            step.wait();
+        });
+        step.wait();
+        let flooded = bytes_held(&region);
+        clock.advance(std::time::Duration::from_secs(90));
+        (0..200).for_each(|_| _ = limiter.status(&0));
+        let swept = bytes_held(&region);
+        flood(&limiter);
+        drop(limiter);
+        let dropped = bytes_held(&region);
+        is_done.store(true, SeqCst);
+        step.wait();
+        [flooded, swept, dropped]
+    });
+    assert!(held[0] > 4_000_000 && held[1] < 80_000 && held[2] < 10_000, "{held:?}");
+}
+
+/// A panic that was caught would still abort a program that is built with `panic = "abort"`.
+#[cfg(feature = "keyed")]
+fn a_take_from_a_thread_locals_drop_is_answered_with_no_panic() {
+    use std::sync::LazyLock;
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+    static LIMITER: LazyLock<atomic_limiter::KeyedLimiter<u64>> =
+        LazyLock::new(|| atomic_limiter::KeyedLimiter::new(Quota::total(3)));
+    static PANICS: AtomicUsize = AtomicUsize::new(0);
+    static PASSED: AtomicUsize = AtomicUsize::new(0);
+    fn take_from_many_keys() {
+        PASSED.fetch_add(
+            (0..2_000).filter(|key| LIMITER.try_acquire(key, 1).is_ok()).count(),
+            SeqCst,
+        );
+    }
+    struct TakesAtTheEnd;
+    impl Drop for TakesAtTheEnd {
+        fn drop(&mut self) {
+            take_from_many_keys();
+        }
+    }
+    thread_local!(static FIRST: TakesAtTheEnd = const { TakesAtTheEnd });
+    thread_local!(static LAST: TakesAtTheEnd = const { TakesAtTheEnd });
+    let hook = std::panic::take_hook();
+    std::panic::set_hook(Box::new(|_| _ = PANICS.fetch_add(1, SeqCst)));
+    std::thread::spawn(|| FIRST.with(|_| ())).join().unwrap();
+    let around_a_take = || {
+        FIRST.with(|_| ());
+        take_from_many_keys();
+        LAST.with(|_| ());
+    };
+    std::thread::spawn(around_a_take).join().unwrap();
+    std::panic::set_hook(hook);
+    assert_eq!((PANICS.load(SeqCst), PASSED.load(SeqCst)), (0, 3 * 2_000));
+}
+
+#[cfg(target_os = "linux")]
+fn cached_clocks_share_one_thread_which_ends_with_the_last() {
+    let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
+    let wait_for = |count| {
+        let is_reached = (0..10_000).any(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+            threads() == count
+        });
+        assert!(is_reached, "{} threads, not {count}", threads());
+    };
+    wait_for(1);
+    for _ in 0..2 {
+        let clock = Clock::cached();
+        let limiter = RateLimiter::with_clock(Quota::per_second(50).burst(1), Clock::cached());
+        drop(clock);
+        limiter.try_acquire(1).unwrap();
+        while limiter.try_acquire(1).is_err() {}
+        assert_eq!(threads(), 2);
+        drop(limiter);
+        wait_for(1);
+    }
 }
 
 #[cfg(feature = "keyed")]
@@ -192,6 +291,12 @@ fn main() {
         a_known_key_allocates_nothing,
         #[cfg(feature = "keyed")]
         keys_cost_forty_eight_bytes_at_most_and_give_them_back,
+        #[cfg(feature = "keyed")]
+        neither_a_busy_thread_nor_an_idle_one_keeps_a_limiters_memory,
+        #[cfg(feature = "keyed")]
+        a_take_from_a_thread_locals_drop_is_answered_with_no_panic,
+        #[cfg(target_os = "linux")]
+        cached_clocks_share_one_thread_which_ends_with_the_last,
         #[cfg(feature = "keyed")]
         a_sliding_window_costs_256_bytes_a_key_at_most_and_a_take_allocates_nothing,
         #[cfg(feature = "keyed")]

@@ -96,7 +96,7 @@ impl Edges {
             3 => Calendar::Month,
             _ => Calendar::Year,
         };
-        Self { unit, day: bits as u8 >> 3, minute: (bits % (1 << Self::BITS) >> 8) as u16 }
+        Self { unit, day: bits as u8 >> 3, minute: ((bits % (1 << Self::BITS)) >> 8) as u16 }
     }
 
     /// Those of the calendar itself.

@@ -72,6 +72,51 @@ fn a_stream_of_new_keys_leaves_few_behind() {
 }
 
 #[test]
+fn a_key_that_refills_between_its_takes_stays_held() {
+    let (limiter, clock) = keyed::<u64>("1000/s");
+    for _ in 0..20 {
+        (0..5_000).for_each(|key| _ = limiter.try_acquire(&key, 1));
+        clock.advance(ms(10_000));
+        pass_traffic(&limiter);
+        assert_eq!(limiter.len(), 5_000);
+    }
+}
+
+/// One call a second is all the traffic that there is.
+#[test]
+fn a_full_key_is_gone_within_ninety_seconds() {
+    for text in ["10/s", "10/s fixed window", "10/s sliding window"] {
+        let (numbers, clock) = keyed::<u64>(text);
+        let texts = KeyedLimiter::<String>::with_clock(quota(text), clock.clone());
+        for key in 0..20_000 {
+            numbers.try_acquire(&key, 1).unwrap();
+            texts.try_acquire(&key.to_string(), 1).unwrap();
+        }
+        numbers.pause_for(&0, ms(1_000));
+        for _ in 0..90 {
+            clock.advance(ms(1_000));
+            _ = (numbers.status(&0), texts.status(""));
+        }
+        assert_eq!((numbers.len(), texts.len()), (0, 0), "{text}");
+    }
+}
+
+/// There are so many that each sweep of a shard sees only a part of it.
+#[test]
+fn full_keys_among_thousands_that_owe_are_gone_within_ninety_seconds() {
+    let (limiter, clock) = keyed::<(u64, bool)>("1/s burst 1000");
+    let with_is_light = |key| (key, key % 20 == 0);
+    (0..400_000)
+        .map(with_is_light)
+        .for_each(|key| _ = limiter.try_acquire(&key, if key.1 { 1 } else { 1_000 }));
+    for _ in 0..90 {
+        clock.advance(ms(1_000));
+        (0..20).for_each(|_| _ = limiter.status(&(0, false)));
+    }
+    assert_eq!(limiter.len(), 380_000);
+}
+
+#[test]
 fn a_spike_is_swept_by_calls_on_one_key_and_no_key_that_owes_goes_with_it() {
     let (limiter, clock) = keyed::<u64>("1/s burst 100");
     (0..100_000).for_each(|key| _ = limiter.try_acquire(&key, if key < 1_000 { 100 } else { 1 }));
@@ -249,6 +294,46 @@ fn a_known_key_is_served_while_its_tables_rebuild_is_stalled() {
         assert_eq!(passed, 4);
     });
     assert_eq!(limiter.status(&Hooked(0, None)).remaining(), 0);
+}
+
+#[test]
+fn an_unlimited_key_is_served_while_its_shard_is_locked() {
+    #[derive(Debug)]
+    struct Stall(Barrier);
+    impl Hook for Stall {
+        fn run(&self) {
+            self.0.wait();
+            self.0.wait();
+        }
+    }
+    let (limiter, _) = keyed::<Hooked>("unlimited");
+    limiter.set_key_quota(&Hooked(1, None), Some(quota("1/h")));
+    let stall = Arc::new(Stall(Barrier::new(2)));
+    std::thread::scope(|scope| {
+        scope.spawn(|| limiter.pause_for(&Hooked(0, Some(stall.clone())), ms(1_000)));
+        stall.0.wait();
+        let mut passed = Vec::new();
+        let [limited, free] = [1, 2].map(|key| Hooked(key, None));
+        passed.extend([&limited, &free, &limited].map(|key| limiter.try_acquire(key, 1).is_ok()));
+        limiter.try_acquire_each([(&free, 9), (&limited, 1)], |_, it| passed.push(it.is_ok()));
+        stall.0.wait();
+        assert_eq!(passed, [true, true, false, true, false]);
+    });
+}
+
+#[test]
+fn a_key_between_two_quotas_of_its_own_never_passes_as_unlimited() {
+    let (limiter, _) = keyed::<u64>("unlimited");
+    limiter.set_key_quota(&0, Some(quota("0/s")));
+    let passed = race(2, |thread| {
+        let change = |turn: usize| {
+            limiter.set_key_quota(&0, Some(quota(["0/s", "0 total"][turn % 2])));
+            false
+        };
+        let take = || (0..10).any(|_| limiter.try_acquire(&0, 1).is_ok());
+        (0..10_000).filter(|turn| if thread == 0 { change(*turn) } else { take() }).count()
+    });
+    assert_eq!(passed, 0);
 }
 
 #[test]

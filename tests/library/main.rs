@@ -3,6 +3,7 @@
 mod all_or_nothing;
 mod atomic;
 mod bucket;
+mod cached_clock;
 mod changes;
 mod concurrency;
 mod control;
@@ -18,6 +19,8 @@ mod joint;
 mod key_calls;
 #[cfg(feature = "keyed")]
 mod key_cap;
+#[cfg(feature = "keyed")]
+mod key_types;
 #[cfg(feature = "keyed")]
 mod keyed;
 mod modelled;

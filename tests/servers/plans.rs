@@ -109,6 +109,19 @@ fn a_flood_of_strangers_leaves_a_plan_its_own_room() {
     }
 }
 
+#[test]
+fn at_the_cap_a_newcomer_with_a_total_replaces_a_rates_key_and_never_a_totals() {
+    let limit = per_user(quota("1/day")).quota_of(|request| request.header("plan")?.parse().ok());
+    let limit = limit.cost(|request| request.header("cost").unwrap().parse().unwrap());
+    let config = Config::new().limit(limit).headers(Headers::XRateLimit).clock(Clock::manual());
+    let limits = Limits::new(config.max_keys(3)).unwrap();
+    let passes = |key, plan| respond(&limits, key, plan, 1).status() == 200;
+    assert!(passes("ann", "9 total") && passes("bea", "9/day") && passes("cy", "9/day"));
+    assert!(passes("di", "9 total") && passes("ed", "9 total"));
+    assert!(!passes("flo", "9 total") && !passes("gus", "9/day"));
+    assert_eq!(["ann", "di", "ed"].map(|key| left(&limits, key, "9 total")), [8; 3]);
+}
+
 /// One of four ways in which a reload can change a client's quota.
 fn reloaded(quota: Quota, way: u64, reloads: u64) -> Limit {
     let other = billed::budget(Quota::per_second(1_000), false);

@@ -173,3 +173,43 @@ fn a_sweep_does_not_forgive_a_key_whose_quota_is_lowered() {
     let sweep = |keys: &Keys| keys.status(&1).limit();
     assert_eq!(explore(spent, &[sweep, lower], restore), exactly(&[[9, 0, 2], [1, 0, 2]]));
 }
+
+/// A key of this type has no number, so it is in the other table.
+#[test]
+fn a_take_racing_a_rebuild_of_the_entries_is_counted_once() {
+    fn take(keys: &KeyedLimiter<[u8; 1]>, key: u8) -> u64 {
+        keys.try_acquire(&[key], 1).is_ok().into()
+    }
+    let full_table = || {
+        let keys = KeyedLimiter::with_clock(Quota::per_second(2), Clock::manual());
+        (0..3).for_each(|key| _ = take(&keys, key));
+        keys
+    };
+    let found = explore(full_table, &[|s| take(s, 1), |s| take(s, 3)], |s| take(s, 1));
+    assert_eq!(found, exactly(&[[1, 1, 0]]));
+}
+
+/// The second take finds its view cleared, or else out of date because the first held its flag.
+#[test]
+fn a_view_that_a_rebuild_has_left_behind_gives_no_extra_token() {
+    let twice = |keys: &Keys| take(keys, 1) + take(keys, 1);
+    let grow = |keys: &Keys| take(keys, 3) * take(keys, 1);
+    let found = explore_within(Some(3), full_table, &[twice, grow], |s| take(s, 1));
+    assert_eq!(found, exactly(&[[1, 0, 0], [0, 1, 0]]));
+}
+
+#[test]
+fn a_key_between_two_slots_is_not_taken_for_an_unlimited_one() {
+    let one_is_limited = || {
+        let keys = Keys::with_clock(Quota::unlimited(), Clock::manual());
+        keys.set_key_quota(&0, Some(Quota::per_second(3)));
+        keys
+    };
+    let change = |keys: &Keys| {
+        keys.set_key_quota(&0, Some(Quota::per_second(5)));
+        0
+    };
+    let take = |keys: &Keys| keys.try_acquire(&0, 1).unwrap().limit();
+    let found = explore(one_is_limited, &[take, change], |s| s.status(&0).remaining());
+    assert_eq!(found, exactly(&[[3, 0, 4], [5, 0, 4]]));
+}

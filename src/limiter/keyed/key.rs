@@ -159,15 +159,13 @@ where
 
     fn lock_line(&self, visit: &mut dyn FnMut(&mut Option<Box<Line>>)) {
         let mut lines = locked(self.0.map.locks[self.shard()].lines.lock());
-        let (key, mut line) = lines.remove_entry(self.0.probe.key).unzip();
-        let had_waiters = line.as_deref().is_some_and(Line::has_waiters);
-        visit(&mut line);
-        if line.as_deref().is_some_and(Line::has_waiters) != had_waiters {
-            self.set_waited_on(!had_waiters);
-        }
-        if let Some(line) = line {
-            lines.insert(key.unwrap_or_else(|| self.0.probe.key.to_owned()), line);
-        }
+        lines.visit(self.0.probe.key, |line| {
+            let had_waiters = line.as_deref().is_some_and(Line::has_waiters);
+            visit(line);
+            if line.as_deref().is_some_and(Line::has_waiters) != had_waiters {
+                self.set_waited_on(!had_waiters);
+            }
+        });
     }
 }
 

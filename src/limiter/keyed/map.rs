@@ -2,6 +2,7 @@
 
 use super::change::change_plans;
 use super::directory::Directory;
+use super::lines::KeyLines;
 use super::plan::{Plan, Tally};
 use super::probe::Storable;
 use super::schedule::{SHARDS, Schedule};
@@ -12,10 +13,9 @@ use crate::bucket::{Status, Terms, cas};
 use crate::clock::Stopwatch;
 use crate::quota::Quota;
 use crate::sync::{AtomicU64, Mutex, MutexGuard, locked, try_locked};
-use crate::wait::{Line, LineCount};
+use crate::wait::LineCount;
 use ahash::RandomState;
 use crossbeam_utils::CachePadded;
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -46,7 +46,7 @@ pub(crate) struct Map<K> {
 
 pub(super) struct Locks<K> {
     /// Locked before `writer` by whoever waits for both.
-    pub(super) lines: Mutex<HashMap<K, Box<Line>>>,
+    pub(super) lines: Mutex<KeyLines<K>>,
     /// Held by whoever adds, moves or drops a key of the shard.
     pub(super) writer: Mutex<WriterState<K>>,
 }
@@ -71,7 +71,7 @@ impl<K> Map<K> {
         let empty = Tables::empty(Arc::new(common));
         let locks = |_| {
             let writer = Mutex::new(WriterState::new(empty.clone()));
-            CachePadded::new(Locks { lines: Mutex::new(HashMap::new()), writer })
+            CachePadded::new(Locks { lines: Mutex::new(KeyLines::NONE), writer })
         };
         let counts = CachePadded::new(KeyCounts {
             max_keys: AtomicU64::new(DEFAULT_MAX_KEYS as u64),
@@ -197,7 +197,7 @@ impl<K: Storable> Map<K> {
 
     /// The keys of one shard that have a line.
     pub(super) fn keys_in_line(&self, shard: usize) -> Vec<K> {
-        locked(self.locks[shard].lines.lock()).keys().cloned().collect()
+        locked(self.locks[shard].lines.lock()).keys()
     }
 
     #[inline(always)]
@@ -217,18 +217,12 @@ impl<K: Storable> Map<K> {
             if let Some(state) = try_locked(self.locks[shard].writer.try_lock()) {
                 work += sweep(&mut self.writer(shard, state), elapsed);
             }
-            if !self.line_counts[shard].is_zero() {
-                self.sweep_lines(shard, elapsed);
+            if let Some(mut lines) = try_locked(self.locks[shard].lines.try_lock()) {
+                match lines.sweep(elapsed) {
+                    0 => {}
+                    dropped => self.line_counts[shard].remove(dropped),
+                }
             }
         }
-    }
-
-    fn sweep_lines(&self, shard: usize, elapsed: u64) {
-        let Some(mut lines) = try_locked(self.locks[shard].lines.try_lock()) else { return };
-        let before = lines.len();
-        lines.retain(|_, line| !line.is_idle(elapsed));
-        let after = lines.len();
-        lines.shrink_to(after * 2);
-        self.line_counts[shard].remove(before - after);
     }
 }

@@ -15,6 +15,7 @@ mod evict;
 mod held;
 mod key;
 mod limiter;
+mod lines;
 mod lookup;
 mod map;
 mod number;

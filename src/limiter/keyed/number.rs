@@ -73,6 +73,7 @@ impl KeyNumber {
 /// Types are given with their ways to and from bits.
 macro_rules! as_bits {
     ($($($type:ty),* => $to_bits:expr, $from_bits:expr;)*) => {$($(
+        #[allow(clippy::unnecessary_cast, reason = "the other types need it")]
         impl AsBits for $type {
             #[inline(always)]
             fn to_bits(&self) -> Option<u128> {

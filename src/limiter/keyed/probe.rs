@@ -75,9 +75,3 @@ pub(super) fn from_home<T>(places: &[T], hash: u64) -> impl Iterator<Item = &T> 
     let (before, rest) = places.split_at(home(hash, places.len()));
     rest.iter().chain(before)
 }
-
-/// What to sort keys by before many are stored. In the order of a table, they would all fall on one end of a
-/// smaller table, and each would search past the others.
-pub(super) fn scattered(hash: u64) -> u32 {
-    (hash as u32).reverse_bits()
-}

@@ -6,7 +6,7 @@ use super::key::tell_every_line;
 use super::limiter::KeyedLimiter;
 use super::map::Map;
 use super::plan::{Assignment, Plan, Tally};
-use super::probe::{Probe, Storable, scattered, shard_of};
+use super::probe::{Probe, Storable, shard_of};
 use super::schedule::SHARDS;
 use super::writer::Writer;
 use crate::bucket::{
@@ -196,7 +196,10 @@ impl<K: Storable> Map<K> {
                 shards[shard_of(hash)].push(Arrival { hash, key, bucket, past, from, assignment });
             }
         }
-        shards.iter_mut().for_each(|arrivals| arrivals.sort_by_cached_key(|it| scattered(it.hash)));
+        // In the order of the table that they were saved from, keys would all fall on one end of a smaller table,
+        // and each would search past the others.
+        let scattered = |arrival: &Arrival<'_, K>| (arrival.hash as u32).reverse_bits();
+        shards.iter_mut().for_each(|arrivals| arrivals.sort_by_cached_key(scattered));
         self.adopt_edges();
         // Two shards take turns, since a lock that was let go and taken again at once would let nobody in.
         let mut shards: Vec<_> = shards.into_iter().map(Vec::into_iter).enumerate().collect();
