@@ -14,11 +14,12 @@ const INTERVAL: u64 = ROUND / SHARDS as u64;
 /// This only shares out work, and a shard's lock makes any sweep safe, so `Relaxed` is enough.
 pub(super) struct Schedule {
     due: AtomicU64,
+    next_shard: AtomicU64,
 }
 
 impl Schedule {
     pub(super) fn new() -> Self {
-        Self { due: AtomicU64::new(INTERVAL) }
+        Self { due: AtomicU64::new(INTERVAL), next_shard: AtomicU64::new(0) }
     }
 
     #[inline(always)]
@@ -28,12 +29,10 @@ impl Schedule {
 
     /// The next shard that the caller should sweep, if any is due.
     pub(super) fn claim(&self, elapsed: u64) -> Option<usize> {
-        let due = self.due.load(Relaxed);
-        // After a lull, whole rounds are skipped. So the order holds, and no shard is swept more than twice in
-        // catching up.
-        let skipped = (elapsed.checked_sub(due)? / ROUND).saturating_sub(1) * ROUND;
-        let next = (due + skipped).checked_add(INTERVAL)?;
+        let due = Some(self.due.load(Relaxed)).filter(|due| *due <= elapsed)?;
+        // After a lull, sweeps catch up for one round at most.
+        let next = due.max(elapsed.saturating_sub(ROUND - INTERVAL)).checked_add(INTERVAL)?;
         self.due.compare_exchange(due, next, Relaxed, Relaxed).ok()?;
-        Some((due / INTERVAL) as usize % SHARDS)
+        Some(self.next_shard.fetch_add(1, Relaxed) as usize % SHARDS)
     }
 }
