@@ -4,8 +4,8 @@
 /// that a keyed limiter puts in front.
 macro_rules! bucket_calls {
     (|$self:ident $(, $key:ident: &$Q:ident)?| $bucket:expr) => {
-        /// Takes `n` tokens now, or none. On a limiter, or a key that is held, it takes no lock, allocates nothing
-        /// and cannot panic.
+        /// Takes `n` tokens now, or none. On a limiter, or a key that is held, it takes no lock and cannot panic. It
+        /// allocates nothing either, but for a thread's first call on a keyed limiter and a call that sweeps.
         ///
         /// # Errors
         /// If the tokens are not there. A take of zero is refused only in debt or in a pause.

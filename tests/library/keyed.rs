@@ -27,7 +27,8 @@ fn each_key_answers_as_a_limiter_of_its_own_would_through_any_eviction() {
         for _ in 0..3_000 {
             let (key, n, other) = (rng.usize(..5), rng.u64(..7), quota(rng.choice(texts).unwrap()));
             match rng.u8(..100) {
-                0..10 => clock.advance(ms(rng.u64(..3_000))),
+                0 => clock.advance(ms(rng.u64(..90_000))),
+                1..10 => clock.advance(ms(rng.u64(..3_000))),
                 10..60 => assert_eq!(limiter.try_acquire(&key, n), direct[key].try_acquire(n)),
                 60..70 => assert_eq!(limiter.acquire_up_to(&key, n), direct[key].acquire_up_to(n)),
                 70..80 => assert_eq!(limiter.charge(&key, n), direct[key].charge(n)),

@@ -98,8 +98,8 @@ impl Subject for Rig {
         }
         self.date += time;
         self.clock.advance(time);
-        // Each look may sweep two shards.
-        (0..130).for_each(|_| _ = on_bucket!(self, status()));
+        // One look catches up on all the sweeps of so small a map.
+        _ = on_bucket!(self, status());
     }
 
     async fn status(&mut self) -> Status {

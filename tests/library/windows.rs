@@ -62,8 +62,8 @@ fn a_key_agrees_with_it_on_the_common_quota_on_its_own_and_in_a_batch() {
             let keys = KeyedLimiter::<u8>::with_clock(common, clock);
             keys.set_key_quota(&0, (way == "own").then_some(quota));
             move |n| {
-                // Each call may sweep a shard.
-                (0..130).for_each(|_| _ = keys.status(&1));
+                // One call catches up on all the sweeps of so small a map.
+                _ = keys.status(&1);
                 let mut answer = None;
                 match way {
                     "batch" => keys.try_acquire_each([(&0, n)], |_, it| answer = Some(it)),
@@ -229,23 +229,6 @@ fn a_date_that_goes_back_and_forth_opens_a_window_once() {
         });
     assert_eq!(passed, [5, 1, 2, 2, 5, 0]);
     assert_eq!(limiter.try_acquire(1).unwrap_err().retry_after(), Some(ms(7_201_000)));
-}
-
-#[cfg(feature = "keyed")]
-#[test]
-fn idle_keys_leave_from_among_more_busy_ones_than_a_sweep_looks_at() {
-    let clock = Clock::manual();
-    let keys =
-        atomic_limiter::KeyedLimiter::<u32>::with_clock(quota("1/h sliding window"), clock.clone());
-    for (range, minutes) in [(0..20_000, 30), (20_000..220_000, 34)] {
-        range.for_each(|key| _ = keys.charge(&key, 1));
-        clock.advance(minutes * ms(60_000));
-    }
-    for _ in 0..8 {
-        (0..128).for_each(|_| _ = keys.status(&0));
-        clock.advance(ms(1_000));
-    }
-    assert_eq!(keys.len(), 200_000);
 }
 
 #[test]

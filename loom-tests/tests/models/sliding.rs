@@ -119,7 +119,7 @@ fn a_keys_take_that_races_a_sweep_or_a_change_is_counted_once() {
         let keys =
             KeyedLimiter::<u8>::with_clock("1/20ms sliding window".parse().unwrap(), clock.clone());
         keys.try_acquire(&0, 1).unwrap();
-        clock.advance(Duration::from_secs(2));
+        clock.advance(Duration::from_secs(90));
         keys
     };
     let take: Part<KeyedLimiter<u8>> = |keys| keys.try_acquire(&0, 1).is_ok().into();

@@ -168,7 +168,7 @@ fn a_refund_or_an_upgrade_wakes_a_waiter_on_a_key() {
 #[test]
 fn a_sweep_that_drops_a_waiters_key_neither_strands_it_nor_forgets_its_take() {
     let sweep = |(keys, clock): &Keys| {
-        clock.advance(Duration::from_secs(10));
+        clock.advance(Duration::from_secs(90));
         keys.status(&1).remaining()
     };
     let found = explore_within(Some(3), key_with_a_dead_waiter, &[wait_on_key, sweep], left_on_key);

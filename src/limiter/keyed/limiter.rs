@@ -26,36 +26,40 @@ use std::hash::Hash;
 ///
 /// # Memory
 ///
-/// A key is stored when it first owes a token, and a full bucket is the same as none, so keys leave
-/// once they have refilled: calls on any key pay for that in passing, with no thread and nothing
-/// for you to call. A key that owes is not swept, and that includes what it used under an earlier
-/// quota, for as long as a change back would count it.
+/// A key is stored when it first owes a token. A full bucket is the same as none, so a key leaves again once it has
+/// been full for a while, which is 90 seconds at most. Calls on any key pay for that in passing, with no thread and
+/// nothing for you to call. A key that owes is not swept, and that includes what it used under an earlier quota, for
+/// as long as a change back would count it.
 ///
-/// A large table grows at 48 bytes or less for each `u64` key, and shrinks once half of its keys
-/// have left. A key costs about 220 bytes if it has its own quota, and about 280 while it is paused, holds tokens
-/// for a waiter or remembers use under an earlier quota. Under a sliding window a `u64` key costs up to 256 bytes.
+/// | A key that is | Bytes in a large table, at most |
+/// | --- | --- |
+/// | An integer of up to 64 bits, or an `Ipv4Addr` | 48 |
+/// | A `u128`, an `IpAddr` or an `Ipv6Addr` | 90 |
+/// | Of any other type | About 70, twice its own size, and what it has on the heap |
+/// | A `u64` with its own quota | About 250 |
+/// | A `u64` under a sliding window | 256 |
+/// | A `u64` that is paused, holds tokens for a waiter or remembers use under an earlier quota | About 340 |
+///
+/// The first two are also the quickest, so key by the integer itself and not by a type that wraps it. A table shrinks
+/// once half of its keys have left. An empty limiter takes 56 KB, and 4 KB more for each thread that has used it.
 ///
 /// At most [`max_keys`](Self::max_keys) are held, though you can give any number their own quota,
-/// and those count towards the cap. Past it, a new key replaces the fullest of a sample of those
-/// held, which starts afresh if it comes back. So a flood does not lock newcomers out, and those
+/// and those count towards the cap. Past it, a new key takes the place of a full one if it can find one. Otherwise it
+/// replaces the fullest of a sample of those held, which starts afresh if it comes back. So a flood does not lock newcomers out, and those
 /// who owe most are forgotten last. A key that has waiters or its own quota is never replaced, and
 /// nor is a total's. If no key can go, the newcomer is refused with [`Reason::NoRoom`](crate::Reason::NoRoom).
 ///
 /// # Locks
 ///
-/// A take on a key that is held takes no lock, and writes nothing shared but that key's word, even
-/// while its table grows. It waits only for the moment in which that key changes its quota, or gains or
-/// loses that record.
+/// A take on a key that is held takes no lock, and writes nothing shared but that key's word, even while its table
+/// grows. It waits only while that key changes its quota, or gains or loses a pause, a hold or a past. Nor does
+/// `try_acquire` take a lock for a key that is `unlimited`.
 ///
 /// Keys are spread over 256 shards. A key that is not held takes its shard's lock, and so does
 /// waiting. Past a cap of under 5,000 or so, a new key takes all 256 for a few microseconds. About
-/// once in 8 ms, one call also sweeps two shards, if their locks are free.
+/// once in 16 ms, one call also sweeps a shard, if its lock is free.
 ///
 /// Keys are cloned when a table grows, and any thread may drop them some time after they have left.
-/// A thread may keep the last few tables that it replaced until its next call.
-///
-/// With `panic = "abort"`, do not call a `KeyedLimiter` from a thread-local's `Drop`. The `sdd`
-/// crate panics there. When panics unwind it catches that, and the call is answered.
 pub struct KeyedLimiter<K>(pub(super) Map<K>);
 
 impl<K> KeyedLimiter<K> {
@@ -212,7 +216,7 @@ impl<K> KeyedLimiter<K> {
         self.len() == 0
     }
 
-    /// How many new keys have come past the cap, and so have replaced another or been refused. If
+    /// How many new keys have come past the cap, and so have replaced one that owed or been refused. If
     /// this grows, so should [`max_keys`](Self::max_keys), unless it is a flood.
     #[must_use]
     pub fn overflowed(&self) -> u64 {
