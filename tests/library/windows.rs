@@ -231,6 +231,23 @@ fn a_date_that_goes_back_and_forth_opens_a_window_once() {
     assert_eq!(limiter.try_acquire(1).unwrap_err().retry_after(), Some(ms(7_201_000)));
 }
 
+#[cfg(feature = "keyed")]
+#[test]
+fn idle_keys_leave_from_among_more_busy_ones_than_a_sweep_looks_at() {
+    let clock = Clock::manual();
+    let keys =
+        atomic_limiter::KeyedLimiter::<u32>::with_clock(quota("1/h sliding window"), clock.clone());
+    for (range, minutes) in [(0..20_000, 30), (20_000..220_000, 34)] {
+        range.for_each(|key| _ = keys.charge(&key, 1));
+        clock.advance(minutes * ms(60_000));
+    }
+    for _ in 0..8 {
+        (0..128).for_each(|_| _ = keys.status(&0));
+        clock.advance(ms(1_000));
+    }
+    assert_eq!(keys.len(), 200_000);
+}
+
 #[test]
 fn no_limit_admits_any_take() {
     let (limiter, _) = manual("unlimited");
