@@ -90,14 +90,32 @@ impl Seat {
         })
     }
 
-    /// Gives how long to sleep until `alarm`. There is no timer to set for never, or on a manual clock.
+    /// Gives how long to sleep until `alarm`. There is no timer to set on a manual clock, or for a waiter that has
+    /// nothing to look for.
     pub(crate) fn set_alarm(
         &mut self,
         bucket: &dyn BucketAccess,
         alarm: u64,
         waker: &Waker,
     ) -> Option<Duration> {
-        if alarm == NEVER { None } else { bucket.stopwatch().alarm(alarm, waker, &mut self.alarm) }
+        let stopwatch = bucket.stopwatch();
+        let alarm = match self.want.patience {
+            _ if alarm != NEVER => alarm,
+            Patience::Within(_) | Patience::WhileTokensCome => return None,
+            // Nothing tells it when the last who could change its limiter has gone. So it looks, ever less often.
+            _ => {
+                let now = stopwatch.elapsed();
+                now.checked_add(now.saturating_sub(self.joined_at).max(RECHECK))?
+            }
+        };
+        stopwatch.alarm(alarm, waker, &mut self.alarm)
+    }
+
+    /// `patience` may have run out since it joined. A deadline stays as it is.
+    pub(crate) fn review(&mut self, patience: impl FnOnce() -> Patience) {
+        if !matches!(self.want.patience, Patience::Within(_)) {
+            self.want.patience = patience();
+        }
     }
 
     /// Gives the nanoseconds since it joined, or zero if it never had to sleep.

@@ -99,6 +99,20 @@ async fn a_throttle_ends_at_zero_if_nobody_can_change_its_limiter() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_throttle_stops_waiting_for_a_change_once_nobody_can_make_one() {
+    let limiters = ["0/s", "2 total"].map(|text| Arc::new(paused(text)));
+    let mut writer = ThrottledIo::new(sink(), limiters[0].clone());
+    let items = ThrottledStream::new(stream::iter(0..9), limiters[1].clone()).count();
+    let leave = async {
+        sleep(ms(10_000)).await;
+        drop(limiters);
+    };
+    let all = async { tokio::join!(AsyncWriteExt::write(&mut writer, &[0]), items, leave) };
+    let (written, items, ()) = timeout(ms(20_000), all).await.unwrap();
+    assert_eq!((written.unwrap_err().kind(), items), (ErrorKind::QuotaExceeded, 2));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stream_waits_for_a_shared_total_to_be_restocked_or_for_its_key_to_have_room() {
     let stock = Arc::new(paused("2 total"));
     let mut items = ThrottledStream::new(stream::iter(0..3), stock.clone()).skip(2);

@@ -120,6 +120,9 @@ impl<B: BucketAccess> Wait<B> {
         if !self.is_waiting() {
             self.join();
         }
+        for (take, seat) in self.takes.iter().zip(&mut self.seats) {
+            seat.review(|| (self.patience)(&take.bucket));
+        }
         let polled = match self.longest_wait() {
             Err(refused) => Break(Err(refused)),
             Ok(None) => self.take_from_lines(waker),
