@@ -78,6 +78,21 @@ fn keys_cost_forty_eight_bytes_at_most_and_give_them_back() {
     assert!(bytes_held(&region) < 1_000, "the limiter is dropped");
 }
 
+#[cfg(feature = "keyed")]
+fn a_thread_that_takes_only_in_batches_gives_memory_back() {
+    let (clock, region) = (Clock::manual(), Region::new(ALLOCATOR));
+    let limiter =
+        atomic_limiter::KeyedLimiter::<u64>::with_clock(Quota::per_second(9), clock.clone());
+    let keys: Vec<_> = (0..50_000).chain(0..50_000).collect();
+    limiter.try_acquire_each(keys.iter().map(|key| (key, 1)), |_, _| ());
+    drop(keys);
+    for _ in 0..900 {
+        clock.advance(std::time::Duration::from_millis(100));
+        limiter.try_acquire_each([(&0, 10)], |_, answer| assert!(answer.is_err()));
+    }
+    assert!(bytes_held(&region) < 64_000, "{} bytes", bytes_held(&region));
+}
+
 /// Each of the other threads has seen the large tables.
 #[cfg(feature = "keyed")]
 fn neither_a_busy_thread_nor_an_idle_one_keeps_a_limiters_memory() {
@@ -291,6 +306,8 @@ fn main() {
         a_known_key_allocates_nothing,
         #[cfg(feature = "keyed")]
         keys_cost_forty_eight_bytes_at_most_and_give_them_back,
+        #[cfg(feature = "keyed")]
+        a_thread_that_takes_only_in_batches_gives_memory_back,
         #[cfg(feature = "keyed")]
         neither_a_busy_thread_nor_an_idle_one_keeps_a_limiters_memory,
         #[cfg(feature = "keyed")]

@@ -18,7 +18,8 @@ pub(super) struct DateKeeper {
     /// It is raised before any word is written in a new window, and that write publishes it. So
     /// `Relaxed` is enough.
     latest_minute: AtomicU32,
-    /// A minute, some edges, and the number of their window that holds it. Any value is true by itself.
+    /// A minute, some edges, and the number of their window that holds it. They are written together and never go
+    /// out of date, so `Relaxed` is enough.
     window: AtomicU64,
 }
 
@@ -53,8 +54,10 @@ impl DateKeeper {
             return known % (1 << WINDOW_BITS);
         }
         let window = edges.window_of(u64::from(minute) * MINUTE);
-        // Plans with other edges would otherwise take turns at writing it. Hours do not fit, but are quick to count.
-        if known >> WINDOW_BITS >> Edges::BITS != u64::from(minute) && window >> WINDOW_BITS == 0 {
+        // It is written once a minute, or else plans with different edges would take turns at that.
+        let is_new_minute = known >> WINDOW_BITS >> Edges::BITS != u64::from(minute);
+        // The number of an hour is too large to keep, but is quick to work out.
+        if is_new_minute && window >> WINDOW_BITS == 0 {
             self.window.store(question << WINDOW_BITS | window, Relaxed);
         }
         window

@@ -111,17 +111,19 @@ fn keys_that_give_up_their_own_quota_do_not_raise_the_cap() {
     assert_eq!((limiter.len(), limiter.entries().count()), (20, 20));
 }
 
-/// Only one key in eight is full, so a sample of 16 would often have none.
+/// Only one key in eight is full, so a sample of 16 would often have none. No sweep is due while the newcomers come.
 #[test]
 fn full_keys_make_room_before_any_that_owes() {
     for cap in [800, 40_000] {
         let (limiter, clock) = capped("1/s burst 100", cap as usize);
         let is_light = |key: u64| key.is_multiple_of(8);
-        (0..cap).for_each(|key| _ = limiter.try_acquire(&key, if is_light(key) { 1 } else { 100 }));
-        clock.advance(ms(1_000));
+        (0..cap)
+            .for_each(|key| _ = limiter.try_acquire(&key, if is_light(key) { 10 } else { 100 }));
+        clock.advance(ms(10_000));
+        pass_traffic(&limiter);
         (cap..cap + cap / 100).for_each(|key| _ = limiter.try_acquire(&key, 100).unwrap());
         assert_eq!((limiter.len() as u64, limiter.overflowed()), (cap, 0));
-        assert!((0..cap).all(|key| is_light(key) || limiter.status(&key).remaining() == 1));
+        assert!((0..cap).all(|key| is_light(key) || limiter.status(&key).remaining() == 10));
     }
 }
 
@@ -131,4 +133,18 @@ fn a_few_keys_are_found_and_replaced_among_many_with_their_own_quota() {
     (0..20_000).for_each(|key| limiter.set_key_quota(&key, Some(quota("9/day"))));
     assert!((20_000..20_500).all(|key| limiter.try_acquire(&key, 1).is_ok()));
     assert_eq!((limiter.len(), limiter.overflowed()), (20_003, 497));
+}
+
+#[test]
+fn no_debt_is_forgiven_while_the_keys_that_owe_fit_under_the_cap() {
+    for (heavy, newcomers_a_second) in [(8_000, 500), (9_000, 200)] {
+        let (limiter, clock) = capped("1/s burst 1000", 10_000);
+        (0..heavy).for_each(|key| _ = limiter.try_acquire(&key, 1_000));
+        for key in heavy..heavy + 60 * newcomers_a_second {
+            limiter.try_acquire(&key, 1).unwrap();
+            clock.advance(ms(1_000 / newcomers_a_second));
+        }
+        assert_eq!(limiter.overflowed(), 0);
+        assert!((0..heavy).all(|key| limiter.status(&key).remaining() == 60));
+    }
 }

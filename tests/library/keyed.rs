@@ -317,8 +317,10 @@ fn an_unlimited_key_is_served_while_its_shard_is_locked() {
         let [limited, free] = [1, 2].map(|key| Hooked(key, None));
         passed.extend([&limited, &free, &limited].map(|key| limiter.try_acquire(key, 1).is_ok()));
         limiter.try_acquire_each([(&free, 9), (&limited, 1)], |_, it| passed.push(it.is_ok()));
+        passed.push(limiter.acquire_up_to(&free, 5) == 5 && limiter.charge(&free, 5) == 0);
+        passed.push(try_acquire_all([(&limiter.key(&free), 1)]).is_ok());
         stall.0.wait();
-        assert_eq!(passed, [true, true, false, true, false]);
+        assert_eq!(passed, [true, true, false, true, false, true, true]);
     });
 }
 
@@ -353,4 +355,43 @@ fn a_panic_in_a_keys_clone_changes_nothing() {
     assert_eq!((1..50).filter(|key| passes(*key).is_err()).count(), 1);
     assert_eq!(limiter.len(), 49);
     assert_eq!((0..50).filter(|key| passes(*key).unwrap()).count(), 1);
+}
+
+#[test]
+fn a_panic_in_a_keys_clone_during_a_change_of_quota_forgives_nothing() {
+    #[derive(Debug)]
+    struct Countdown(AtomicUsize);
+    impl Hook for Countdown {
+        fn run(&self) {
+            assert_ne!(self.0.fetch_sub(1, SeqCst), 1, "the hook panics once");
+        }
+    }
+    let mut panics = 0;
+    for clones in 1..50 {
+        let (limiter, _) = keyed::<Hooked>("1/h");
+        let countdown = Arc::new(Countdown(usize::MAX.into()));
+        let key = |key| Hooked(key, Some(countdown.clone()));
+        limiter.set_key_quota(&key(40), Some(quota("1/day")));
+        (0..=40).for_each(|index| _ = limiter.try_acquire(&key(index), 1).unwrap());
+        countdown.0.store(clones, SeqCst);
+        let changed = std::panic::catch_unwind(|| limiter.set_quota(quota("1/week")));
+        panics += usize::from(changed.is_err());
+        countdown.0.store(usize::MAX, SeqCst);
+        assert_eq!((limiter.len(), limiter.entries().count()), (41, 41));
+        assert!((0..=40).all(|index| limiter.try_acquire(&key(index), 1).is_err()));
+    }
+    assert!(panics > 40, "the key that stays was cloned too");
+}
+
+#[test]
+fn full_keys_leave_even_if_all_hashes_are_the_same() {
+    let (limiter, clock) = keyed::<Hooked>("1/s burst 1000");
+    (0..1_500).for_each(|key| {
+        _ = limiter.try_acquire(&Hooked(key, None), if key < 1_000 { 1_000 } else { 1 })
+    });
+    for _ in 0..90 {
+        clock.advance(ms(1_000));
+        _ = limiter.status(&Hooked(0, None));
+    }
+    assert_eq!(limiter.len(), 1_000);
 }

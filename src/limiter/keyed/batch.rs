@@ -5,7 +5,6 @@
 
 use super::directory::View;
 use super::held::Held;
-use super::key::Key;
 use super::lookup::Lookup;
 use super::map::Map;
 use super::probe::{Probe, Storable};
@@ -72,12 +71,12 @@ where
     if let Some(view) = &mut view {
         for ChunkTake { probe, .. } in takes {
             view.update(probe.shard());
-            view.tables(probe.shard()).inspect(|tables| tables.touch(*probe));
+            view.tables(probe.shard()).inspect(|(_, tables)| tables.touch(*probe));
         }
     }
     let mut found = [None; CHUNK];
     for (found, ChunkTake { probe, .. }) in found.iter_mut().zip(takes) {
-        let held = view.as_ref().and_then(|view| view.tables(probe.shard())?.find(*probe));
+        let held = view.as_ref().and_then(|view| view.tables(probe.shard())?.1.find(*probe));
         let plain = held.filter(|held| held.record.is_none() && held.plan.terms.quota.is_plain());
         *found = plain.map(|Held { word, plan, .. }| FoundWord {
             word,
@@ -130,7 +129,11 @@ where
     let lookup = Lookup { map, probe, assignment: None };
     let answer = match view.and_then(|view| lookup.try_in(view, Operation::Take(n))) {
         Some(outcome) => plain_answer(outcome, n).map(|level| level.status()),
-        None => Key(lookup).try_acquire(n),
+        None => {
+            let mut found = None;
+            let outcome = lookup.apply_with_no_sweep(&Operation::Take(n), &mut found);
+            outcome.answer(n, found.as_ref()).map(|(status, _)| status)
+        }
     };
     match answer {
         Ok(status) => (true, status),

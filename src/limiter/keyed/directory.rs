@@ -55,6 +55,19 @@ impl<K> Directory<K> {
         self.tables[shard].load()
     }
 
+    /// Read it before the tables.
+    #[inline(always)]
+    pub(super) fn stamp(&self, shard: usize) -> u64 {
+        self.stamps[shard].load(Acquire)
+    }
+
+    /// Whether a key that a search has not found, in tables with this stamp, was really not held. Otherwise it may
+    /// have been between two slots, or in newer tables.
+    #[inline]
+    pub(super) fn missed_nothing(&self, shard: usize, stamp: u64) -> bool {
+        stamp.is_multiple_of(2) && self.stamp(shard) == stamp
+    }
+
     /// It gives `None` if the flag is held, or this thread can keep nothing.
     #[inline(always)]
     pub(super) fn view(&self) -> Option<View<'_, K>> {
@@ -114,25 +127,17 @@ impl<K> View<'_, K> {
     /// Brings one shard up to date. A writer may still replace its tables at any time.
     #[inline(always)]
     pub(super) fn update(&mut self, shard: usize) {
-        let stamp = self.directory.stamps[shard].load(Acquire);
+        let stamp = self.directory.stamp(shard);
         if self.shards[shard].as_ref().is_none_or(|(seen, _)| *seen != stamp) {
             reload(&mut self.shards[shard], stamp, &self.directory.tables[shard]);
         }
     }
 
-    /// It gives `None` only if the shard has not been [updated](Self::update).
+    /// A shard's stamp and tables. It gives `None` only if the shard has not been [updated](Self::update).
     #[inline(always)]
-    pub(super) fn tables(&self, shard: usize) -> Option<&Tables<K>> {
-        Some(&self.shards[shard].as_ref()?.1)
-    }
-
-    /// Whether a key that a search since the update has not found was really not held. Otherwise it may have been
-    /// between two slots, or in newer tables.
-    #[inline]
-    pub(super) fn missed_nothing(&self, shard: usize) -> bool {
-        let stamp = self.directory.stamps[shard].load(Acquire);
-        stamp.is_multiple_of(2)
-            && self.shards[shard].as_ref().is_some_and(|(seen, _)| *seen == stamp)
+    pub(super) fn tables(&self, shard: usize) -> Option<(u64, &Tables<K>)> {
+        let (stamp, tables) = self.shards[shard].as_ref()?;
+        Some((*stamp, tables))
     }
 }
 

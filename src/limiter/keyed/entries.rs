@@ -23,8 +23,8 @@ struct Slot<K> {
     entry: OnceLock<Entry<K>>,
 }
 
-/// A key, the low half of its hash, and what its word means. The first two are in each case, where they share
-/// eight bytes with the case's tag.
+/// A key, the low half of its hash, and what its word means. As a struct of the key, the hash and an enum, it would
+/// be eight bytes larger.
 #[derive(Clone)]
 pub(super) enum Entry<K> {
     Word(K, u32, Arc<Plan>),
@@ -120,7 +120,23 @@ impl<K> Entries<K> {
 
     /// Every entry that has not gone, with its word, starting from where `hash` belongs.
     pub(super) fn iter(&self, hash: u64) -> impl Iterator<Item = (&Entry<K>, &AtomicU64)> {
-        let live = from_home(&self.0, hash).filter(|slot| slot.word.load(Acquire) != GONE);
-        live.filter_map(|slot| Some((slot.entry.get()?, &slot.word)))
+        self.iter_with_slots(hash).map(|(_, entry)| entry)
+    }
+
+    /// [`iter`](Self::iter) with the index of each slot.
+    pub(super) fn iter_with_slots(
+        &self,
+        hash: u64,
+    ) -> impl Iterator<Item = (usize, (&Entry<K>, &AtomicU64))> {
+        let first = home(hash, self.slots());
+        (first..self.slots()).chain(0..first).filter_map(|index| {
+            let slot = Some(&self.0[index]).filter(|slot| slot.word.load(Acquire) != GONE)?;
+            Some((index, (slot.entry.get()?, &slot.word)))
+        })
+    }
+
+    /// The least hash that belongs in a slot. Unlike the index, it names about the same keys in a table of any size.
+    pub(super) fn hash_at(&self, slot: usize) -> u32 {
+        ((slot as u64) << 32).div_ceil(self.slots().max(1) as u64) as u32
     }
 }

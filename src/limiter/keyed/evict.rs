@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Acquire;
 /// thousand holds nothing but those.
 const SAMPLE: usize = 16;
 
-/// Full keys stay for a while, and must not push out those that owe. So a newcomer looks for one among this many
+/// Sweeps drop full keys once room is scarce, but may be behind. So a newcomer looks for one among this many
 /// keys. If there is none, as in a flood, the shard makes do with samples for some time.
 const SEARCH: usize = 256;
 const SEARCH_PAUSE: u64 = SECOND / 8;

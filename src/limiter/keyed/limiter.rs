@@ -28,10 +28,10 @@ use std::hash::Hash;
 ///
 /// A key is stored when it first owes a token. A full bucket is the same as none, so a key leaves again once it has
 /// been full for a while, which is 90 seconds at most. Calls on any key pay for that in passing, with no thread and
-/// nothing for you to call. A key that owes is not swept, and that includes what it used under an earlier quota, for
+/// nothing for you to call. One a second is enough, or ten for millions of keys. A key that owes is not swept, and that includes what it used under an earlier quota, for
 /// as long as a change back would count it.
 ///
-/// | A key that is | Bytes in a large table, at most |
+/// | A key that is | Bytes in a large table as it grows, at most |
 /// | --- | --- |
 /// | An integer of up to 64 bits, or an `Ipv4Addr` | 48 |
 /// | A `u128`, an `IpAddr` or an `Ipv6Addr` | 90 |
@@ -40,7 +40,8 @@ use std::hash::Hash;
 /// | A `u64` under a sliding window | 256 |
 /// | A `u64` that is paused, holds tokens for a waiter or remembers use under an earlier quota | About 340 |
 ///
-/// The first two are also the quickest, so key by the integer itself and not by a type that wraps it. A table shrinks
+/// The first two are for the common quota, and count as any other type for as long as they owe under `unlimited`. They
+/// are also the quickest, so key by the integer itself and not by a type that wraps it. A table shrinks
 /// once half of its keys have left. An empty limiter takes 56 KB, and 4 KB more for each thread that has used it.
 ///
 /// At most [`max_keys`](Self::max_keys) are held, though you can give any number their own quota,
@@ -53,7 +54,7 @@ use std::hash::Hash;
 ///
 /// A take on a key that is held takes no lock, and writes nothing shared but that key's word, even while its table
 /// grows. It waits only while that key changes its quota, or gains or loses a pause, a hold or a past. Nor does
-/// `try_acquire` take a lock for a key that is `unlimited`.
+/// a take for a key that is `unlimited`.
 ///
 /// Keys are spread over 256 shards. A key that is not held takes its shard's lock, and so does
 /// waiting. Past a cap of under 5,000 or so, a new key takes all 256 for a few microseconds. About

@@ -1,7 +1,7 @@
 //! The way from a key to its word, in three steps that are each rarer and dearer than the last.
 //!
 //! 1. One try through this thread's view. It is inlined into the caller for a plain word.
-//! 2. Any key that is held, with as many tries as it takes. This needs no lock either.
+//! 2. Any key that is held or has no limit, with as many tries as it takes. This needs no lock either.
 //! 3. A key that is new or has changed plan, under its shard's lock. Past a small cap, making room
 //!    takes the locks of all the shards.
 
@@ -13,6 +13,7 @@ use super::map::Map;
 use super::plan::{Assignment, Plan};
 use super::probe::{Probe, Storable};
 use super::schedule::SHARDS;
+use super::tables::Tables;
 use super::writer::Writer;
 use crate::bucket::cas::{self, WordOutcome};
 use crate::bucket::word::{FLAG, MOVED};
@@ -71,8 +72,8 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         view: &View<'_, K>,
         operation: Operation,
     ) -> Option<WordOutcome<u64>> {
-        let Self { map, probe, assignment } = *self;
-        let tables = view.tables(probe.shard())?;
+        let Self { map, probe, .. } = *self;
+        let (stamp, tables) = view.tables(probe.shard())?;
         match tables.find(probe) {
             Some(held) if held.record.is_some() || !self.may_stay_on(held.plan) => None,
             Some(Held { word, plan, .. }) if plan.terms.quota.is_plain() => cas::update_once(
@@ -87,10 +88,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
                 Some(take_shaped(word, &plan.terms, ring, &map.stopwatch, n)?.map(|it| (it, n)))
             }
             None => {
-                let plan = assignment.and_then(|it| it.plan).unwrap_or(&tables.common);
-                if !(plan.terms.quota.is_unlimited() && view.missed_nothing(probe.shard())) {
-                    return None;
-                }
+                self.terms_if_unlimited(tables, stamp)?;
                 let Operation::Take(n) = operation else { return None };
                 let level = Level::full(Scale::UNLIMITED, map.stopwatch.checked_elapsed()?);
                 Some(Ok((level, n)))
@@ -102,12 +100,31 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     #[cold]
     #[inline(never)]
     pub(super) fn apply(self, operation: &Operation, found: &mut Option<Outlook>) -> Outcome {
-        let outcome = match self.apply_if_held(operation, found) {
-            Some(outcome) => outcome,
-            None => self.write(|writers| self.apply_locked(writers, operation, found)),
-        };
+        let outcome = self.apply_with_no_sweep(operation, found);
         self.map.sweep_if_due(outcome.level.elapsed);
         outcome
+    }
+
+    /// It is for a caller that holds its view, from which a sweep could not take the tables that it replaces.
+    #[inline(always)]
+    pub(super) fn apply_with_no_sweep(
+        &self,
+        operation: &Operation,
+        found: &mut Option<Outlook>,
+    ) -> Outcome {
+        match self.apply_with_no_lock(operation, found) {
+            Some(outcome) => outcome,
+            None => self.write(|writers| self.apply_locked(writers, operation, found)),
+        }
+    }
+
+    /// The terms of a key that was not found in tables with this stamp, if it is sure not to be held and has no
+    /// limit. Nothing need then be stored.
+    #[inline(always)]
+    fn terms_if_unlimited<'t>(&'t self, tables: &'t Tables<K>, stamp: u64) -> Option<&'t Terms> {
+        let terms = &self.assignment.and_then(|it| it.plan).unwrap_or(&tables.common).terms;
+        let is_sure = || self.map.directory.missed_nothing(self.probe.shard(), stamp);
+        (terms.quota.is_unlimited() && is_sure()).then_some(terms)
     }
 
     #[inline(always)]
@@ -116,13 +133,26 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
     }
 
     #[inline(always)]
-    fn apply_if_held(&self, operation: &Operation, found: &mut Option<Outlook>) -> Option<Outcome> {
+    fn apply_with_no_lock(
+        &self,
+        operation: &Operation,
+        found: &mut Option<Outlook>,
+    ) -> Option<Outcome> {
         let load = || self.map.directory.load(self.probe.shard());
+        let stamp = self.map.directory.stamp(self.probe.shard());
         let present = load();
         let mut later = None;
         loop {
             let tables = later.as_ref().unwrap_or(&*present);
-            let held = tables.find(self.probe).filter(|held| self.may_stay_on(held.plan))?;
+            let Some(held) = tables.find(self.probe) else {
+                let terms = self.terms_if_unlimited(tables, stamp)?;
+                return Some(
+                    apply_to_new(terms, self.map.stopwatch.full(terms.scale), operation).0,
+                );
+            };
+            if !self.may_stay_on(held.plan) {
+                return None;
+            }
             if let outcome @ Some(_) = self.apply_to(&held, operation, found) {
                 return outcome;
             }
@@ -237,7 +267,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         // The user's `Clone` code runs before the key is counted, in case it panics.
         let key = key.to_owned();
         let which = self.own(writers).make_room(&key, &contents, plan, 1);
-        if !map.admit_key(&plan.tally) {
+        if !map.admit_key(&plan.tally, contents.level.elapsed) {
             let mut evict = || evict(writers, hash, plan, contents.level.elapsed);
             match evict() {
                 Eviction::Freed => {}

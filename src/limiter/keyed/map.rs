@@ -6,7 +6,7 @@ use super::lines::KeyLines;
 use super::plan::{Plan, Tally};
 use super::probe::Storable;
 use super::schedule::{SHARDS, Schedule};
-use super::sweep::sweep;
+use super::sweep::{GRACE, sweep};
 use super::tables::Tables;
 use super::writer::{Writer, WriterState};
 use crate::bucket::{Status, Terms, cas};
@@ -21,8 +21,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) const DEFAULT_MAX_KEYS: usize = 5_000_000;
 
-/// When sweeps are behind, one call goes on with them until it has looked at about so many slots.
-const MOST_SWEPT: usize = 16_384;
+/// When sweeps are behind, one call goes on with them until their work is that of so many words, which takes
+/// under a millisecond.
+const MOST_SWEPT: usize = 65_536;
 
 pub(crate) struct Map<K> {
     pub(super) directory: Directory<K>,
@@ -134,16 +135,16 @@ impl<K> Map<K> {
         Arc::new(Plan { terms: self.new_terms(quota), tally: self.tally.clone(), is_own })
     }
 
-    /// Counts one more key as held, if there is room under the cap.
-    pub(super) fn admit_key(&self, tally: &Tally) -> bool {
-        let admit = |held, _| {
-            Some(if held < self.counts.max_keys.load(Relaxed) {
-                Ok((held + 1, ()))
-            } else {
-                Err(())
-            })
-        };
-        cas::replace(&tally.held, admit).is_ok()
+    /// Counts one more key as held at the time `elapsed`, if there is room under the cap.
+    pub(super) fn admit_key(&self, tally: &Tally, elapsed: u64) -> bool {
+        let max_keys = self.counts.max_keys.load(Relaxed);
+        let admit = |held, _| Some(if held < max_keys { Ok((held + 1, held)) } else { Err(held) });
+        let admitted = cas::replace(&tally.held, admit);
+        let (Ok(held) | Err(held)) = admitted;
+        if held >= max_keys - max_keys / 8 {
+            self.schedule.hurry(elapsed);
+        }
+        admitted.is_ok()
     }
 
     /// Whether a tally is past the cap, even without the keys that have their own quota. That happens
@@ -215,7 +216,8 @@ impl<K: Storable> Map<K> {
         while work < MOST_SWEPT {
             let Some(shard) = self.schedule.claim(elapsed) else { return };
             if let Some(state) = try_locked(self.locks[shard].writer.try_lock()) {
-                work += sweep(&mut self.writer(shard, state), elapsed);
+                let grace = if self.schedule.is_hurried(elapsed) { 0 } else { GRACE };
+                work += sweep(&mut self.writer(shard, state), elapsed, grace);
             }
             if let Some(mut lines) = try_locked(self.locks[shard].lines.try_lock()) {
                 match lines.sweep(elapsed) {

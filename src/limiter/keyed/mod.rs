@@ -3,7 +3,7 @@
 //! From the outside in: `limiter.rs` is the public type, and `key.rs` and `owned.rs` are one key of it.
 //! `lookup.rs` takes one to the key's word, and `map.rs` spreads keys over shards.
 //!
-//! A shard has two tables, in `tables.rs`. Keys that fit in 64 bits and are on the common plan are in `numbers.rs`,
+//! A shard has two tables, in `tables.rs`. Integers and addresses that are on the common plan are in `numbers.rs`,
 //! and all others are in `entries.rs`. Takers reach them through `directory.rs`, with no lock. Whoever holds the
 //! shard's lock changes them through `writer.rs`, which `change.rs`, `sweep.rs` and `evict.rs` use.
 

@@ -17,7 +17,7 @@ pub(super) struct KeyNumber {
 }
 
 trait AsBits: Any + Sized {
-    /// It gives `None` for a key whose bits another has. A type of eight bytes or less uses only the low half.
+    /// It gives `None` if the bits would be those of another key. A type of eight bytes or less uses only the low half.
     fn to_bits(&self) -> Option<u128>;
 
     fn from_bits(bits: u128) -> Self;

@@ -20,11 +20,11 @@ pub(crate) struct Tally {
     pub(super) held: AtomicU64,
     /// Those of the keys held that have a quota of their own.
     own: AtomicU64,
-    /// Those that cannot be replaced, which includes the last.
+    /// Those that no newcomer may replace: the keys of totals, and those with a quota of their own.
     fixed: AtomicU64,
 }
 
-/// A caller's word on which plan a key is on.
+/// The plan that a caller says a key is on.
 #[derive(Clone, Copy)]
 pub(crate) struct Assignment<'a> {
     /// `None` for the common plan.

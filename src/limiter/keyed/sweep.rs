@@ -1,7 +1,8 @@
 //! Dropping the keys that have been full for a while, and giving their memory back.
 //!
 //! A full key is the same as none, so it could go at once. But most clients come back, and to store one again takes
-//! a lock. So it stays for [`GRACE`], and is then gone within [`PASS`] and two rounds, which is under 90 seconds.
+//! a lock. So unless room is scarce, it stays for [`GRACE`]. If enough calls come to do the sweeps, it is then gone
+//! within [`PASS`] and two rounds, which is under 90 seconds.
 
 use super::held::{Held, WhichTable, remove_if};
 use super::probe::Storable;
@@ -11,29 +12,33 @@ use crate::quota::SECOND;
 use crate::sync::AtomicU64;
 use std::sync::atomic::Ordering::Acquire;
 
-const GRACE: u64 = 45 * SECOND;
+pub(super) const GRACE: u64 = 45 * SECOND;
 
 /// An entry can take 200 ns to judge, so to sweep millions each round would leave little time for takes. Each sweep
 /// of a large table goes on from the last, far enough to get through all of it in this long.
 const PASS: u64 = 32 * SECOND;
 
-/// A sweep judges at least so many entries that must stay, and gives up after it has dropped so many more.
+/// Beyond its share of a table, a sweep goes on until so many more entries have had to stay, or it has judged so many.
 const LEAST_KEPT: usize = 512;
-const MOST_DROPPED: usize = 8_192;
+const MOST_JUDGED: usize = 8_192;
 
-/// Sweeps one shard at the time `elapsed`, and says about how many slots it looked at.
-pub(super) fn sweep<K: Storable>(writer: &mut Writer<'_, K>, elapsed: u64) -> usize {
-    if writer.state.is_viewed_late {
-        writer.state.is_viewed_late = !writer.directory.clear_views(writer.shard);
+/// An entry takes about as long to judge as so many of the numbers' words.
+const WORDS_FOR_AN_ENTRY: usize = 16;
+
+/// Drops keys that have been full for the time `grace` at the time `elapsed`. It gives its work, as a number of words.
+pub(super) fn sweep<K: Storable>(writer: &mut Writer<'_, K>, elapsed: u64, grace: u64) -> usize {
+    if writer.state.has_stale_views {
+        writer.state.has_stale_views = !writer.directory.clear_views(writer.shard);
     }
-    let work = writer.state.tables.all_slots();
-    if work > 0 {
-        let full_since = elapsed.saturating_sub(GRACE);
-        sweep_numbers(writer, full_since);
-        sweep_entries(writer, elapsed, full_since);
-        writer.shrink();
+    if writer.state.tables.all_slots() == 0 {
+        return 0;
     }
-    work
+    let full_since = elapsed.saturating_sub(grace);
+    let words = writer.state.tables.numbers.slots();
+    sweep_numbers(writer, full_since);
+    let entries = sweep_entries(writer, elapsed, full_since);
+    writer.shrink();
+    words + WORDS_FOR_AN_ENTRY * entries
 }
 
 /// Drops a key that has been the same as a new one since the time `elapsed`.
@@ -62,31 +67,35 @@ fn sweep_numbers<K: Storable>(writer: &mut Writer<'_, K>, full_since: u64) {
     }
 }
 
-fn sweep_entries<K: Storable>(writer: &mut Writer<'_, K>, elapsed: u64, full_since: u64) {
+/// Gives how many it judged.
+fn sweep_entries<K: Storable>(writer: &mut Writer<'_, K>, elapsed: u64, full_since: u64) -> usize {
     let keys = writer.len(WhichTable::Entries);
     let since_last = elapsed.saturating_sub(std::mem::replace(&mut writer.state.swept_at, elapsed));
-    let most_kept =
-        LEAST_KEPT + (keys as u64 * (since_last.min(PASS) >> 20) / (PASS >> 20)) as usize;
+    let share = keys as u128 * u128::from(since_last.min(PASS)) / u128::from(PASS);
+    let most_kept = LEAST_KEPT + share as usize;
+    let most_judged = MOST_JUDGED + keys / 8;
     let tables = writer.tables();
-    let mut entries = tables.keys_in(WhichTable::Entries, writer.state.next_swept.into());
+    let mut entries = tables.entries.iter_with_slots(writer.state.next_swept.into());
+    let mut judged = 0;
     let mut kept = 0;
     let mut needless_records = Vec::new();
-    for held in entries.by_ref().take(most_kept.min(MOST_DROPPED).max(keys / 8) + MOST_DROPPED) {
+    while kept < most_kept && judged < most_judged {
+        let Some((_, entry)) = entries.next() else { break };
+        let held = Held::of_entry(entry);
+        judged += 1;
         if drop_if_as_new(writer, &held, full_since) {
             continue;
         }
+        kept += 1;
         if held.record.is_some() && held.look(writer.stopwatch).fits_a_word() {
             needless_records.push(held);
         }
-        kept += 1;
-        if kept == most_kept {
-            break;
-        }
     }
-    // A key's slot is never before the place of its hash, so this skips none.
-    writer.state.next_swept = entries.next().map_or(0, |held| held.hash(writer.hasher) as u32);
+    let next_slot = entries.next().map_or(0, |(slot, _)| slot);
+    writer.state.next_swept = tables.entries.hash_at(next_slot);
     // Without their records, these keys are smaller and quicker to take from.
     if !needless_records.is_empty() {
         writer.move_keys(&needless_records, |_, held, contents| (contents, held.plan.clone()));
     }
+    judged
 }

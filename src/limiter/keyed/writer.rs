@@ -19,8 +19,9 @@ use crate::sync::MutexGuard;
 use ahash::RandomState;
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::AcqRel;
+use std::sync::atomic::Ordering::{AcqRel, Release};
 
 /// Below this many slots a table grows fourfold.
 const SMALL: usize = 64;
@@ -42,7 +43,7 @@ pub(super) struct WriterState<K> {
     /// The entries that are [fixed](Plan::is_fixed).
     fixed_entries: u32,
     /// Whether some thread's view may still hold tables that were replaced.
-    pub(super) is_viewed_late: bool,
+    pub(super) has_stale_views: bool,
     /// For the low half of each hash, how many keys have waiters. An eviction cannot ask their lines, because its
     /// caller may be a waiter that holds the lock of one already, and taking a second could deadlock.
     pub(super) waited_on: BTreeMap<u32, usize>,
@@ -60,7 +61,7 @@ impl<K> WriterState<K> {
             keys: [0; 2],
             room: [0; 2],
             fixed_entries: 0,
-            is_viewed_late: false,
+            has_stale_views: false,
             waited_on: BTreeMap::new(),
             next_swept: 0,
             swept_at: 0,
@@ -113,12 +114,23 @@ impl<K: Storable> Writer<'_, K> {
         keys: &[Held<'t, K>],
         mut convert: impl FnMut(&Self, &Held<'t, K>, Contents) -> (Contents, Arc<Plan>),
     ) {
-        // The user's `Clone` code runs first, while takers carry on and a panic would change nothing.
+        // These keys are cloned first, while takers carry on.
         let mut leaving: Vec<_> = keys.iter().map(|held| (held, held.key(), GONE)).collect();
+        let counts = (self.state.keys, self.state.fixed_entries);
         self.directory.begin_move(self.shard);
         for (held, _, word) in &mut leaving {
             *word = held.word.swap(GONE, AcqRel);
             self.count_held_out(held);
+        }
+        // Room for keys of the user's own type is made before any is stored, since that clones the keys which stay.
+        // If that panics, the table is still the same, and each word can go back to its slot.
+        let are_entries = leaving.iter().all(|(_, key, _)| KeyNumber::of(key).is_none());
+        let reserve = || are_entries.then(|| self.reserve(WhichTable::Entries, keys.len()));
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(reserve)) {
+            leaving.iter().for_each(|(held, _, word)| held.word.store(*word, Release));
+            (self.state.keys, self.state.fixed_entries) = counts;
+            self.directory.end_move(self.shard);
+            resume_unwind(panic);
         }
         // The clock is read after the last take has landed.
         let elapsed = self.stopwatch.elapsed();
@@ -131,7 +143,10 @@ impl<K: Storable> Writer<'_, K> {
             }
             held.plan.count_move(&plan);
             // Most keys of one move end in the same table, which therefore grows only once.
-            let which = self.make_room(&key, &contents, &plan, keys.len() - done);
+            let which = match are_entries {
+                true => WhichTable::Entries,
+                false => self.make_room(&key, &contents, &plan, keys.len() - done),
+            };
             self.insert(which, (key, held.hash(self.hasher)), contents, &plan);
         }
         self.directory.end_move(self.shard);
@@ -208,12 +223,16 @@ impl<K: Storable> Writer<'_, K> {
             Some(_) if is_bare && plan.is_like(&self.state.tables.common) => WhichTable::Numbers,
             _ => WhichTable::Entries,
         };
+        self.reserve(which, more);
+        which
+    }
+
+    #[inline(always)]
+    fn reserve(&mut self, which: WhichTable, more: usize) {
         if (self.state.room[which as usize] as usize) < more {
             let keys = self.len(which) + more;
-            let if_small = SMALL.min(4 * keys);
-            self.rebuild(which, self.slots_for(which, keys).max(if_small));
+            self.rebuild(which, self.slots_for(which, keys).max(SMALL.min(4 * keys)));
         }
-        which
     }
 
     /// Gives the shard another common plan. The numbers are left behind in the old tables, from which the caller
@@ -243,7 +262,7 @@ impl<K: Storable> Writer<'_, K> {
     fn publish(&mut self, tables: Arc<Tables<K>>) {
         let tables = self.directory.shared_if_empty(tables);
         self.state.tables = tables.clone();
-        self.state.is_viewed_late = !self.directory.publish(self.shard, tables);
+        self.state.has_stale_views = !self.directory.publish(self.shard, tables);
     }
 
     /// How full a table is when it is new, and when it must grow, in hundredths.
