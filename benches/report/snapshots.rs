@@ -18,11 +18,12 @@ pub fn table() -> String {
         "Slowest call meanwhile, ms",
         "Restore, s",
         "Slowest call meanwhile, ms",
+        "Restore over the same keys, s",
     ]);
     let (steady, sliding) = (Quota::per_day(100), Quota::per_day(100).sliding_window());
-    let mut row = |name: &str, measure: &dyn Fn() -> [f64; 5]| {
+    let mut row = |name: &str, measure: &dyn Fn() -> [f64; 6]| {
         let rounds = [(); ROUNDS].map(|()| measure());
-        let figures = (0..5).map(|figure| format!("{:.1}", median(&rounds.map(|it| it[figure]))));
+        let figures = (0..6).map(|figure| format!("{:.1}", median(&rounds.map(|it| it[figure]))));
         table.row(&[name.into()].into_iter().chain(figures).collect::<Vec<_>>());
     };
     row("`u64`, steady", &|| measure(steady, |key| key));
@@ -31,7 +32,7 @@ pub fn table() -> String {
     table.0
 }
 
-fn measure<K>(quota: Quota, key: fn(u64) -> K) -> [f64; 5]
+fn measure<K>(quota: Quota, key: fn(u64) -> K) -> [f64; 6]
 where
     K: Hash + Eq + Clone + Send + Sync + Serialize + DeserializeOwned + 'static,
 {
@@ -43,7 +44,10 @@ where
     let ((), restore, restore_stall) =
         beside(|turn| _ = new.status(&key(KEYS + turn)), || new.restore(&snapshot).unwrap());
     assert_eq!(new.len() as u64, KEYS);
-    [snapshot.len() as f64 / 1e6, save, save_stall, restore, restore_stall]
+    let start = Instant::now();
+    new.restore(&snapshot).unwrap();
+    let again = start.elapsed().as_secs_f64();
+    [snapshot.len() as f64 / 1e6, save, save_stall, restore, restore_stall, again]
 }
 
 /// The result of `work`, its seconds, and the milliseconds of the slowest `call` on another thread.

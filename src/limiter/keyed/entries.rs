@@ -5,17 +5,23 @@
 //! [`GONE`], until the table is replaced.
 
 use super::plan::Plan;
-use super::probe::{after, from_home, home};
+use super::probe::{after, home};
 use crate::bucket::word::GONE;
 use crate::bucket::{Memory, Ring, SharedGate, Spill};
 use crate::sync::AtomicU64;
 use std::borrow::Borrow;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
 
 /// Clones share their slots.
 #[derive(Clone)]
-pub(super) struct Entries<K>(Arc<[Slot<K>]>);
+pub(super) struct Entries<K> {
+    slots: Arc<[Slot<K>]>,
+    /// A byte of the hash in each slot, or zero if it is empty. A search reads these, and not the slots that it passes,
+    /// which are far larger and which other threads write. A slot's entry publishes itself, so `Relaxed` is enough.
+    tags: Arc<[AtomicU8]>,
+}
 
 struct Slot<K> {
     /// First written with `Release` after the entry, and read with `Acquire`.
@@ -23,7 +29,7 @@ struct Slot<K> {
     entry: OnceLock<Entry<K>>,
 }
 
-/// A key, the low half of its hash, and what its word means. As a struct of the key, the hash and an enum, it would
+/// A key, the low half of its hash for a rebuild, and what its word means. As a struct of the key, the hash and an enum, it would
 /// be eight bytes larger.
 #[derive(Clone)]
 pub(super) enum Entry<K> {
@@ -67,11 +73,11 @@ impl<K> Entry<K> {
 impl<K> Entries<K> {
     pub(super) fn with_slots(slots: usize) -> Self {
         let slot = |_| Slot { word: AtomicU64::new(GONE), entry: OnceLock::new() };
-        Self((0..slots).map(slot).collect())
+        Self { slots: (0..slots).map(slot).collect(), tags: (0..slots).map(|_| 0.into()).collect() }
     }
 
     pub(super) fn slots(&self) -> usize {
-        self.0.len()
+        self.slots.len()
     }
 
     /// The entry of a key that has not gone, and its word.
@@ -80,42 +86,49 @@ impl<K> Entries<K> {
     where
         K: Borrow<Q>,
     {
-        let slots = &*self.0;
-        let mut index = home(hash, slots.len());
+        let mut index = home(hash, self.tags.len());
         loop {
-            let Slot { word, entry } = slots.get(index)?;
-            let entry = entry.get()?;
-            let is_key = entry.hash() == hash as u32 && entry.key().borrow() == key;
-            if is_key && word.load(Acquire) != GONE {
-                return Some((entry, word));
+            match self.tags.get(index)?.load(Relaxed) {
+                0 => return None,
+                found if found == tag(hash as u32) => {
+                    let Slot { word, entry } = self.slots.get(index)?;
+                    let entry = entry.get()?;
+                    if entry.key().borrow() == key && word.load(Acquire) != GONE {
+                        return Some((entry, word));
+                    }
+                }
+                _ => {}
             }
-            index = after(index, slots.len());
+            index = after(index, self.tags.len());
         }
     }
 
-    /// Starts to bring the slots where `hash` belongs into the cache.
+    /// Starts to bring the slot where `hash` belongs into the cache.
     #[inline(always)]
     pub(super) fn touch(&self, hash: u64) {
-        let first = home(hash, self.slots());
-        let is_used =
-            |index| self.0.get(index).is_some_and(|it: &Slot<K>| it.entry.get().is_some());
-        std::hint::black_box(is_used(first) ^ is_used(first + 1));
+        let index = home(hash, self.slots());
+        let is_used = self.slots.get(index).map(|slot| slot.entry.get().is_some());
+        std::hint::black_box((is_used, self.tags.get(index).map(|tag| tag.load(Relaxed))));
     }
 
     /// Adds a key that is not in the table. It also says how many slots that used up, of which at least one must be
     /// left.
     pub(super) fn insert(&self, entry: Entry<K>, word: u64) -> (&AtomicU64, u32) {
-        let mut gone = 0;
-        let slot = from_home(&self.0, entry.hash().into()).find(|slot| {
-            gone += u32::from(slot.word.load(Relaxed) == GONE);
-            slot.entry.get().is_none()
-        });
-        let slot = slot.expect("room was made");
+        let mut index = home(entry.hash().into(), self.slots());
+        let mut alike = 0;
+        while let found @ 1.. = self.tags[index].load(Relaxed) {
+            alike += u32::from(
+                found == tag(entry.hash()) && self.slots[index].word.load(Relaxed) == GONE,
+            );
+            index = after(index, self.slots());
+        }
+        self.tags[index].store(tag(entry.hash()), Relaxed);
+        let slot = &self.slots[index];
         slot.entry.get_or_init(|| entry);
         slot.word.store(word, Release);
         // A key that changes its quota again and again leaves a long run of slots behind, which slows
         // every search there. Charging for that brings the next rebuild closer.
-        (&slot.word, 1 + gone / 16)
+        (&slot.word, 1 + alike / 16)
     }
 
     /// Every entry that has not gone, with its word, starting from where `hash` belongs.
@@ -130,7 +143,7 @@ impl<K> Entries<K> {
     ) -> impl Iterator<Item = (usize, (&Entry<K>, &AtomicU64))> {
         let first = home(hash, self.slots());
         (first..self.slots()).chain(0..first).filter_map(|index| {
-            let slot = Some(&self.0[index]).filter(|slot| slot.word.load(Acquire) != GONE)?;
+            let slot = Some(&self.slots[index]).filter(|slot| slot.word.load(Acquire) != GONE)?;
             Some((index, (slot.entry.get()?, &slot.word)))
         })
     }
@@ -139,4 +152,10 @@ impl<K> Entries<K> {
     pub(super) fn hash_at(&self, slot: usize) -> u32 {
         ((slot as u64) << 32).div_ceil(self.slots().max(1) as u64) as u32
     }
+}
+
+/// It is the hash's lowest bits, which have the least to do with its place.
+#[inline(always)]
+fn tag(hash: u32) -> u8 {
+    (hash as u8).max(1)
 }

@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
 /// All that a take reads of it is on one cache line, and the counts of its `Arc` are on another.
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub(super) struct Tables<K> {
     /// The common plan, which is that of every key in `numbers`.
     pub(super) common: Arc<Plan>,

@@ -270,8 +270,8 @@ impl<K: Storable> Writer<'_, K> {
         match which {
             // The slot of a `u64` takes 16 bytes, so such a key costs 44 at most.
             WhichTable::Numbers => (37, 63),
-            // A ring takes 200 bytes and the slot of a `u64` takes 40, so such a key stays under 256.
-            WhichTable::Entries if self.state.tables.common.terms.has_ring() => (72, 83),
+            // A ring takes 200 bytes and the slot of a `u64` takes 41, so such a key stays under 256.
+            WhichTable::Entries if self.state.tables.common.terms.has_ring() => (74, 85),
             WhichTable::Entries => (48, 72),
         }
     }
