@@ -87,8 +87,8 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
                 let Operation::Take(n) = operation else { return None };
                 Some(take_shaped(word, &plan.terms, ring, &map.stopwatch, n)?.map(|it| (it, n)))
             }
+            None if !self.is_new_and_unlimited(tables, stamp) => None,
             None => {
-                self.terms_if_unlimited(tables, stamp)?;
                 let Operation::Take(n) = operation else { return None };
                 let level = Level::full(Scale::UNLIMITED, map.stopwatch.checked_elapsed()?);
                 Some(Ok((level, n)))
@@ -118,13 +118,27 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         }
     }
 
-    /// The terms of a key that was not found in tables with this stamp, if it is sure not to be held and has no
-    /// limit. Nothing need then be stored.
+    /// A key that is sure not to be held and has no limit needs no lock, since nothing is stored.
+    fn apply_if_unlimited(&self, operation: &Operation) -> Option<Outcome> {
+        let Map { directory, stopwatch, .. } = self.map;
+        let stamp = directory.stamp(self.probe.shard());
+        let tables = directory.load(self.probe.shard());
+        let terms = &self.plan_if_new(&tables).terms;
+        let is_free =
+            tables.find(self.probe).is_none() && self.is_new_and_unlimited(&tables, stamp);
+        is_free.then(|| apply_to_new(terms, stopwatch.full(terms.scale), operation).0)
+    }
+
+    /// It is for a key that a search has not found in tables with this stamp.
     #[inline(always)]
-    fn terms_if_unlimited<'t>(&'t self, tables: &'t Tables<K>, stamp: u64) -> Option<&'t Terms> {
-        let terms = &self.assignment.and_then(|it| it.plan).unwrap_or(&tables.common).terms;
-        let is_sure = || self.map.directory.missed_nothing(self.probe.shard(), stamp);
-        (terms.quota.is_unlimited() && is_sure()).then_some(terms)
+    fn is_new_and_unlimited(&self, tables: &Tables<K>, stamp: u64) -> bool {
+        self.plan_if_new(tables).terms.quota.is_unlimited()
+            && self.map.directory.missed_nothing(self.probe.shard(), stamp)
+    }
+
+    #[inline(always)]
+    fn plan_if_new<'t>(&'t self, tables: &'t Tables<K>) -> &'t Plan {
+        self.assignment.and_then(|it| it.plan).unwrap_or(&tables.common)
     }
 
     #[inline(always)]
@@ -139,16 +153,13 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         found: &mut Option<Outlook>,
     ) -> Option<Outcome> {
         let load = || self.map.directory.load(self.probe.shard());
-        let stamp = self.map.directory.stamp(self.probe.shard());
         let present = load();
         let mut later = None;
         loop {
             let tables = later.as_ref().unwrap_or(&*present);
             let Some(held) = tables.find(self.probe) else {
-                let terms = self.terms_if_unlimited(tables, stamp)?;
-                return Some(
-                    apply_to_new(terms, self.map.stopwatch.full(terms.scale), operation).0,
-                );
+                let is_unlimited = self.plan_if_new(tables).terms.quota.is_unlimited();
+                return is_unlimited.then(|| self.apply_if_unlimited(operation))?;
             };
             if !self.may_stay_on(held.plan) {
                 return None;

@@ -308,9 +308,9 @@ impl BucketAccess for RateLimiter {
     #[cold]
     #[inline(never)]
     fn apply(&self, operation: &Operation, found: &mut Option<Outlook>) -> Outcome {
-        let outcome = match (operation, self.slots.kind_hint()) {
-            (&Operation::Take(n), CALENDAR) => self.take_shaped::<CALENDAR>(n),
-            (&Operation::Take(n), SLIDING) => self.take_shaped::<SLIDING>(n),
+        let outcome = match *operation {
+            Operation::Take(n) if self.slots.seems_calendar() => self.take_shaped::<CALENDAR>(n),
+            Operation::Take(n) if self.rings.get().is_some() => self.take_shaped::<SLIDING>(n),
             _ => None,
         };
         outcome.unwrap_or_else(|| self.apply_any(operation, found))

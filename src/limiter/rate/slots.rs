@@ -93,10 +93,10 @@ impl Slots {
         decode_plain(load(&self.usual, word, seen)?)
     }
 
-    /// The kind that the scale seems to be of. It is none of the named ones if the limiter is marked or switched off.
+    /// A hint that [`read_kind`](Self::read_kind) will find a calendar.
     #[inline(always)]
-    pub(super) fn kind_hint(&self) -> u64 {
-        self.usual[KIND].load(Relaxed)
+    pub(super) fn seems_calendar(&self) -> bool {
+        load_hint(&self.usual[KIND]) == CALENDAR
     }
 
     /// [`read_plain`](Self::read_plain) for a scale of one other kind.
