@@ -21,7 +21,7 @@ where
             let from = &tables.common.terms;
             let contents = writer.change(writer.stopwatch.full(from.scale).into(), from, &to.terms);
             let plan = to.with_terms(from.next(&to.terms));
-            writer.store(probe.key.to_owned(), probe.hash, contents, &plan);
+            writer.store((probe.key.to_owned(), probe.hash), contents, &plan, 1);
         }
         _ => {}
     }

@@ -229,8 +229,9 @@ impl<K: Storable> Map<K> {
     fn restore_some(&self, shard: usize, arrivals: &mut vec::IntoIter<Arrival<'_, K>>) {
         let mut writer = self.write(shard);
         let mut latest = writer.plan_of(None).clone();
-        for arrival in arrivals.take(KEYS_PER_LOCK) {
-            self.restore_key(&mut writer, arrival, &mut latest);
+        let to_come = (1..=arrivals.len()).rev();
+        for (to_come, arrival) in to_come.take(KEYS_PER_LOCK).zip(arrivals) {
+            self.restore_key(&mut writer, arrival, to_come, &mut latest);
         }
     }
 
@@ -240,6 +241,7 @@ impl<K: Storable> Map<K> {
         &self,
         writer: &mut Writer<'_, K>,
         Arrival { hash, key, bucket, past, from, assignment }: Arrival<'_, K>,
+        to_come: usize,
         latest: &mut Arc<Plan>,
     ) {
         let probe = Probe::hashed(&key, hash);
@@ -267,7 +269,7 @@ impl<K: Storable> Map<K> {
             Some(held) => {
                 writer.move_key(&held, |_, live| more_used((live, held.plan), (saved, plan)))
             }
-            None => writer.store(key, hash, saved, &plan),
+            None => writer.store((key, hash), saved, &plan, to_come),
         }
     }
 }

@@ -179,9 +179,16 @@ impl<K: Storable> Writer<'_, K> {
         self.state.keys[which as usize] -= keys as u32;
     }
 
-    /// Stores a key that is not held, with all that it remembers, and counts it on its plan whatever the cap.
-    pub(super) fn store(&mut self, key: K, hash: u64, contents: Contents, plan: &Arc<Plan>) {
-        let which = self.make_room(&key, &contents, plan, 1);
+    /// Stores a key that is not held, with all that it remembers, and counts it on its plan whatever the cap. Its table
+    /// grows once for so many keys `to_come`, this one included.
+    pub(super) fn store(
+        &mut self,
+        (key, hash): (K, u64),
+        contents: Contents,
+        plan: &Arc<Plan>,
+        to_come: usize,
+    ) {
+        let which = self.make_room(&key, &contents, plan, to_come);
         self.insert(which, (key, hash), contents, plan);
         plan.count(1);
     }
