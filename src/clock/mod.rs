@@ -82,9 +82,9 @@ impl Clock {
         Self(Source::System)
     }
 
-    /// The time as a thread stores it once a millisecond. Reading it costs next to nothing, which is most of a
-    /// take's time saved, but it is behind by its *lag*. That is a millisecond or so, and as long as the thread is
-    /// kept from running on a busy machine.
+    /// The time as a thread stores it once a millisecond. Reading it is one load, which saves a take a few
+    /// nanoseconds. It is behind the real time by its *lag*. That is a millisecond or so, and longer if a busy machine
+    /// keeps the thread from running.
     ///
     /// ```
     /// # use atomic_limiter::*;

@@ -102,7 +102,7 @@ impl Seat {
         let alarm = match self.want.patience {
             _ if alarm != NEVER => alarm,
             Patience::Within(_) | Patience::WhileTokensCome => return None,
-            // Nothing tells it when the last who could change its limiter has gone. So it looks, ever less often.
+            // It is not woken when its limiter's last other owner goes. So it checks, at doubling intervals.
             _ => {
                 let now = stopwatch.elapsed();
                 now.checked_add(now.saturating_sub(self.joined_at).max(RECHECK))?

@@ -28,8 +28,8 @@ use std::hash::Hash;
 ///
 /// A key is stored when it first owes a token. A full bucket is the same as none, so a key leaves again once it has
 /// been full for a while, which is 90 seconds at most. Calls on any key pay for that in passing, with no thread and
-/// nothing for you to call. One a second is enough, or ten for millions of keys. A key that owes is not swept, and that includes what it used under an earlier quota, for
-/// as long as a change back would count it.
+/// nothing for you to call. That needs about one call a second, or ten if millions of keys are held. A key that owes
+/// is not swept, and that includes what it used under an earlier quota, for as long as a change back would count it.
 ///
 /// | A key that is | Bytes in a large table as it grows, at most |
 /// | --- | --- |
@@ -40,21 +40,23 @@ use std::hash::Hash;
 /// | A `u64` under a sliding window | 256 |
 /// | A `u64` that is paused, holds tokens for a waiter or remembers use under an earlier quota | About 340 |
 ///
-/// The first two are for the common quota, and count as any other type for as long as they owe under `unlimited`. They
-/// are also the quickest, so key by the integer itself and not by a type that wraps it. A table shrinks
-/// once half of its keys have left. An empty limiter takes 56 KB, and 4 KB more for each thread that has used it.
+/// The first two rows are the quickest too, so key by the integer itself and not by a type that wraps it. They hold
+/// for keys on the common quota. A key that still owes when that quota becomes `unlimited` costs as the third row.
+///
+/// A table shrinks once half of its keys have left. An empty limiter takes 56 KB, and 4 KB more for each thread that
+/// has used it.
 ///
 /// At most [`max_keys`](Self::max_keys) are held, though you can give any number their own quota,
 /// and those count towards the cap. Past it, a new key takes the place of a full one if it can find one. Otherwise it
-/// replaces the fullest of a sample of those held, which starts afresh if it comes back. So a flood does not lock newcomers out, and those
-/// who owe most are forgotten last. A key that has waiters or its own quota is never replaced, and
+/// replaces the fullest of a sample of those held, which starts afresh if it comes back. So a flood does not lock
+/// newcomers out, and those who owe most are forgotten last. A key that has waiters or its own quota is never replaced, and
 /// nor is a total's. If no key can go, the newcomer is refused with [`Reason::NoRoom`](crate::Reason::NoRoom).
 ///
 /// # Locks
 ///
 /// A take on a key that is held takes no lock, and writes nothing shared but that key's word, even while its table
-/// grows. It waits only while that key changes its quota, or gains or loses a pause, a hold or a past. Nor does
-/// a take for a key that is `unlimited`.
+/// grows. It waits only while that key changes its quota, or gains or loses a pause, a hold or a past. A take for an
+/// `unlimited` key takes no lock either, even if the key is not held.
 ///
 /// Keys are spread over 256 shards. A key that is not held takes its shard's lock, and so does
 /// waiting. Past a cap of under 5,000 or so, a new key takes all 256 for a few microseconds. About

@@ -18,8 +18,10 @@ pub(super) const GRACE: u64 = 45 * SECOND;
 /// of a large table goes on from the last, far enough to get through all of it in this long.
 const PASS: u64 = 32 * SECOND;
 
-/// Beyond its share of a table, a sweep goes on until so many more entries have had to stay, or it has judged so many.
+/// A sweep stops once the entries that it has had to keep are this many more than its share of the table.
 const LEAST_KEPT: usize = 512;
+
+/// It also stops once it has judged this many more than an eighth of the table.
 const MOST_JUDGED: usize = 8_192;
 
 /// An entry takes about as long to judge as so many of the numbers' words.
