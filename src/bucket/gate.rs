@@ -11,6 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 pub(crate) struct Gate {
     /// Every take is refused before this time.
     pause_end: u64,
+    /// The same for a *lock-out*, which is a pause that a request's refund lifts.
+    lockout_end: u64,
     pub(crate) hold: Hold,
 }
 
@@ -56,6 +58,7 @@ pub(crate) struct Standing {
 #[derive(Default)]
 pub(crate) struct SharedGate {
     pause_end: AtomicU64,
+    lockout_end: AtomicU64,
     late: SharedShare,
     first: SharedShare,
 }
@@ -71,7 +74,7 @@ impl Gate {
     /// The time at which its pause ends, if it is paused at the time `now`.
     #[inline]
     pub(crate) fn pause_end(&self, now: u64) -> Option<u64> {
-        (now < self.pause_end).then_some(self.pause_end)
+        Some(self.pause_end.max(self.lockout_end)).filter(|end| now < *end)
     }
 
     /// The same gate, paused until `end` at least.
@@ -82,11 +85,23 @@ impl Gate {
     /// The same gate, paused for at least as long as `other`.
     #[cfg(feature = "serde")]
     pub(crate) fn paused_like(self, other: Self) -> Self {
-        self.paused_until(other.pause_end)
+        self.paused_until(other.pause_end.max(other.lockout_end))
+    }
+
+    /// The same gate, locked out for so long from the time `now`. One that is paused then stays as it is.
+    #[cfg(any(feature = "_http", feature = "redis", atomic_limiter_loom))]
+    pub(crate) fn locked_out(self, now: u64, duration: u64) -> Self {
+        let locked = Self { lockout_end: now.saturating_add(duration), ..self };
+        if self.pause_end(now).is_some() { self } else { locked }
+    }
+
+    #[cfg(any(feature = "_http", atomic_limiter_loom))]
+    pub(crate) fn without_lockout(self) -> Self {
+        Self { lockout_end: 0, ..self }
     }
 
     pub(crate) fn resumed(self) -> Self {
-        Self { pause_end: 0, ..self }
+        Self { pause_end: 0, lockout_end: 0, ..self }
     }
 
     pub(crate) fn holding(self, hold: Hold) -> Self {
@@ -125,7 +140,8 @@ impl SharedGate {
 
     pub(crate) fn get(&self) -> Gate {
         let hold = Hold { late: self.late.get(), first: self.first.get() };
-        Gate { pause_end: self.pause_end.load(Relaxed), hold }
+        let lockout_end = self.lockout_end.load(Relaxed);
+        Gate { pause_end: self.pause_end.load(Relaxed), lockout_end, hold }
     }
 
     /// It writes only the parts that differ, and says whether any did.
@@ -134,6 +150,9 @@ impl SharedGate {
         let new = change(old);
         if new.pause_end != old.pause_end {
             self.pause_end.store(new.pause_end, Relaxed);
+        }
+        if new.lockout_end != old.lockout_end {
+            self.lockout_end.store(new.lockout_end, Relaxed);
         }
         if new.hold.late != old.hold.late {
             self.late.set(new.hold.late);

@@ -113,6 +113,12 @@ impl Status {
         self.capacity.saturating_sub(self.missing) >> self.token.trailing_zeros()
     }
 
+    /// The whole tokens that it lacks of being full, debt and all.
+    #[cfg(feature = "_http")]
+    pub(crate) fn used(&self) -> u64 {
+        self.missing.div_ceil(self.token)
+    }
+
     /// Whether waiting brings the bucket any tokens.
     #[cfg(feature = "std")]
     pub(crate) fn refills(&self) -> bool {
@@ -125,7 +131,7 @@ impl Status {
     }
 
     /// What a take of `wanted` tokens is told, if this bucket is paused for another `rest` nanoseconds.
-    #[cfg(any(feature = "redis", feature = "_http"))]
+    #[cfg(feature = "redis")]
     pub(crate) fn paused_for(self, rest: u64, wanted: u64) -> Self {
         let until_enough = self.deny(wanted).wait().unwrap_or(0).max(rest);
         let until_full = self.reset_after().map_or(0, crate::quota::nanos).max(rest);

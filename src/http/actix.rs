@@ -1,22 +1,22 @@
 //! The shell for actix-web.
 
-use super::admission::{Admission, Decision};
+use super::admission::Decision;
 use super::bill::Bill;
 use super::body::Holding;
-use super::headers::{Field, Value};
+use super::drain::drain;
+use super::fields::{Field, HeaderList, Value};
 use super::limits::Limits;
-use super::reply::RefusalReply;
-use super::request::Head;
-use crate::policy::Address;
+use crate::policy::{Address, Head};
 use actix_web::body::{BodySize, MessageBody};
 use actix_web::dev::{Payload, Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
-use actix_web::http::StatusCode;
 use actix_web::http::header::{HeaderMap, HeaderName, HeaderValue};
+use actix_web::http::{Method, StatusCode, Version};
 use actix_web::{Error, FromRequest, HttpMessage, HttpRequest, HttpResponse};
 use bytes::Bytes;
+use futures_core::Stream;
 use std::convert::Infallible;
 use std::future::{Ready, poll_fn, ready};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
@@ -56,41 +56,33 @@ where
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
         let peer = request.peer_addr().as_ref().map(Address::of_socket);
-        let (inner, edition, head) =
-            (Rc::clone(&self.inner), self.limits.edition(), Head::Actix(request.request()));
-        let passed =
-            edition.try_pass(head, peer).map(|fields| Decision::Passed(Admission::Closed(fields)));
-        let mut decision = passed.unwrap_or_else(|| edition.decide(head, peer));
+        let mut decision =
+            Decision::new(&self.limits.0.edition(), Head::Actix(request.request()), peer);
+        let inner = Rc::clone(&self.inner);
         Box::pin(async move {
-            let mut admission = loop {
-                match decision {
-                    Decision::Passed(admission) => break admission,
-                    Decision::Refused(reply) => return Ok(request.into_response(refuse(*reply))),
-                    Decision::Later(decided) => {
-                        decision = decided.await.decision(Head::Actix(request.request()), peer)
-                    }
-                }
+            poll_fn(|context| decision.poll(context, Head::Actix(request.request()), peer)).await;
+            let mut admission = match decision {
+                Decision::Passed(admission) => admission,
+                Decision::Refused(reply) => return Ok(refuse(request, *reply)),
+                Decision::Later(_) => unreachable!("it has been polled to its end"),
             };
             if let Some(bill) = admission.bill(|| request.extensions_mut().remove()) {
                 request.extensions_mut().insert(bill);
             }
-            let mut response = match inner.call(request).await {
-                Ok(response) => response,
-                Err(error) => {
-                    let status = error.as_response_error().status_code();
-                    admission.see_response(status.as_u16(), |_| None, || false);
-                    return Err(error);
-                }
-            };
-            let read =
-                |field: Field| response.headers().get(field.name()).map(HeaderValue::as_bytes);
-            let is_stream = || response.response().body().size() == BodySize::Stream;
-            admission.see_response(response.status().as_u16(), read, is_stream);
-            let (fields, open) = poll_fn(|context| admission.poll_finish(context.waker())).await;
-            let fields = fields.unless_inner_is_tighter(read);
-            fields.write(|field, value| put(response.headers_mut(), field, value));
-            Ok(response.map_body(|_, body| match open {
-                Some(open) => Holding::new(body, open).boxed(),
+            let mut call = pin!(admission.watch(|| inner.call(request)));
+            let outcome = poll_fn(|context| admission.watch(|| call.as_mut().poll(context))).await;
+            let fail =
+                |error: &Error| admission.fail(error.as_response_error().status_code().as_u16());
+            let mut response = outcome.inspect_err(fail)?;
+            admission.visit(|open| {
+                let is_stream = response.response().body().size() == BodySize::Stream;
+                open.see_response(response.status().as_u16(), response.headers(), is_stream);
+            });
+            let held =
+                poll_fn(|context| admission.poll_finish(context.waker(), response.headers_mut()))
+                    .await;
+            Ok(response.map_body(|_, body| match held {
+                Some(admission) => Holding::new(body, admission).boxed(),
                 None => body.boxed(),
             }))
         })
@@ -106,21 +98,48 @@ impl FromRequest for Bill {
     }
 }
 
-fn refuse(reply: RefusalReply) -> HttpResponse {
-    let status = StatusCode::from_u16(reply.status).expect("our own status");
-    let mut response = HttpResponse::with_body(status, reply.body.boxed());
-    reply.fields.into_iter().for_each(|(field, value)| put(response.headers_mut(), field, value));
-    response
+/// actix-web has the types of an older `http` crate.
+fn refuse(mut request: ServiceRequest, reply: http::Response<Bytes>) -> ServiceResponse {
+    if request.version() == Version::HTTP_2 {
+        let mut payload = request.take_payload();
+        actix_web::rt::spawn(drain(move |context| {
+            Pin::new(&mut payload).poll_next(context).map(|next| Some(next?.ok()?.len()))
+        }));
+    }
+    let (head, body) = reply.into_parts();
+    let is_head = request.method() == Method::HEAD;
+    let body = if is_head { actix_web::body::None::new().boxed() } else { body.boxed() };
+    let status = StatusCode::from_u16(head.status.as_u16()).expect("both allow the same statuses");
+    let mut response = HttpResponse::with_body(status, body);
+    for (name, value) in &head.headers {
+        if let (Ok(name), Ok(value)) = (name.as_str().parse(), value.as_bytes().try_into()) {
+            response.headers_mut().append(name, value);
+        }
+    }
+    request.into_response(response)
 }
 
-fn put(headers: &mut HeaderMap, field: Field, value: Value) {
-    let name = HeaderName::from_static(field.name());
-    let value = match value {
-        Value::Static(text) => HeaderValue::from_static(text),
-        Value::Text(text) => HeaderValue::from_maybe_shared(text).expect("it is printable ASCII"),
-        Value::Absent => return drop(headers.remove(name)),
-    };
-    if field.is_list() { headers.append(name, value) } else { drop(headers.insert(name, value)) }
+impl HeaderList for HeaderMap {
+    #[inline(always)]
+    fn first(&self, field: Field) -> Option<&[u8]> {
+        self.get(HeaderName::from_static(field.name())).map(HeaderValue::as_bytes)
+    }
+
+    #[inline(always)]
+    fn replace(&mut self, field: Field, value: Value) -> Vec<Vec<u8>> {
+        let value = match value {
+            Value::Static(text) => HeaderValue::from_static(text),
+            Value::Text(text) => {
+                HeaderValue::from_maybe_shared(text).expect("it is printable ASCII")
+            }
+        };
+        let old = self.insert(HeaderName::from_static(field.name()), value);
+        if old.is_empty() { Vec::new() } else { old.map(|line| line.as_bytes().into()).collect() }
+    }
+
+    fn unset(&mut self, field: Field) {
+        self.remove(field.name());
+    }
 }
 
 impl<B: MessageBody> MessageBody for Holding<B> {
@@ -134,6 +153,6 @@ impl<B: MessageBody> MessageBody for Holding<B> {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Bytes, B::Error>>> {
-        self.poll_with(|body| body.poll_next(context), |_, _| ())
+        self.poll_with(|body| body.poll_next(context), |_| None)
     }
 }

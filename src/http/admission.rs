@@ -1,209 +1,172 @@
 //! One request, from its arrival to its response. Every framework shares this.
 
-use super::bill::{Bill, HeldClaim, SharedClaim};
-use super::enforced::{Edition, Enforced};
-use super::grpc;
-use super::headers::{Field, Fields};
-use super::reply::RefusalReply;
-use super::request::{Head, Request};
-use crate::policy::{Address, Claim, Verdict};
+use super::bill::Bill;
+use super::edition::{Edition, Pinned};
+use super::fields::HeaderList;
+use super::headers::Description;
+use super::open::{OpenClaim, SharedClaim};
+use super::reply::reply;
+use crate::policy::{Address, Claim, Head, Policy, Request, Verdict, decide, decide_later};
 use crate::sync::locked;
+use bytes::Bytes;
+use http::Response;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
-use std::task::{Poll, Waker, ready};
-
-/// What a request that passed takes with it to the response.
-pub(super) enum Admission {
-    /// Nothing can change any more, so only its headers are left.
-    Closed(Fields),
-    Open(Open),
-}
-
-/// A request that has permits, or whose cost may still change. Dropping it gives the permits back.
-pub(super) struct Open {
-    account: SharedClaim,
-    /// Whether a handler can settle it.
-    is_billed: bool,
-    /// Whether a gRPC status that decides its refund is still to come.
-    awaits_trailers: bool,
-    /// Whether its response is a stream that may still be settled.
-    holds_estimate: bool,
-    /// Whether the response's body must hold it.
-    is_for_body: bool,
-}
+use std::task::{Context, Poll, Waker, ready};
 
 pub(super) enum Decision {
     Passed(Admission),
-    Refused(Box<RefusalReply>),
+    Refused(Box<Response<Bytes>>),
     /// It needs a round trip or a wait.
-    Later(Pin<Box<dyn Future<Output = Decided> + Send>>),
+    Later(Pin<Box<dyn Future<Output = (Pinned, Claim, Verdict)> + Send>>),
 }
 
-pub(super) struct Decided(Box<(HeldClaim, Verdict)>);
+/// What a request that passed takes with it to the response. Dropping it gives back any permits.
+pub(super) enum Admission {
+    /// Nothing can change any more, so only its headers are left.
+    Closed(Description),
+    Open(Box<OpenClaim>),
+    /// Its handler has a [`Bill`].
+    Billed(Billed),
+}
 
-impl Edition {
-    /// The short way through [`decide`](Self::decide). It gives `None` if that is needed.
+/// A handler may keep its bill for longer than this, but that holds no permit and no estimate.
+pub(super) struct Billed(SharedClaim);
+
+/// Counts a request as failed, unless it is forgotten.
+struct PanicGuard<'a>(&'a mut Admission);
+
+impl Decision {
     #[inline(always)]
-    pub(super) fn try_pass(&self, head: Head<'_>, peer: Option<Address>) -> Option<Fields> {
-        self.enforced.try_pass(&Request {
-            head,
-            peer,
-            proxies: &self.enforced.policy.lookups.proxies,
-        })
+    pub(super) fn new(edition: &Edition, head: Head<'_>, peer: Option<Address>) -> Self {
+        let policy = &*edition.policy;
+        let request = policy.request(head, peer);
+        let mut claim = Claim::default();
+        match decide(policy, &request, &mut claim) {
+            Some(verdict) => Self::after(verdict, policy, || edition.pin(), &request, &mut claim),
+            None => Self::later(edition.pin(), &mut claim),
+        }
+    }
+
+    /// Once this is ready, it is not [`Later`](Self::Later). `head` and `peer` are as they were at first.
+    pub(super) fn poll(
+        &mut self,
+        context: &mut Context<'_>,
+        head: Head<'_>,
+        peer: Option<Address>,
+    ) -> Poll<()> {
+        if let Self::Later(decided) = self {
+            let (policy, mut claim, verdict) = ready!(decided.as_mut().poll(context));
+            let request = policy.request(head, peer);
+            *self = Self::after(verdict, &policy, || policy.clone(), &request, &mut claim);
+        }
+        Poll::Ready(())
     }
 
     #[inline(never)]
-    pub(super) fn decide(&self, head: Head<'_>, peer: Option<Address>) -> Decision {
-        let (enforced, mut claim) = (&*self.enforced, Claim::default());
-        let request = Request { head, peer, proxies: &enforced.policy.lookups.proxies };
-        match enforced.policy.decide(&enforced.ask(&request), &mut claim) {
-            Some(Ok(())) if claim.has_permits() || enforced.may_change(&claim) => {
-                Open::passed(HeldClaim { enforced: self.pin(), claim })
-            }
-            Some(verdict) => enforced.close(verdict, &claim, &request),
-            None => later(HeldClaim { enforced: self.pin(), claim }),
-        }
+    fn later(policy: Pinned, claim: &mut Claim) -> Self {
+        let mut claim = std::mem::take(claim);
+        Self::Later(Box::pin(async move {
+            let verdict = decide_later(&policy, &mut claim).await;
+            (policy, claim, verdict)
+        }))
     }
-}
 
-#[inline(never)]
-fn later(mut held: HeldClaim) -> Decision {
-    Decision::Later(Box::pin(async move {
-        let verdict = held.enforced.policy.decide_later(&mut held.claim).await;
-        Decided(Box::new((held, verdict)))
-    }))
-}
-
-impl Decided {
-    /// It is never [`Decision::Later`].
-    pub(super) fn decision(self, head: Head<'_>, peer: Option<Address>) -> Decision {
-        let (held, verdict) = *self.0;
-        if verdict.is_ok() && (held.claim.has_permits() || held.enforced.may_change(&held.claim)) {
-            return Open::passed(held);
-        }
-        let request = Request { head, peer, proxies: &held.enforced.policy.lookups.proxies };
-        held.enforced.close(verdict, &held.claim, &request)
-    }
-}
-
-impl Enforced {
-    /// The decision on a request that leaves nothing open.
     #[inline(always)]
-    fn close(&self, verdict: Verdict, claim: &Claim, request: &Request<'_>) -> Decision {
-        match verdict.err().and_then(|refusal| self.refuse(refusal, request)) {
-            Some(reply) => Decision::Refused(reply),
-            None => Decision::Passed(Admission::Closed(self.fields(claim))),
+    fn after(
+        verdict: Verdict,
+        policy: &Policy,
+        pin: impl FnOnce() -> Pinned,
+        request: &Request<'_>,
+        claim: &mut Claim,
+    ) -> Self {
+        if let Some(reply) = verdict.err().and_then(|cause| reply(policy, request, &cause)) {
+            return Self::Refused(reply);
         }
+        let open = |claim: &mut Claim| OpenClaim::new(pin(), std::mem::take(claim));
+        Self::Passed(if claim.has_permits() || claim.may_be_settled(&policy.limits) {
+            Admission::Billed(Billed(Arc::new(Mutex::new(open(claim)))))
+        } else if claim.may_be_refunded(&policy.limits) {
+            Admission::Open(Box::new(open(claim)))
+        } else {
+            Admission::Closed(Description::of_claim(policy, claim))
+        })
     }
 }
 
 impl Default for Admission {
+    #[inline(always)]
     fn default() -> Self {
-        Self::Closed(Fields::None)
+        Self::Closed(Description::None)
     }
 }
 
 impl Admission {
-    /// The request's bill, with that of any `outer` layer in it, if a handler can settle it.
-    #[inline]
+    /// The request's bill, with that of any `outer` layer in it, if a handler has a use for one.
+    #[inline(always)]
     pub(super) fn bill(&self, outer: impl FnOnce() -> Option<Bill>) -> Option<Bill> {
-        let Self::Open(Open { account, is_billed: true, .. }) = self else { return None };
-        Some(outer().unwrap_or_default().with(account.clone()))
+        let Self::Billed(Billed(claim)) = self else { return None };
+        Some(outer().unwrap_or_default().with(claim.clone()))
     }
 
-    /// Refunds the request if its response calls for that. `read` gives a header that the response has, and
-    /// `is_stream` says whether its body is of unknown length.
+    /// Runs some of the service's code. A panic in it counts as a 500.
     #[inline(always)]
-    pub(super) fn see_response<'a>(
-        &mut self,
-        status: u16,
-        read: impl Fn(Field) -> Option<&'a [u8]>,
-        is_stream: impl FnOnce() -> bool,
-    ) {
-        if let Self::Open(open) = self {
-            open.see_response(status, &read, is_stream());
-        }
+    pub(super) fn watch<T>(&mut self, run: impl FnOnce() -> T) -> T {
+        let guard = PanicGuard(self);
+        let outcome = run();
+        std::mem::forget(guard);
+        outcome
     }
 
-    /// Gives the response's headers, and what its body must hold, if anything. If they are to show a refund or a
-    /// settlement, it waits for the store to answer for that.
+    /// Ends a request that has no response, as if that had this status.
+    #[cold]
+    pub(super) fn fail(&mut self, status: u16) {
+        std::mem::take(self).visit(|open| open.see_status(status));
+    }
+
+    /// Runs `visit` on its claim, if that is open.
     #[inline(always)]
-    pub(super) fn poll_finish(&mut self, waker: &Waker) -> Poll<(Fields, Option<Open>)> {
-        let open_fields = match self {
-            Self::Open(open) => Some(ready!(open.poll_fields(waker))),
-            Self::Closed(_) => None,
-        };
-        Poll::Ready(match (std::mem::take(self), open_fields) {
-            (Self::Closed(fields), _) => (fields, None),
-            (Self::Open(open), fields) => {
-                (fields.unwrap_or_default(), open.is_for_body.then_some(open))
+    pub(super) fn visit<T>(&mut self, visit: impl FnOnce(&mut OpenClaim) -> T) -> Option<T> {
+        let mut guard;
+        Some(visit(match self {
+            Self::Closed(_) => return None,
+            Self::Open(open) => open,
+            Self::Billed(Billed(claim)) => {
+                guard = locked(claim.lock());
+                &mut guard
             }
-        })
-    }
-}
-
-impl Open {
-    #[inline(always)]
-    fn passed(held: HeldClaim) -> Decision {
-        let is_billed = held.enforced.is_settled_by_handler(&held.claim);
-        let account = Arc::new(Mutex::new(held));
-        Decision::Passed(Admission::Open(Self {
-            account,
-            is_billed,
-            awaits_trailers: false,
-            holds_estimate: false,
-            is_for_body: false,
         }))
     }
 
-    fn see_response<'a>(
+    /// Writes the response's headers, as soon as they are known. It gives what the body must hold, if anything.
+    #[inline(always)]
+    pub(super) fn poll_finish(
         &mut self,
-        status: u16,
-        read: &dyn Fn(Field) -> Option<&'a [u8]>,
-        is_stream: bool,
-    ) {
-        let HeldClaim { enforced, claim } = &mut *locked(self.account.lock());
-        if enforced.may_change(claim) {
-            let is_grpc =
-                || status == 200 && read(Field::ContentType).and_then(grpc::media_type).is_some();
-            match read(Field::GrpcStatus) {
-                Some(grpc_status) if status == 200 => {
-                    enforced.refund(claim, grpc::http_status(grpc_status))
-                }
-                None if is_grpc() => self.awaits_trailers = true,
-                _ => enforced.refund(claim, status),
+        waker: &Waker,
+        headers: &mut impl HeaderList,
+    ) -> Poll<Option<Self>> {
+        let (description, is_for_body) = match self {
+            Self::Closed(description) => (std::mem::take(description), false),
+            _ => {
+                let finish = |open: &mut OpenClaim| {
+                    open.poll_description(waker).map(|it| (it, open.is_for_body()))
+                };
+                ready!(self.visit(finish).expect("it is open"))
             }
-        }
-        self.holds_estimate = self.is_billed && is_stream;
-        self.is_for_body = claim.has_permits() || self.awaits_trailers || self.holds_estimate;
-    }
-
-    fn poll_fields(&self, waker: &Waker) -> Poll<Fields> {
-        let HeldClaim { enforced, claim } = &mut *locked(self.account.lock());
-        ready!(claim.poll_statuses(|limit| enforced.shows(limit), waker));
-        let fields = enforced.fields(claim);
-        if self.holds_estimate {
-            enforced.policy.start_stream(claim);
-        }
-        Poll::Ready(fields)
-    }
-
-    /// A call that ends with no status, as when its client cancels it, is not refunded.
-    #[cfg(feature = "tower")]
-    pub(super) fn see_trailers(&mut self, grpc_status: Option<&[u8]>) {
-        if let Some(grpc_status) = grpc_status.filter(|_| std::mem::take(&mut self.awaits_trailers))
-        {
-            let HeldClaim { enforced, claim } = &mut *locked(self.account.lock());
-            enforced.refund(claim, grpc::http_status(grpc_status));
-        }
+        };
+        description.write(headers);
+        Poll::Ready(Some(std::mem::take(self)).filter(|_| is_for_body))
     }
 }
 
-/// A handler may keep the request's bill for longer, but that holds no permit and no estimate.
-impl Drop for Open {
+impl Drop for Billed {
     fn drop(&mut self) {
-        if Arc::strong_count(&self.account) > 1 {
-            locked(self.account.lock()).release();
-        }
+        locked(self.0.lock()).release();
+    }
+}
+
+impl Drop for PanicGuard<'_> {
+    fn drop(&mut self) {
+        self.0.fail(500);
     }
 }

@@ -1,12 +1,14 @@
-//! What a request has paid, for its handler to correct.
+//! What a request has paid and holds, for its handler to correct or keep.
 
-use super::enforced::Pinned;
-use crate::policy::Claim;
+use super::open::{OpenClaim, SharedClaim};
+use crate::policy::HeldPermits;
 use crate::sync::locked;
+use smallvec::SmallVec;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-/// Lets a handler say what its request really cost, to each limit that is [`settled`](super::Limit::settled).
+/// Lets a handler say what its request really cost, to each limit that is [`settled`](super::Limit::settled). It can
+/// also [keep the request's permit](Self::keep_permit).
 ///
 /// It is an extractor for axum and actix-web. With hyper or tonic, find it in the request's extensions. Clones
 /// are the same bill, and it can outlive the response, so a stream can keep one. If no such limit applied to
@@ -22,14 +24,12 @@ use std::sync::{Arc, Mutex};
 /// }
 /// ```
 #[derive(Clone, Default)]
-pub struct Bill(Vec<SharedClaim>);
+pub struct Bill(SmallVec<[SharedClaim; 1]>);
 
-pub(super) type SharedClaim = Arc<Mutex<HeldClaim>>;
-
-/// A claim, and the policy that it was made under. Dropping it gives back any permits.
-pub(super) struct HeldClaim {
-    pub(super) enforced: Pinned,
-    pub(super) claim: Claim,
+/// Keeps a request counted as in progress until it is dropped. It comes from [`Bill::keep_permit`].
+#[must_use = "the request stops counting as soon as this is dropped"]
+pub struct KeptPermit {
+    _permits: Vec<Arc<HeldPermits>>,
 }
 
 impl Bill {
@@ -62,15 +62,36 @@ impl Bill {
         self.settle_each(Some(name.trim()), cost);
     }
 
-    fn settle_each(&self, name: Option<&str>, cost: u64) {
-        for account in &self.0 {
-            let HeldClaim { enforced, claim } = &mut *locked(account.lock());
-            enforced.policy.settle(claim, name, cost);
+    /// Keeps the request counted against every `max_concurrent`, for work that outlasts its response, as a WebSocket
+    /// does. Call it before the response has ended. After that there is nothing left to keep.
+    ///
+    /// ```
+    /// use atomic_limiter::http::Bill;
+    ///
+    /// async fn start_job(bill: Bill) -> &'static str {
+    ///     let permit = bill.keep_permit();
+    ///     tokio::spawn(async move {
+    ///         println!("working");
+    ///         drop(permit);
+    ///     });
+    ///     "started"
+    /// }
+    /// ```
+    pub fn keep_permit(&self) -> KeptPermit {
+        KeptPermit {
+            _permits: self.0.iter().map(|open| locked(open.lock()).keep_permits()).collect(),
         }
     }
 
-    pub(super) fn with(mut self, account: SharedClaim) -> Self {
-        self.0.push(account);
+    fn settle_each(&self, name: Option<&str>, cost: u64) {
+        for open in &self.0 {
+            let OpenClaim { policy, claim, .. } = &mut *locked(open.lock());
+            claim.settle(&policy.limits, name, cost);
+        }
+    }
+
+    pub(super) fn with(mut self, open: SharedClaim) -> Self {
+        self.0.push(open);
         self
     }
 }
@@ -81,16 +102,8 @@ impl fmt::Debug for Bill {
     }
 }
 
-impl HeldClaim {
-    /// Lets go of all that the request holds while its response is under way.
-    pub(super) fn release(&mut self) {
-        self.enforced.policy.end_stream(&mut self.claim);
-        self.enforced.policy.release(&mut self.claim);
-    }
-}
-
-impl Drop for HeldClaim {
-    fn drop(&mut self) {
-        self.release();
+impl fmt::Debug for KeptPermit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeptPermit").finish_non_exhaustive()
     }
 }

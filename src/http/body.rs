@@ -1,6 +1,6 @@
 //! A body that keeps its request open.
 
-use super::admission::Open;
+use super::admission::Admission;
 use std::pin::Pin;
 use std::task::{Poll, ready};
 
@@ -10,30 +10,31 @@ pin_project_lite::pin_project! {
     pub(super) struct Holding<B> {
         #[pin]
         body: B,
-        open: Option<Open>,
+        admission: Admission,
     }
 }
 
 impl<B> Holding<B> {
-    pub(super) fn new(body: B, open: Open) -> Self {
-        Self { body, open: Some(open) }
+    pub(super) fn new(body: B, admission: Admission) -> Self {
+        Self { body, admission }
     }
 
     pub(super) fn body(&self) -> &B {
         &self.body
     }
 
-    /// `see` is shown each part of the body.
+    /// `trailers` finds those in a part of the body, if it has them.
     pub(super) fn poll_with<T>(
         self: Pin<&mut Self>,
         poll: impl FnOnce(Pin<&mut B>) -> Poll<Option<T>>,
-        see: impl FnOnce(&mut Open, &T),
+        trailers: impl FnOnce(&T) -> Option<&http::HeaderMap>,
     ) -> Poll<Option<T>> {
         let this = self.project();
-        let next = ready!(poll(this.body));
-        match (this.open.as_mut(), &next) {
-            (Some(open), Some(part)) => see(open, part),
-            _ => *this.open = None,
+        let next = ready!(this.admission.watch(|| poll(this.body)));
+        match next.as_ref().map(trailers) {
+            Some(Some(trailers)) => _ = this.admission.visit(|open| open.see_grpc_status(trailers)),
+            Some(None) => {}
+            None => *this.admission = Admission::default(),
         }
         Poll::Ready(next)
     }

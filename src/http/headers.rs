@@ -1,136 +1,113 @@
 //! The headers that tell a client about its limits.
 
-use crate::policy::Headers;
-use crate::quota::{Quota, SECOND};
-use bytes::Bytes;
-use std::borrow::Cow;
+use super::fields::{Field, HeaderList, Value};
+use super::merge::merge;
+use crate::bucket::Denied;
+use crate::policy::{ActiveLimit, BucketName, Claim, Headers, MAX_INTEGER, Policy};
+use smallvec::SmallVec;
 use std::cmp::Reverse;
-use std::sync::LazyLock;
 use std::time::Duration;
 
-/// The largest integer that a structured field can hold.
-const MAX_INTEGER: u64 = 999_999_999_999_999;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Field {
-    RateLimit,
-    Policy,
-    Limit,
-    Remaining,
-    Reset,
-    RetryAfter,
-    ContentType,
-    GrpcStatus,
-    GrpcMessage,
-    GrpcPushback,
-}
-
-impl Field {
-    pub(super) const fn name(self) -> &'static str {
-        match self {
-            Self::RateLimit => "ratelimit",
-            Self::Policy => "ratelimit-policy",
-            Self::Limit => "x-ratelimit-limit",
-            Self::Remaining => "x-ratelimit-remaining",
-            Self::Reset => "x-ratelimit-reset",
-            Self::RetryAfter => "retry-after",
-            Self::ContentType => "content-type",
-            Self::GrpcStatus => "grpc-status",
-            Self::GrpcMessage => "grpc-message",
-            Self::GrpcPushback => "grpc-retry-pushback-ms",
-        }
-    }
-
-    /// A list gains a line from each layer. Any other field is replaced.
-    pub(super) fn is_list(self) -> bool {
-        matches!(self, Self::RateLimit | Self::Policy)
-    }
-}
-
-/// Printable ASCII.
-pub(super) enum Value {
-    Static(&'static str),
-    Text(Bytes),
-    /// It removes the field, which an inner layer may have set.
-    Absent,
-}
-
-/// One limit, as a response describes it.
-pub(super) struct Item<'a> {
-    pub(super) name: &'a str,
-    /// Its item of `RateLimit-Policy`.
-    pub(super) policy: Cow<'a, [u8]>,
-    pub(super) limit: u64,
-    pub(super) remaining: u64,
-    /// In seconds.
-    pub(super) reset: Option<u64>,
-}
-
-/// The headers of one response. Every value is printable ASCII.
+/// What one response says of its limits.
 #[derive(Default)]
-pub(super) enum Fields {
+pub(super) enum Description {
     #[default]
     None,
-    Lists {
-        policies: Box<[u8]>,
-        states: Box<[u8]>,
-    },
-    Tightest {
-        limit: u64,
-        remaining: u64,
-        reset: Option<u64>,
-    },
+    /// `RateLimit-Policy` and `RateLimit`.
+    Lists { policies: Box<[u8]>, states: Box<[u8]> },
+    /// The three `X-RateLimit` headers.
+    Tightest(Figures),
 }
 
-impl Headers {
-    /// The headers that describe these limits.
+/// What a client is told of one bucket.
+#[derive(Clone, Copy)]
+pub(super) struct Figures {
+    limit: u64,
+    remaining: u64,
+    /// In seconds.
+    reset: Option<u64>,
+}
+
+type Item<'a> = (&'a ActiveLimit, &'a BucketName, Figures);
+
+impl Description {
+    /// That of a request which passed.
     #[inline(always)]
-    pub(super) fn describe(self, items: &[Item<'_>]) -> Fields {
-        match (self, items) {
-            (Self::None, _) | (_, []) => Fields::None,
-            (Self::Ietf, _) => lists(items),
-            (Self::XRateLimit, _) => {
-                let tightest = items.iter().min_by_key(|item| room(item.remaining, item.reset));
-                let Item { limit, remaining, reset, .. } = *tightest.expect("there is one");
-                Fields::Tightest { limit, remaining, reset }
+    pub(super) fn of_claim(policy: &Policy, claim: &Claim) -> Self {
+        match policy.config.headers {
+            Headers::None => Self::None,
+            style => Self::of_statuses(style, &policy.limits, claim),
+        }
+    }
+
+    fn of_statuses(style: Headers, limits: &[ActiveLimit], claim: &Claim) -> Self {
+        let items = claim.statuses().filter_map(|(bucket, status)| {
+            // There is nothing to say of a limit that has just been switched off.
+            let limit = Some(&limits[bucket.limit])
+                .filter(|it| it.is_shown && status.limit() != u64::MAX)?;
+            let reset = status.seconds_until(style == Headers::Ietf);
+            Some((
+                limit,
+                bucket,
+                Figures { limit: status.limit(), remaining: status.remaining(), reset },
+            ))
+        });
+        Self::of_items(style, items)
+    }
+
+    pub(super) fn of_refusal(policy: &Policy, bucket: &BucketName, denied: &Denied) -> Self {
+        let reset = denied.retry_after().map(seconds);
+        let figures = Figures { limit: denied.limit(), remaining: denied.remaining(), reset };
+        Self::of_items(
+            policy.config.headers,
+            [(&policy.limits[bucket.limit], bucket, figures)].into_iter(),
+        )
+    }
+
+    #[inline(always)]
+    fn of_items<'a>(style: Headers, items: impl Iterator<Item = Item<'a>>) -> Self {
+        match style {
+            Headers::None => Self::None,
+            Headers::Ietf => lists(items),
+            Headers::XRateLimit => {
+                let figures = items.map(|(.., figures)| figures);
+                figures
+                    .min_by_key(|it| room(it.remaining, it.reset))
+                    .map_or(Self::None, Self::Tightest)
             }
         }
     }
-}
 
-impl Fields {
-    /// Leaves the `X-RateLimit` headers to an inner layer that has set tighter ones.
+    /// Adds it to what an inner layer or the service has said.
     #[inline(always)]
-    pub(super) fn unless_inner_is_tighter<'a>(
-        self,
-        read: impl Fn(Field) -> Option<&'a [u8]>,
-    ) -> Self {
-        let Some(own) = self.room() else { return self };
-        let number = |field| str::from_utf8(read(field)?).ok()?.parse().ok();
-        let inner = number(Field::Remaining).map(|remaining| room(remaining, number(Field::Reset)));
-        if inner.is_some_and(|inner| inner <= own) { Self::None } else { self }
-    }
-
-    #[inline(always)]
-    pub(super) fn write(self, mut put: impl FnMut(Field, Value)) {
+    pub(super) fn write(self, headers: &mut impl HeaderList) {
         match self {
             Self::None => {}
-            Self::Lists { policies, states } => {
-                put(Field::Policy, Value::Text(policies.into()));
-                put(Field::RateLimit, Value::Text(states.into()));
-            }
-            Self::Tightest { limit, remaining, reset } => {
-                put(Field::Limit, number(limit));
-                put(Field::Remaining, number(remaining));
-                put(Field::Reset, reset.map_or(Value::Absent, number));
-            }
+            Self::Lists { policies, states } => write_lists(policies, states, headers),
+            Self::Tightest(figures) => write_unless_inner_is_tighter(figures, headers),
         }
     }
+}
 
-    #[inline(always)]
-    fn room(&self) -> Option<(u64, Reverse<u64>)> {
-        let Self::Tightest { remaining, reset, .. } = self else { return None };
-        Some(room(*remaining, *reset))
+fn write_lists(policies: Box<[u8]>, states: Box<[u8]>, headers: &mut impl HeaderList) {
+    let inner_policies = headers.replace(Field::Policy, Value::Text(policies.into()));
+    let inner_states = headers.replace(Field::RateLimit, Value::Text(states.into()));
+    if !inner_policies.is_empty() || !inner_states.is_empty() {
+        merge(headers, &inner_policies, &inner_states);
+    }
+}
+
+fn write_unless_inner_is_tighter(own: Figures, headers: &mut impl HeaderList) {
+    let number = |field| str::from_utf8(headers.first(field)?).ok()?.parse().ok();
+    let inner = number(Field::Remaining).map(|remaining| room(remaining, number(Field::Reset)));
+    if inner.is_some_and(|inner| inner <= room(own.remaining, own.reset)) {
+        return;
+    }
+    headers.replace(Field::Limit, Value::number(own.limit));
+    headers.replace(Field::Remaining, Value::number(own.remaining));
+    match own.reset {
+        Some(seconds) => _ = headers.replace(Field::Reset, Value::number(seconds)),
+        None => headers.unset(Field::Reset),
     }
 }
 
@@ -140,63 +117,34 @@ fn room(remaining: u64, reset: Option<u64>) -> (u64, Reverse<u64>) {
     (remaining, Reverse(reset.unwrap_or(u64::MAX)))
 }
 
-/// `RateLimit-Policy` and `RateLimit`. Each is measured first, so that it is allocated once.
 #[inline(always)]
-fn lists(items: &[Item<'_>]) -> Fields {
-    let digits = |number: u64| number.checked_ilog10().map_or(1, |log| log as usize + 1);
-    let length = |of_item: &dyn Fn(&Item<'_>) -> usize| {
-        items.iter().map(|item| of_item(item) + ", ".len()).sum::<usize>() - ", ".len()
-    };
-    let mut policies = Vec::with_capacity(length(&|item| item.policy.len()));
-    let mut states = Vec::with_capacity(length(&|item| {
-        let reset = item.reset.map_or(0, |seconds| ";t=".len() + digits(seconds));
-        item.name.len() + "\"\";r=".len() + digits(item.remaining.min(MAX_INTEGER)) + reset
-    }));
-    let push = |text: &mut Vec<u8>, number: u64| match number {
-        0..10 => text.push(b'0' + number as u8),
-        _ => text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
-    };
-    for item in items {
+fn lists<'a>(items: impl Iterator<Item = Item<'a>>) -> Description {
+    let mut policies = SmallVec::<[u8; 256]>::new();
+    let mut states = SmallVec::<[u8; 256]>::new();
+    for (limit, bucket, figures) in items {
         if !states.is_empty() {
             policies.extend_from_slice(b", ");
             states.extend_from_slice(b", ");
         }
-        policies.extend_from_slice(&item.policy);
+        policies.extend_from_slice(&limit.policy_item(bucket));
         states.push(b'"');
-        states.extend_from_slice(item.name.as_bytes());
+        states.extend_from_slice(limit.settings.name.as_bytes());
         states.extend_from_slice(b"\";r=");
-        push(&mut states, item.remaining.min(MAX_INTEGER));
-        if let Some(seconds) = item.reset {
+        states.extend_from_slice(
+            itoa::Buffer::new().format(figures.remaining.min(MAX_INTEGER)).as_bytes(),
+        );
+        if let Some(seconds) = figures.reset {
             states.extend_from_slice(b";t=");
-            push(&mut states, seconds);
+            states.extend_from_slice(itoa::Buffer::new().format(seconds).as_bytes());
         }
     }
-    Fields::Lists { policies: policies.into(), states: states.into() }
-}
-
-/// A limit's item of `RateLimit-Policy`.
-pub(super) fn policy(name: &str, quota: Quota) -> Vec<u8> {
-    let Some(refill_time) = quota.refill_time() else {
-        return format!("\"{name}\";q={}", quota.burst.min(MAX_INTEGER)).into();
-    };
-    let seconds = refill_time.div_ceil(SECOND);
-    let tokens = u128::from(seconds * SECOND) * u128::from(quota.tokens_per_period())
-        / u128::from(quota.period_nanos());
-    format!("\"{name}\";q={};w={seconds}", tokens.min(MAX_INTEGER.into())).into()
+    if states.is_empty() {
+        return Description::None;
+    }
+    Description::Lists { policies: policies[..].into(), states: states[..].into() }
 }
 
 /// Rounded up, so that a client who waits this long is not early.
 pub(super) fn seconds(duration: Duration) -> u64 {
     duration.as_secs() + u64::from(duration.subsec_nanos() > 0)
-}
-
-/// Most numbers in these headers are small, and those need no allocation.
-#[inline(always)]
-pub(super) fn number(value: u64) -> Value {
-    static SMALL: LazyLock<Vec<String>> =
-        LazyLock::new(|| (0..=1_000).map(|n| n.to_string()).collect());
-    match usize::try_from(value).ok().and_then(|index| SMALL.get(index)) {
-        Some(text) => Value::Static(text),
-        None => Value::Text(Bytes::copy_from_slice(itoa::Buffer::new().format(value).as_bytes())),
-    }
 }

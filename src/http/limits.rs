@@ -1,27 +1,20 @@
 //! The shared handle that frameworks hold.
 
-use super::config::Config;
-use super::enforced::{Edition, Enforced};
-use super::limit::Limit;
+use super::client_bucket::{ClientBucket, limit_named};
+use super::edition::InForce;
+use super::error::ControlError;
+use super::sample::{AppliedLimit, applying_to};
 use crate::bucket::Status;
-use crate::policy::{ConfigError, ControlError};
+use crate::policy::{Address, Config, ConfigError, Head, Limit, Policy};
 use crate::quota::Quota;
-use crate::sync::{Mutex, locked};
-use arc_swap::{ArcSwap, Guard};
-use crossbeam_utils::CachePadded;
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 /// A tower layer and an actix-web middleware. Clones share their buckets, so make it once, outside
 /// any closure that runs for each worker or connection.
 #[derive(Clone)]
-pub struct Limits(Arc<LimitsState>);
-
-struct LimitsState {
-    /// Padded, since a framework writes the count of this `Arc` for each request.
-    edition: CachePadded<ArcSwap<Edition>>,
-    reloading: Mutex<()>,
-}
+pub struct Limits(pub(super) Arc<InForce>);
 
 impl Limits {
     /// Gives each client address its own bucket of `quota`. The limit is named after the quota.
@@ -37,17 +30,15 @@ impl Limits {
     /// # Errors
     /// If it has no limit, or a setting in it is wrong or would do nothing.
     pub fn new(config: Config) -> Result<Self, ConfigError> {
-        let edition = ArcSwap::from_pointee(Edition::new(config, None)?);
-        Ok(Self(Arc::new(LimitsState { edition: edition.into(), reloading: Mutex::new(()) })))
+        Ok(Self(Arc::new(InForce::new(Policy::new(config, None)?))))
     }
 
     /// Enforces `config` from now on, in every clone. Under a limit of the same name each client
     /// keeps its bucket, even on another plan, and its tokens follow the rule of
     /// [`RateLimiter::set_quota`](crate::RateLimiter::set_quota).
     ///
-    /// A file cannot hold closures, so a config that was read from one keeps those in force, but for any that
-    /// it sets itself. Other settings that you added in code, such as limits or a Redis store, must be added
-    /// again.
+    /// A config that was read from a file keeps the closures in force, and any clock or Redis store that was set in
+    /// code, but for those that it sets itself. Settings that a file could hold, such as limits, must be added again.
     ///
     /// This visits every key of a limit whose quota changed. With millions of them, call it off the
     /// async runtime.
@@ -55,14 +46,13 @@ impl Limits {
     /// # Errors
     /// As [`new`](Self::new). The old limits then go on unchanged.
     pub fn reload(&self, config: Config) -> Result<(), ConfigError> {
-        let _one_at_a_time = locked(self.0.reloading.lock());
-        let new = Edition::new(config, Some(&self.enforced()));
+        let outcome = self.0.change(|old| Policy::new(config, Some(old)));
         #[cfg(feature = "tracing")]
-        match &new {
-            Ok(_) => tracing::info!(target: "atomic_limiter", "reloaded the limits"),
+        match &outcome {
+            Ok(()) => tracing::info!(target: "atomic_limiter", "reloaded the limits"),
             Err(error) => tracing::warn!(target: "atomic_limiter", %error, "kept the old limits"),
         }
-        new.map(|new| self.0.edition.store(Arc::new(new)))
+        outcome
     }
 
     /// The state of every bucket, for [`restore`](Self::restore) in another process. It holds addresses,
@@ -73,7 +63,7 @@ impl Limits {
     /// If the buckets are in Redis, where they outlive a process anyway.
     #[cfg(feature = "serde")]
     pub fn save(&self) -> Result<Vec<u8>, crate::SnapshotError> {
-        self.enforced().policy.save()
+        crate::policy::saving::save(&self.0.policy())
     }
 
     /// Goes on from a snapshot that [`save`](Self::save) made, with each bucket as in
@@ -85,31 +75,41 @@ impl Limits {
     /// release. Nothing changes.
     #[cfg(feature = "serde")]
     pub fn restore(&self, snapshot: &[u8]) -> Result<(), crate::SnapshotError> {
-        let _one_at_a_time = locked(self.0.reloading.lock());
-        let old = self.enforced();
-        old.policy.restore(snapshot)?;
-        // Plans that are made now have the edges of the saved windows, for the clients still to come.
-        let (description, hooks) = (old.policy.description.clone(), old.hooks.clone());
-        let new = Edition::new(Config { description, hooks, ..Config::new() }, Some(&old));
-        self.0.edition.store(Arc::new(new.expect("these limits are in force already")));
-        Ok(())
+        self.0.change(|old| {
+            crate::policy::saving::restore(old, snapshot)?;
+            // Plans that are made now have the edges of the saved windows, for the clients still to come.
+            Ok(Policy::new(old.to_config(), Some(old)).expect("these limits are in force already"))
+        })
     }
 
     /// How many requests have been refused, or in shadow mode would have been.
     #[must_use]
     pub fn refused(&self) -> u64 {
-        self.enforced().policy.reports.refusals()
+        self.0.policy().reports.refusals()
     }
 
     /// How often [`plan_of`](Limit::plan_of) has named a plan that its limit does not have. Such a request is
     /// treated as if it had named none.
     #[must_use]
     pub fn unknown_plans(&self) -> u64 {
-        self.enforced().policy.reports.unknown_plans()
+        self.0.policy().reports.unknown_plans()
     }
 
-    /// Shows one client's bucket under the limit of this name. The client is its plain key or its address, and
-    /// is ignored for a global limit.
+    /// One client's bucket under the limit of this name, to look at, take from, charge, refund or block. The client
+    /// is its plain key or its address, and is ignored for a global limit. Under a limit per key, text that reads as
+    /// an address stands for both that key and that address.
+    pub fn client(&self, limit: &str, client: &str) -> ClientBucket {
+        let in_force = self.0.clone();
+        ClientBucket {
+            in_force,
+            limit: limit.into(),
+            name: Some(client.into()),
+            key: None,
+            quota: None,
+        }
+    }
+
+    /// Short for [`client`](Self::client) and [`ClientBucket::status`].
     ///
     /// ```
     /// # use atomic_limiter::{Quota, http::*};
@@ -123,15 +123,12 @@ impl Limits {
     /// Dropping the future costs nothing.
     ///
     /// # Errors
-    /// If there is no such limit, the client cannot be one of its clients, or nothing answers for the store. In
-    /// a Redis outage the outage policy answers, as it would for a request. If the client's quota comes from a
-    /// closure, use [`status_under`](Self::status_under).
+    /// As for [any call on a client](ClientBucket#errors).
     pub async fn status(&self, limit: &str, client: &str) -> Result<Status, ControlError> {
-        self.enforced().policy.status(limit, client, None).await
+        self.client(limit, client).status().await
     }
 
-    /// [`status`](Self::status) for a client whose quota comes from [`quota_of`](Limit::quota_of) or
-    /// [`plan_of`](Limit::plan_of). It shows what a request under that quota would find, and changes nothing.
+    /// [`status`](Self::status) for a client whose quota comes from a closure. See [`ClientBucket::under`].
     ///
     /// # Cancel safety
     /// Dropping the future costs nothing.
@@ -144,20 +141,75 @@ impl Limits {
         client: &str,
         quota: Quota,
     ) -> Result<Status, ControlError> {
-        self.enforced().policy.status(limit, client, Some(quota)).await
+        self.client(limit, client).under(quota).status().await
     }
 
-    /// Fills one client's bucket under the limit of this name, and ends any block. The client is as for
-    /// [`status`](Self::status).
+    /// Short for [`client`](Self::client) and [`ClientBucket::reset`].
     ///
     /// # Cancel safety
     /// If the future is dropped, the reset may or may not have been made.
     ///
     /// # Errors
-    /// If there is no such limit, the client cannot be one of its clients, or the store gives no answer. In a
-    /// Redis outage only this replica's local bucket is reset, so call it again afterwards.
+    /// As for [any call on a client](ClientBucket#errors).
     pub async fn reset(&self, limit: &str, client: &str) -> Result<(), ControlError> {
-        self.enforced().policy.reset(limit, client).await
+        self.client(limit, client).reset().await
+    }
+
+    /// Up to `count` clients of the limit of this name, from the one that has used most. Each comes with the tokens
+    /// that it lacks of a full bucket. An IPv6 client is named by the first address of its prefix.
+    ///
+    /// A bucket keeps only a digest of its key. So the [names](ClientBucket::name) of keys that no plan lists are
+    /// kept apart, for the few thousand that have used most, if they are at most 256 bytes long. After a
+    /// [`restore`](Self::restore), such a key has no name until its next request.
+    ///
+    /// This visits every client. With millions of them, call it off the async runtime.
+    ///
+    /// ```
+    /// # use atomic_limiter::{Quota, http::*};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let limits = Limits::new(Config::new().limit(Limit::per_address("client", Quota::per_day(90))))?;
+    /// limits.client("client", "192.0.2.1").take(7).await?;
+    /// let (client, used) = &limits.top_clients("client", 10)?[0];
+    /// assert_eq!((client.name(), *used), (Some("192.0.2.1"), 7));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// If there is no such limit, it is global, or its buckets are in Redis.
+    pub fn top_clients(
+        &self,
+        limit: &str,
+        count: usize,
+    ) -> Result<Vec<(ClientBucket, u64)>, ControlError> {
+        let policy = self.0.policy();
+        let active = limit_named(&policy, limit)?;
+        let clients = active.buckets.clients().ok_or_else(|| {
+            ControlError::new(format!(
+                "limit {limit:?} is global or in Redis, so it has no list of clients"
+            ))
+        })?;
+        let most = clients.most_used(count);
+        let names = active.client_texts(most.iter().map(|(key, _)| *key));
+        let client = |((key, used), name)| {
+            (ClientBucket { name, key: Some(key), ..self.client(limit, "") }, used)
+        };
+        Ok(most.into_iter().zip(names).map(client).collect())
+    }
+
+    /// The limits that a request from `peer` would count against, in the config's order. This takes nothing, and
+    /// asks Redis nothing, so a test can check a config with it. Your closures are called as usual.
+    ///
+    /// ```
+    /// # use atomic_limiter::{Quota, http::*};
+    /// let login = Limit::per_address("login", Quota::per_hour(5)).matching(["POST /login"]);
+    /// let limits = Limits::new(Config::new().limit(login))?;
+    /// let request = http::Request::post("/Login/").body(())?;
+    /// assert_eq!(limits.applying_to(&request, "192.0.2.1".parse()?)[0].name, "login");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[must_use]
+    pub fn applying_to<B>(&self, request: &http::Request<B>, peer: IpAddr) -> Vec<AppliedLimit> {
+        applying_to(&self.0.policy(), Head::of(request), Address::new(peer))
     }
 
     /// Checks that the store works, as a store in this process always does. Call it at start-up, where a
@@ -169,7 +221,11 @@ impl Limits {
     /// # Errors
     /// If Redis turns takes away or cannot be reached.
     pub async fn ping(&self) -> Result<(), ControlError> {
-        self.enforced().policy.ping().await
+        #[cfg(feature = "redis")]
+        if let Some(store) = self.0.policy().config.store() {
+            return store.ping().await.map_err(|error| ControlError::new(error.to_string()));
+        }
+        Ok(())
     }
 
     /// The tokens that Redis has yet to be told of: settlements and refunds that are on their way, and use during
@@ -177,22 +233,16 @@ impl Limits {
     /// With the buckets in this process it always is.
     #[must_use]
     pub fn unsent(&self) -> u64 {
-        self.enforced().policy.unsent()
-    }
-
-    /// The limits in force. Keep the guard only for the length of a call.
-    #[inline(always)]
-    pub(super) fn edition(&self) -> Guard<Arc<Edition>> {
-        self.0.edition.load()
-    }
-
-    fn enforced(&self) -> Arc<Enforced> {
-        self.0.edition.load().enforced.clone()
+        #[cfg(feature = "redis")]
+        if let Some(store) = self.0.policy().config.store() {
+            return store.unsent();
+        }
+        0
     }
 }
 
 impl fmt::Debug for Limits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.enforced().policy.description.limits.fmt(f)
+        f.debug_list().entries(self.0.policy().limits.iter().map(|limit| &limit.settings)).finish()
     }
 }

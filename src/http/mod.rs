@@ -15,19 +15,20 @@
 
 #[cfg(feature = "actix")]
 mod actix;
-mod address;
 mod admission;
 mod bill;
 mod body;
-mod config;
-mod enforced;
-mod grpc;
+mod client_bucket;
+mod drain;
+mod edition;
+mod error;
+mod fields;
 mod headers;
-mod hooks;
-mod limit;
 mod limits;
+mod merge;
+mod open;
 mod reply;
-mod request;
+mod sample;
 #[cfg(feature = "tower")]
 mod tower;
 
@@ -35,9 +36,9 @@ mod tower;
 pub use self::actix::Middleware;
 #[cfg(feature = "tower")]
 pub use self::tower::{Limited, ResponseFuture};
-pub use crate::policy::{ConfigError, ControlError, Headers, Refusal};
-pub use bill::Bill;
-pub use config::Config;
-pub use limit::Limit;
+pub use crate::policy::{Config, ConfigError, Headers, Limit, Refusal, RefusalKind, Request};
+pub use bill::{Bill, KeptPermit};
+pub use client_bucket::ClientBucket;
+pub use error::ControlError;
 pub use limits::Limits;
-pub use request::Request;
+pub use sample::AppliedLimit;

@@ -1,42 +1,68 @@
 //! The response to a request that does not pass.
 
-use super::grpc;
-use super::headers::{Field, Value, number, seconds};
-use super::hooks::Hooks;
-use super::request::Head;
-use crate::policy::Refusal;
+use super::fields::{Field, HeaderList, Value};
+use super::headers::{Description, seconds};
+use crate::policy::{Cause, Policy, Refusal, Request, grpc};
 use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
+use http::{HeaderValue, Response, StatusCode};
 
-pub(super) struct RefusalReply {
-    pub(super) status: u16,
-    pub(super) fields: Vec<(Field, Value)>,
-    pub(super) body: Bytes,
+/// Shows a refusal to the program, and gives the response to it. A shadow has none.
+#[cold]
+pub(super) fn reply(
+    policy: &Policy,
+    request: &Request<'_>,
+    cause: &Cause,
+) -> Option<Box<Response<Bytes>>> {
+    let hooks = &policy.config.from_code;
+    let mut refusal = policy.refusal(cause);
+    if let Some(bucket) = cause.bucket().filter(|_| hooks.sees_refusals()) {
+        refusal.key = policy.limits[bucket.limit].client_text(bucket, request);
+    }
+    hooks.on_refusal.iter().for_each(|see| see(request, &refusal));
+    if refusal.is_shadow() {
+        return None;
+    }
+    let grpc_type = request.head.grpc_type().filter(|_| request.head.method() == "POST");
+    let (content_type, body) = match hooks.refusal_body.as_ref().filter(|_| grpc_type.is_none()) {
+        Some((content_type, body)) => (*content_type, body(&refusal).into()),
+        None => ("text/plain; charset=utf-8", refusal.body()),
+    };
+    let mut response = Box::new(Response::new(body));
+    *response.status_mut() = StatusCode::from_u16(refusal.status()).expect("our own status");
+    let headers = response.headers_mut();
+    headers.replace(Field::ContentType, Value::Static(content_type));
+    if let Some(wait) = refusal.retry_after() {
+        headers.replace(Field::RetryAfter, Value::number(seconds(wait).max(1)));
+    }
+    if let Cause::Rate(bucket, denied) = cause {
+        Description::of_refusal(policy, bucket, denied).write(headers);
+    }
+    hooks.refusal_response.iter().for_each(|shape| shape(request, &refusal, &mut response));
+    if let Some(media_type) = grpc_type {
+        turn_into_grpc(&mut response, media_type, &refusal);
+    } else if request.head.method() == "HEAD" {
+        let length = std::mem::take(response.body_mut()).len();
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    }
+    Some(response)
 }
 
-impl RefusalReply {
-    /// The reply to the request with this `head`, but for the headers that describe its limit.
-    pub(super) fn new(refusal: &Refusal, head: Head<'_>, hooks: &Hooks) -> Self {
-        let (status, wait, mut fields) =
-            (refusal.status(), refusal.retry_after(), Vec::with_capacity(8));
-        let content_type = head.header("content-type").filter(|_| head.method() == "POST");
-        if let Some(media_type) = content_type.and_then(|text| grpc::media_type(text.as_bytes())) {
-            // Clients read it as a signed 32-bit number.
-            let pushback =
-                wait.map(|wait| wait.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128) as u64);
-            fields.extend([
-                (Field::ContentType, Value::Text(media_type.to_ascii_lowercase().into())),
-                (Field::GrpcStatus, number(grpc::status_of_refusal(status))),
-                (Field::GrpcMessage, Value::Text(refusal.message().to_owned().into())),
-                (Field::GrpcPushback, pushback.map_or(Value::Static("-1"), number)),
-            ]);
-            return Self { status: 200, fields, body: Bytes::new() };
-        }
-        let (content_type, body) = match &hooks.refusal_body {
-            Some((content_type, body)) => (*content_type, body(refusal)),
-            None => ("text/plain; charset=utf-8", format!("{}\n", refusal.message())),
-        };
-        fields.push((Field::ContentType, Value::Static(content_type)));
-        fields.extend(wait.map(|wait| (Field::RetryAfter, number(seconds(wait).max(1)))));
-        Self { status, fields, body: body.into() }
-    }
+/// Any of gRPC's own headers that the program has set are kept.
+fn turn_into_grpc(response: &mut Response<Bytes>, media_type: &str, refusal: &Refusal<'_>) {
+    *response.status_mut() = StatusCode::OK;
+    *response.body_mut() = Bytes::new();
+    let headers = response.headers_mut();
+    headers.remove(CONTENT_LENGTH);
+    headers.unset(Field::RetryAfter);
+    headers.replace(Field::ContentType, Value::Text(media_type.to_ascii_lowercase().into()));
+    // Clients read it as a signed 32-bit number.
+    let milliseconds = refusal.retry_after().map(|wait| wait.as_nanos().div_ceil(1_000_000));
+    let pushback = milliseconds.map_or(-1, |it| it.try_into().unwrap_or(i32::MAX));
+    let message = HeaderValue::from_str(refusal.message()).expect("it is printable ASCII");
+    headers
+        .entry(Field::GrpcStatus.name())
+        .or_insert(grpc::status_of_refusal(refusal.status()).into());
+    headers.entry("grpc-message").or_insert(message);
+    headers.entry("grpc-retry-pushback-ms").or_insert(pushback.into());
 }

@@ -1,20 +1,19 @@
 //! The shell for tower: axum, hyper and tonic.
 
-use super::admission::{Admission, Decided, Decision, Open};
+use super::admission::{Admission, Decision};
 use super::bill::Bill;
 use super::body::Holding;
-use super::headers::{Field, Fields, Value};
+use super::drain::drain;
 use super::limits::Limits;
-use super::reply::RefusalReply;
-use super::request::Head;
-use crate::policy::Address;
+use crate::policy::{Address, Head};
 use axum::BoxError;
 use axum::body::Body as AnyBody;
 use axum::extract::connect_info::MockConnectInfo;
 use axum::extract::{ConnectInfo, FromRequestParts};
 use bytes::Bytes;
-use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use http::{Extensions, Request, Response, Version};
 use http_body::{Body, Frame, SizeHint};
+use std::any::Any;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::Pin;
@@ -51,6 +50,7 @@ impl<S> Limited<S> {
 impl<S, In, Out> Service<Request<In>> for Limited<S>
 where
     S: Service<Request<In>, Response = Response<Out>> + Clone,
+    In: 'static,
     Out: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     type Response = Response<AnyBody>;
@@ -64,21 +64,7 @@ where
     #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let peer = self.peer.or_else(|| peer(request.extensions()));
-        let edition = self.limits.edition();
-        if let Some(fields) = edition.try_pass(head(&request), peer) {
-            drop(edition);
-            // Written apart, the case with no headers has no admission to copy.
-            return match fields {
-                Fields::None => {
-                    ResponseFuture::passed(self.inner.call(request), Admission::default())
-                }
-                fields => {
-                    ResponseFuture::passed(self.inner.call(request), Admission::Closed(fields))
-                }
-            };
-        }
-        let decision = edition.decide(head(&request), peer);
-        drop(edition);
+        let decision = Decision::new(&self.limits.0.edition(), Head::of(&request), peer);
         ResponseFuture { state: State::after(decision, &mut self.inner, request, peer) }
     }
 }
@@ -92,10 +78,6 @@ impl<S: Sync> FromRequestParts<S> for Bill {
     ) -> Result<Self, Infallible> {
         Ok(parts.extensions.get().cloned().unwrap_or_default())
     }
-}
-
-fn head<B>(request: &Request<B>) -> Head<'_> {
-    Head::Tower(request.method(), request.uri(), request.headers(), request.extensions())
 }
 
 #[inline(always)]
@@ -119,10 +101,13 @@ fn other_peer(extensions: &Extensions) -> Option<Address> {
         .map(Address::of_socket)
 }
 
-/// A call that waits for its decision, and its peer.
-type Parked<S, In> = (S, Request<In>, Option<Address>);
-
-type Deciding = Pin<Box<dyn Future<Output = Decided> + Send>>;
+/// A call that waits for its decision, and then for its service to be ready.
+struct Parked<S, In> {
+    decision: Decision,
+    service: S,
+    request: Request<In>,
+    peer: Option<Address>,
+}
 
 pin_project_lite::pin_project! {
     /// The future of [`Limited`]. It holds the service's own future inline, with no box.
@@ -141,23 +126,17 @@ pin_project_lite::pin_project! {
     #[project = Projected]
     enum State<F, Call> {
         Passed { #[pin] response: F, admission: Admission },
-        Refused { reply: Option<Box<RefusalReply>> },
+        Refused { reply: Option<Box<Response<Bytes>>> },
         // Only with a round trip or a wait.
-        Deciding { decided: Deciding, parked: Option<Box<Call>> },
+        Waiting { parked: Option<Box<Call>> },
         // Only while Redis is making a refund or a settlement that the headers are to show.
         Settling { response: Option<Box<Response<AnyBody>>>, admission: Admission },
     }
 }
 
-impl<S: Service<Request<In>>, In> ResponseFuture<S, In> {
+impl<S: Service<Request<In>> + Clone, In: 'static> State<S::Future, Parked<S, In>> {
+    /// `service` is ready.
     #[inline(always)]
-    fn passed(response: S::Future, admission: Admission) -> Self {
-        Self { state: State::Passed { response, admission } }
-    }
-}
-
-impl<S: Service<Request<In>> + Clone, In> State<S::Future, Parked<S, In>> {
-    #[inline(never)]
     fn after(
         decision: Decision,
         service: &mut S,
@@ -165,26 +144,46 @@ impl<S: Service<Request<In>> + Clone, In> State<S::Future, Parked<S, In>> {
         peer: Option<Address>,
     ) -> Self {
         match decision {
-            Decision::Passed(admission) => {
+            Decision::Passed(mut admission) => {
                 if let Some(bill) = admission.bill(|| request.extensions_mut().remove()) {
                     request.extensions_mut().insert(bill);
                 }
-                Self::Passed { response: service.call(request), admission }
+                Self::Passed { response: admission.watch(|| service.call(request)), admission }
             }
-            Decision::Refused(reply) => Self::Refused { reply: Some(reply) },
-            Decision::Later(decided) => {
-                // The service that was polled ready goes with the request, and a clone stays behind.
-                let clone = service.clone();
-                let parked = Box::new((std::mem::replace(service, clone), request, peer));
-                Self::Deciding { decided, parked: Some(parked) }
+            Decision::Refused(reply) => {
+                discard(request);
+                Self::Refused { reply: Some(reply) }
+            }
+            Decision::Later(_) => {
+                // A service that is ready may have reserved what others need, and a clone has not.
+                *service = service.clone();
+                let parked = Parked { decision, service: service.clone(), request, peer };
+                Self::Waiting { parked: Some(parked.into()) }
             }
         }
+    }
+
+    #[inline(never)]
+    fn poll_parked(
+        slot: &mut Option<Box<Parked<S, In>>>,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Self, S::Error>> {
+        let Parked { decision, service, request, peer } =
+            &mut **slot.as_mut().expect("polled after it ended");
+        ready!(decision.poll(context, Head::of(request), *peer));
+        if let Decision::Passed(admission) = decision {
+            let readiness = ready!(admission.watch(|| service.poll_ready(context)));
+            readiness.inspect_err(|_| admission.fail(500))?;
+        }
+        let Parked { decision, mut service, request, peer } = *slot.take().expect("it is there");
+        Poll::Ready(Ok(Self::after(decision, &mut service, request, peer)))
     }
 }
 
 impl<S, In, Out> Future for ResponseFuture<S, In>
 where
     S: Service<Request<In>, Response = Response<Out>> + Clone,
+    In: 'static,
     Out: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     type Output = Result<Response<AnyBody>, S::Error>;
@@ -195,124 +194,79 @@ where
         loop {
             match state.as_mut().project() {
                 Projected::Passed { response, admission } => {
-                    // A body that is axum's already is not boxed again.
-                    if let Admission::Closed(Fields::None) = admission {
-                        return response
-                            .poll(context)
-                            .map_ok(|response| response.map(AnyBody::new));
+                    let outcome = ready!(admission.watch(|| response.poll(context)));
+                    let mut response = outcome.inspect_err(|_| admission.fail(500))?;
+                    admission.visit(|open| {
+                        let is_stream = response.body().size_hint().exact().is_none();
+                        open.see_response(
+                            response.status().as_u16(),
+                            response.headers(),
+                            is_stream,
+                        );
+                    });
+                    if let Poll::Ready(held) =
+                        admission.poll_finish(context.waker(), response.headers_mut())
+                    {
+                        return Poll::Ready(Ok(holding(response, held)));
                     }
-                    let outcome = ready!(response.poll(context));
-                    let mut admission = std::mem::take(admission);
-                    let response = see(outcome, &mut admission)?;
-                    if let Poll::Ready(finished) = admission.poll_finish(context.waker()) {
-                        return Poll::Ready(Ok(finish(response, finished)));
-                    }
-                    let response = Some(Box::new(response.map(AnyBody::new)));
-                    state.set(State::Settling { response, admission });
+                    let admission = std::mem::take(admission);
+                    state.set(State::Settling {
+                        response: Some(holding(response, None).into()),
+                        admission,
+                    });
                     return Poll::Pending;
                 }
                 Projected::Settling { response, admission } => {
-                    let finished = ready!(admission.poll_finish(context.waker()));
-                    let response = *response.take().expect("polled after it ended");
-                    return Poll::Ready(Ok(finish(response, finished)));
+                    let headers = response.as_mut().expect("polled after it ended").headers_mut();
+                    let held = ready!(admission.poll_finish(context.waker(), headers));
+                    return Poll::Ready(Ok(holding(*response.take().expect("it is there"), held)));
                 }
                 Projected::Refused { reply } => {
-                    return Poll::Ready(Ok(refuse(*reply.take().expect("polled after it ended"))));
+                    return Poll::Ready(Ok(reply
+                        .take()
+                        .expect("polled after it ended")
+                        .map(AnyBody::from)));
                 }
-                Projected::Deciding { decided, parked } => {
-                    let decided = ready!(decided.as_mut().poll(context));
-                    let (mut service, request, peer) =
-                        *parked.take().expect("a decision is made once");
-                    state.set(State::after(
-                        decided.decision(head(&request), peer),
-                        &mut service,
-                        request,
-                        peer,
-                    ));
+                Projected::Waiting { parked } => {
+                    let next = ready!(State::poll_parked(parked, context))?;
+                    state.set(next);
                 }
             }
         }
     }
 }
 
-/// Shows the service's answer to the request's admission. An error counts as a 500.
+/// A body that is axum's already, and has nothing to hold, is not boxed again.
 #[inline(always)]
-fn see<B: Body, E>(
-    outcome: Result<Response<B>, E>,
-    admission: &mut Admission,
-) -> Result<Response<B>, E> {
-    match &outcome {
-        Ok(response) => {
-            let is_stream = || response.body().size_hint().exact().is_none();
-            admission.see_response(
-                response.status().as_u16(),
-                |field| read(response.headers(), field),
-                is_stream,
-            );
-        }
-        Err(_) => admission.see_response(500, |_| None, || false),
-    }
-    outcome
-}
-
-#[inline(always)]
-fn finish<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static>(
-    mut response: Response<B>,
-    (fields, open): (Fields, Option<Open>),
+fn holding<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static>(
+    response: Response<B>,
+    held: Option<Admission>,
 ) -> Response<AnyBody> {
-    annotate(response.headers_mut(), fields);
-    match open {
-        Some(open) => response.map(|body| AnyBody::new(Holding::new(body, open))),
+    match held {
+        Some(admission) => response.map(|body| AnyBody::new(Holding::new(body, admission))),
         None => response.map(AnyBody::new),
     }
 }
 
-fn annotate(headers: &mut HeaderMap, fields: Fields) {
-    fields.unless_inner_is_tighter(|field| read(headers, field)).write(
-        #[inline(always)]
-        |field, value| put(headers, field, value),
-    );
-}
-
-#[inline(always)]
-fn read(headers: &HeaderMap, field: Field) -> Option<&[u8]> {
-    headers.get(name(field)).map(HeaderValue::as_bytes)
-}
-
-fn refuse(reply: RefusalReply) -> Response<AnyBody> {
-    let mut response = Response::new(reply.body.into());
-    *response.status_mut() = StatusCode::from_u16(reply.status).expect("our own status");
-    reply.fields.into_iter().for_each(|(field, value)| put(response.headers_mut(), field, value));
-    response
-}
-
-/// The names on every response are checked when this is compiled, and not again.
-#[inline(always)]
-fn name(field: Field) -> HeaderName {
-    match field {
-        Field::RateLimit => const { HeaderName::from_static(Field::RateLimit.name()) },
-        Field::Policy => const { HeaderName::from_static(Field::Policy.name()) },
-        Field::Limit => const { HeaderName::from_static(Field::Limit.name()) },
-        Field::Remaining => const { HeaderName::from_static(Field::Remaining.name()) },
-        Field::Reset => const { HeaderName::from_static(Field::Reset.name()) },
-        Field::GrpcStatus => const { HeaderName::from_static(Field::GrpcStatus.name()) },
-        Field::ContentType => http::header::CONTENT_TYPE,
-        _ => HeaderName::from_static(field.name()),
+/// Drops a refused request. A layer asks nothing of a request's body, so it can drain only the servers' own types.
+#[cold]
+fn discard<B: 'static>(request: Request<B>) {
+    if request.version() == Version::HTTP_2 {
+        let body: &mut dyn Any = &mut Some(request.into_body());
+        drain_if::<AnyBody>(body);
+        drain_if::<hyper::body::Incoming>(body);
+        #[cfg(feature = "tonic")]
+        drain_if::<tonic::body::Body>(body);
     }
 }
 
-/// A response that is already at the limit of what a `HeaderMap` holds goes without.
-#[inline(always)]
-fn put(headers: &mut HeaderMap, field: Field, value: Value) {
-    let value = match value {
-        Value::Static(text) => HeaderValue::from_static(text),
-        Value::Text(text) => HeaderValue::from_maybe_shared(text).expect("it is printable ASCII"),
-        Value::Absent => return drop(headers.remove(name(field))),
-    };
-    if field.is_list() {
-        let _ = headers.try_append(name(field), value);
-    } else {
-        let _ = headers.try_insert(name(field), value);
+fn drain_if<B: Body<Data = Bytes> + Unpin + Send + 'static>(body: &mut dyn Any) {
+    let body = body.downcast_mut().and_then(Option::<B>::take).filter(|it| !it.is_end_stream());
+    if let Some((mut body, runtime)) = body.zip(tokio::runtime::Handle::try_current().ok()) {
+        let length = |frame: Frame<Bytes>| frame.data_ref().map_or(0, Bytes::len);
+        runtime.spawn(drain(move |context| {
+            Pin::new(&mut body).poll_frame(context).map(|next| next?.ok().map(length))
+        }));
     }
 }
 
@@ -324,13 +278,7 @@ impl<B: Body<Data = Bytes>> Body for Holding<B> {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        let see = |open: &mut Open, frame: &Result<Frame<Bytes>, _>| {
-            let trailers = frame.as_ref().ok().and_then(Frame::trailers_ref);
-            open.see_trailers(
-                trailers.and_then(|it| it.get(name(Field::GrpcStatus))).map(AsRef::as_ref),
-            );
-        };
-        self.poll_with(|body| body.poll_frame(context), see)
+        self.poll_with(|body| body.poll_frame(context), |frame| frame.as_ref().ok()?.trailers_ref())
     }
 
     fn is_end_stream(&self) -> bool {

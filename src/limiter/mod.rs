@@ -6,6 +6,8 @@ mod calls;
 mod concurrency;
 #[cfg(feature = "keyed")]
 pub(crate) mod keyed;
+#[cfg(any(feature = "_http", atomic_limiter_loom))]
+pub(crate) mod lockout;
 pub(crate) mod long_take;
 #[cfg(feature = "_named")]
 pub(crate) mod named;

@@ -47,6 +47,15 @@ impl Address {
         if ipv6_prefix <= 64 { (6 << 64) + (network >> 64) } else { long_key(network) }
     }
 
+    /// The first address that has this [`key`](Self::key), unless the key is a digest.
+    pub(super) fn of_key(key: Digest) -> Option<Self> {
+        match key >> 64 {
+            4 => Some(Self::from_ipv4(key as u32)),
+            6 => Some(Self(key << 64)),
+            _ => None,
+        }
+    }
+
     #[inline(always)]
     fn from_ipv4(bits: u32) -> Self {
         Self(MAPPED << 32 | u128::from(bits))
@@ -67,6 +76,16 @@ impl Networks {
     pub(super) fn parse<'a>(texts: impl Iterator<Item = &'a String>) -> Result<Self, ConfigError> {
         let networks = texts.map(|text| network(text)).collect::<Result<_, _>>()?;
         Ok(Self(IpNet::aggregate(&networks)))
+    }
+
+    /// [`parse`](Self::parse), without any network that holds every address of its kind.
+    pub(super) fn parse_bounded<'a>(
+        texts: impl Iterator<Item = &'a String>,
+    ) -> Result<Self, ConfigError> {
+        let is_bounded = |network: &IpNet| network.prefix_len() > 0;
+        let mut networks: Vec<_> = texts.map(|text| network(text)).collect::<Result<_, _>>()?;
+        networks.retain(is_bounded);
+        Ok(Self(IpNet::aggregate(&networks).into_iter().filter(is_bounded).collect()))
     }
 
     #[inline]

@@ -1,214 +1,159 @@
-//! What one request is to take, and its permits.
+//! The record of what one request took, and of what it pays in the end.
 
-use super::address::Address;
-use super::attributes::Attributes;
-use super::engine::Policy;
-use super::limit::{BucketName, Per, without_bearer};
-use super::patterns::Matched;
-use super::refusal::{Cause, Refusal};
-use crate::bucket::Status;
-use crate::limiter::KeyedPermit;
+use super::active::ActiveLimit;
+use super::bucket_name::BucketName;
+use crate::bucket::{Payment, Stamp, Status};
 use crate::limiter::all::Take;
-use crate::limiter::named::{Digest, Settlement, digest};
-use crate::quota::Quota;
+use crate::limiter::named::{Digest, Settlement};
+use crate::limiter::{KeyedPermit, OwnedPermit};
 use smallvec::SmallVec;
-use std::borrow::Cow;
 use std::sync::Arc;
+use std::task::{Poll, Waker, ready};
 
-/// A request's takes and permits. Give it to [`Policy::release`] before it is dropped.
+/// Dropping it gives back its permits. Its methods are given the limits that it was made under.
 #[derive(Default)]
 pub(crate) struct Claim {
     pub(super) takes: SmallVec<[Take<BucketName>; 3]>,
-    has_permit: bool,
-    client_permits: Vec<KeyedPermit<Digest>>,
-    /// One for each take whose cost has been named.
-    pub(super) costs: Vec<Cost>,
+    pub(crate) permits: HeldPermits,
+    /// One for each take that has been refunded or settled.
+    costs: Vec<Cost>,
     /// Whether its response is a stream that has not ended.
-    pub(super) is_streaming: bool,
+    is_streaming: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct HeldPermits {
+    pub(super) of_process: Option<OwnedPermit>,
+    pub(super) of_clients: Vec<KeyedPermit<Digest>>,
 }
 
 /// What one take really cost.
-pub(super) struct Cost {
+struct Cost {
     /// The take's place in the claim.
-    pub(super) take: usize,
+    take: usize,
     /// What its handler last said, if it has said anything.
-    pub(super) named: Option<u64>,
+    named: Option<u64>,
     /// What the bucket is being told.
-    pub(super) paying: u64,
-    pub(super) settlement: Arc<Settlement>,
+    paying: u64,
+    settlement: Arc<Settlement>,
 }
 
 impl Claim {
+    /// Adds a take that is still to be made. A limit that is switched off needs no bucket, and so no round trip.
+    #[inline(always)]
+    pub(crate) fn add(&mut self, limit: &ActiveLimit, bucket: BucketName, n: u64) {
+        if !limit.quota_of(&bucket).is_unlimited() {
+            self.takes.push(Take::new(bucket, n));
+        }
+    }
+
     /// Each bucket that it took from, as the take left it.
-    #[inline]
-    pub(crate) fn statuses(&self) -> impl Iterator<Item = (&BucketName, &Status)> {
+    #[inline(always)]
+    pub(crate) fn statuses(&self) -> impl Iterator<Item = (&BucketName, &Status)> + Clone {
         self.takes.iter().filter_map(|take| Some((&take.bucket, &take.taken.as_ref()?.0)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_permits(&self) -> bool {
-        self.has_permit || !self.client_permits.is_empty()
+        self.permits.of_process.is_some() || !self.permits.of_clients.is_empty()
     }
-}
 
-impl Policy {
-    /// Works out what a request is to take, and gets its permits. They come before its tokens because they
-    /// can be given back whole.
+    /// Whether a refund rule covers any of its takes.
     #[inline(always)]
-    pub(super) fn claim(
-        &self,
-        request: &impl Attributes,
-        claim: &mut Claim,
-    ) -> Result<(), Box<Refusal>> {
-        let lookups = &self.lookups;
-        let is_exempt = |address| lookups.exempt_addresses.contains(address);
-        if (!lookups.exempt_addresses.is_empty() && request.address().is_some_and(is_exempt))
-            || request.is_exempt()
-        {
-            return Ok(());
-        }
-        let matched;
-        let limits = if lookups.patterns.is_none() {
-            &lookups.everywhere[..]
-        } else {
-            let Some(limits) = self.matching(request) else {
-                return Ok(());
-            };
-            matched = limits;
-            &matched[..]
-        };
-        let mut address = None;
-        for &limit in limits {
-            // An estimate of zero must not let a request go unsettled.
-            let cost = request.cost(limit).max(self.description.limits[limit].is_settled.into());
-            if cost == 0 {
-                continue;
-            }
-            let bucket = self
-                .bucket(limit, request, &mut address)
-                .ok_or_else(|| Refusal::new(Cause::NoAddress))?;
-            if let Some(permits) = &self.client_permits[limit] {
-                let permit = permits.try_acquire(&bucket.key, 1);
-                claim
-                    .client_permits
-                    .push(permit.map_err(|_| Refusal::new(Cause::ClientBusy(bucket)))?);
-            }
-            // A limit that is switched off needs no bucket, and so no round trip.
-            if !self.description.limits[limit].quota_of(&bucket).is_unlimited() {
-                claim.takes.push(Take::new(bucket, cost));
-            }
-        }
-        // The program's closures have all run, so none can panic while this permit has no owner.
-        self.take_permit(claim)
+    pub(crate) fn may_be_refunded(&self, limits: &[ActiveLimit]) -> bool {
+        self.takes.iter().any(|take| limits[take.bucket.limit].refund.is_some())
     }
 
-    /// Gets a request its permit of the whole process, if it needs one.
-    #[inline]
-    pub(super) fn take_permit(&self, claim: &mut Claim) -> Result<(), Box<Refusal>> {
-        if let Some(permits) = self.permits.as_ref().filter(|_| !claim.has_permit) {
-            permits.try_acquire(1).map(std::mem::forget).map_err(|_| Refusal::new(Cause::Busy))?;
-            claim.has_permit = true;
-        }
-        Ok(())
-    }
-
-    /// Gives back a request's permits, if it still has them.
-    #[inline]
-    pub(crate) fn release(&self, claim: &mut Claim) {
-        claim.client_permits.clear();
-        self.give_back_permit(claim);
-    }
-
-    #[inline]
-    pub(super) fn give_back_permit(&self, claim: &mut Claim) {
-        if let Some(permits) =
-            self.permits.as_ref().filter(|_| std::mem::take(&mut claim.has_permit))
-        {
-            permits.give_back(1);
-        }
-    }
-
-    /// The text that a request's bucket is known by, which an operator could use to reset it.
-    pub(crate) fn key_text(
-        &self,
-        bucket: &BucketName,
-        request: &impl Attributes,
-    ) -> Option<String> {
-        if self.description.limits[bucket.limit].per == Per::Global {
-            return None;
-        }
-        let claimed = self.claimed_key(bucket.limit, request);
-        let claimed = claimed.filter(|text| digest(text.as_bytes()) == bucket.key);
-        claimed.map(Cow::into_owned).or_else(|| Some(request.address()?.ip().to_string()))
-    }
-
+    /// Whether its handler can say what any of its takes really cost.
     #[inline(always)]
-    pub(super) fn address_key(&self, address: Address) -> Digest {
-        address.key(self.description.ipv6_prefix.unwrap_or(56))
+    pub(crate) fn may_be_settled(&self, limits: &[ActiveLimit]) -> bool {
+        self.takes.iter().any(|take| limits[take.bucket.limit].settings.is_settled)
     }
 
-    /// The limits that apply to a request, in order. It gives `None` if the request is exempt.
-    fn matching(&self, request: &impl Attributes) -> Option<Matched> {
-        let patterns = self.lookups.patterns.as_ref()?;
-        let mut limits =
-            patterns.find(request.method(), request.path(), request.rewritten_path().as_deref())?;
-        limits.extend_from_slice(&self.lookups.everywhere);
-        limits.sort_unstable();
-        limits.dedup();
-        Some(limits)
+    /// Refunds it to each limit whose rule covers a response of this status.
+    #[inline]
+    pub(crate) fn see_status(&mut self, limits: &[ActiveLimit], status: u16) {
+        self.refund(limits, |limit| limit.refund.as_ref().is_some_and(|covers| covers(status)));
     }
 
-    /// The bucket that a request counts against, or `None` if that needs an address and there is none.
-    /// `address` keeps that key for the next limit.
-    #[inline(always)]
-    fn bucket(
-        &self,
-        limit: usize,
-        request: &impl Attributes,
-        address: &mut Option<Digest>,
-    ) -> Option<BucketName> {
-        let quota = match self.description.limits[limit].per {
-            Per::Global => return Some(BucketName { limit, plan: 0, quota: None, key: 0 }),
-            Per::Address => request.quota(limit),
-            _ => match self.known_client(limit, request) {
-                Ok(bucket) => return Some(bucket),
-                Err(quota) => quota,
-            },
-        };
-        if address.is_none() {
-            *address = Some(self.address_key(request.address()?));
-        }
-        Some(BucketName { limit, plan: 0, quota, key: (*address)? })
-    }
-
-    /// The bucket of a request that has a key. For one that has none, it gives any quota for its address.
-    fn known_client(
-        &self,
-        limit: usize,
-        request: &impl Attributes,
-    ) -> Result<BucketName, Option<Quota>> {
-        let quota = request.quota(limit);
-        let text = self.claimed_key(limit, request).ok_or(quota)?;
-        let (key, plans) = (digest(text.as_bytes()), &self.lookups.plans[limit]);
-        let named = || {
-            let name = request.plan(limit, &text)?;
-            let plan = plans.by_name.get(&*name);
-            if plan.is_none() {
-                self.reports.unknown_plan(&self.description.limits[limit].name, &name, &text);
+    /// Gives its tokens back to each limit that `is_refunded`. A take that has been settled keeps its cost.
+    #[inline]
+    pub(super) fn refund(
+        &mut self,
+        limits: &[ActiveLimit],
+        is_refunded: impl Fn(&ActiveLimit) -> bool,
+    ) {
+        for take in 0..self.takes.len() {
+            let is_settled = || self.costs.iter().any(|it| it.take == take && it.named.is_some());
+            if is_refunded(&limits[self.takes[take].bucket.limit]) && !is_settled() {
+                self.pay(limits, take, None, &|_| 0);
             }
-            plan
-        };
-        let plan = if quota.is_some() { Some(&0) } else { plans.by_key.get(&key).or_else(named) };
-        // An API key that is on no plan may be made up, so it gets no bucket of its own.
-        let plan = plan.or((self.description.limits[limit].per == Per::Key).then_some(&0));
-        Ok(BucketName { limit, plan: *plan.ok_or(None)?, quota, key })
+        }
     }
 
-    fn claimed_key<'a>(&self, limit: usize, request: &'a impl Attributes) -> Option<Cow<'a, str>> {
-        match &self.description.limits[limit].per {
-            Per::Global | Per::Address => None,
-            Per::ApiKey(header) => request.header(header).map(without_bearer).map(Cow::from),
-            Per::Key => request.key(limit).map(Cow::from),
+    /// Makes `cost` what it pays to each limit that its handler settles, or only to the one of this `name`.
+    pub(crate) fn settle(&mut self, limits: &[ActiveLimit], name: Option<&str>, cost: u64) {
+        let is_streaming = self.is_streaming;
+        let amount = |paying| if is_streaming { cost.max(paying) } else { cost };
+        for take in 0..self.takes.len() {
+            let limit = &limits[self.takes[take].bucket.limit].settings;
+            if limit.is_settled && name.is_none_or(|name| name == limit.name) {
+                self.pay(limits, take, Some(cost), &amount);
+            }
+        }
+    }
+
+    /// Says whether its response is a stream that is under way. Such a one holds its estimate, even if it has
+    /// named a lower cost already. At its end, it lets go of all but the cost that it last named.
+    pub(crate) fn set_streaming(&mut self, limits: &[ActiveLimit], is_streaming: bool) {
+        if std::mem::replace(&mut self.is_streaming, is_streaming) == is_streaming {
+            return;
+        }
+        for place in 0..self.costs.len() {
+            if let Cost { take, named: Some(cost), .. } = self.costs[place] {
+                let estimate = self.takes[take].n;
+                let amount = |paying: u64| if is_streaming { paying.max(estimate) } else { cost };
+                self.pay(limits, take, Some(cost), &amount);
+            }
+        }
+    }
+
+    /// Brings the statuses that its headers show up to date with what has been refunded and settled, once the
+    /// store has answered for those.
+    #[inline]
+    pub(crate) fn poll_statuses(&mut self, limits: &[ActiveLimit], waker: &Waker) -> Poll<()> {
+        for Cost { take, settlement, .. } in &self.costs {
+            let Take { bucket, taken, .. } = &mut self.takes[*take];
+            if let Some((status, _)) = taken.as_mut().filter(|_| limits[bucket.limit].is_shown) {
+                *status = ready!(settlement.poll_status(waker));
+            }
+        }
+        Poll::Ready(())
+    }
+
+    /// Notes the cost that a handler has `named` for one take, and has it pay what `amount` makes of what it is
+    /// paying now.
+    fn pay(
+        &mut self,
+        limits: &[ActiveLimit],
+        take: usize,
+        named: Option<u64>,
+        amount: &dyn Fn(u64) -> u64,
+    ) {
+        let Take { bucket, n, taken: Some((status, receipt)) } = &self.takes[take] else { return };
+        let limit = &limits[bucket.limit];
+        let place = self.costs.iter().position(|cost| cost.take == take).unwrap_or_else(|| {
+            let stamp = Stamp::new(*limit.quota_of(bucket), receipt.time, status);
+            let payment = Payment::new(Stamp { issuer: Some(receipt.issuer), ..stamp }, *n);
+            let settlement = Arc::new(Settlement::new(payment, *status));
+            self.costs.push(Cost { take, named, paying: *n, settlement });
+            self.costs.len() - 1
+        });
+        let cost = &mut self.costs[place];
+        cost.named = named;
+        cost.paying = amount(cost.paying);
+        if cost.settlement.set_cost(cost.paying) {
+            limit.buckets.settle(bucket, &cost.settlement);
         }
     }
 }

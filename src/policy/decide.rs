@@ -1,164 +1,168 @@
 //! The decision on one request: it takes from every limit that applies to it, or from none.
 
-use super::address::Address;
-use super::attributes::Attributes;
+use super::bucket_name::BucketName;
 use super::claim::Claim;
 use super::engine::Policy;
-use super::limit::{BucketName, Per};
-use super::refusal::{Cause, Refusal};
-use super::store::TakeFailure;
-use crate::bucket::Status;
+use super::in_process;
+use super::patterns::Matched;
+use super::refusal::{Cause, TakeFailure};
+use super::request::Request;
 use crate::limiter::Refused;
 use crate::limiter::all::Take;
-use crate::quota::nanos;
+use std::time::Duration;
 
 /// Boxed, so that the verdict on a request that passes stays small. A shadow's refusal is not enforced.
-pub(crate) type Verdict = Result<(), Box<Refusal>>;
+pub(crate) type Verdict = Result<(), Box<Cause>>;
 
-impl Policy {
-    /// Gives `None` if the decision needs a round trip or a wait. Go on with
-    /// [`decide_later`](Self::decide_later) then.
-    #[inline(always)]
-    pub(crate) fn decide(&self, request: &impl Attributes, claim: &mut Claim) -> Option<Verdict> {
-        if let Err(refusal) = self.claim(request, claim) {
-            return Some(self.refuse(claim, refusal));
-        }
-        if claim.takes.is_empty() {
-            return Some(Ok(()));
-        }
-        match self.store.try_take(&mut claim.takes)? {
-            Ok(()) => Some(self.admit(claim)),
-            Err(refused) if self.may_block(&claim.takes, refused).next().is_some() => None,
-            Err(refused) => Some(self.deny(claim, refused)),
-        }
+/// Fills an empty claim and takes what it names. It gives `None` if that needs a round trip or a wait. Go on with
+/// [`decide_later`] then.
+#[inline(always)]
+pub(crate) fn decide(policy: &Policy, request: &Request<'_>, claim: &mut Claim) -> Option<Verdict> {
+    match fill(policy, request, claim) {
+        Ok(()) => take_now(policy, claim),
+        Err(cause) => Some(refuse(policy, claim, cause)),
     }
+}
 
-    /// Whether every request takes from one limit, by its address, and nothing else applies to it.
-    pub(crate) fn is_only_per_address(&self) -> bool {
-        let [limit] = &self.description.limits[..] else { return false };
-        let has_permits = self.permits.is_some() || limit.max_concurrent.is_some();
-        let is_for_all =
-            self.lookups.patterns.is_none() && self.lookups.exempt_addresses.is_empty();
-        limit.per == Per::Address
-            && is_for_all
-            && !has_permits
-            && !limit.has_quota_of
-            && !limit.quota.is_unlimited()
-    }
-
-    /// The short way through [`decide`](Self::decide) for such a policy, and a request that costs one token.
-    /// It gives `None` unless the request passes at once.
-    #[inline(always)]
-    pub(crate) fn try_admit<T>(
-        &self,
-        address: Address,
-        answer: impl FnOnce(&Status) -> T,
-    ) -> Option<T> {
-        let status = &self.store.try_take_one(self.address_key(address));
-        status.as_ref().inspect(|_| self.reports.admitted(0, &*self.store)).map(answer)
-    }
-
-    pub(crate) async fn decide_later(&self, claim: &mut Claim) -> Verdict {
-        // If it kept this while it was delayed, one client could hold every permit of the process.
-        let may_wait = |take: &Take<BucketName>| {
-            self.description.delay_of(&self.description.limits[take.bucket.limit]).is_some()
+/// Works out what a request is to take, and gets its permits. They come before its tokens because they can be
+/// given back whole.
+#[inline(always)]
+fn fill(policy: &Policy, request: &Request<'_>, claim: &mut Claim) -> Verdict {
+    let mut matched = Matched::new();
+    let Some(numbers) = policy.limits_of(request, &mut matched) else { return Ok(()) };
+    for limit in numbers.iter().map(|number| &policy.limits[*number]) {
+        let cost = limit.cost_of(request);
+        if cost == 0 {
+            continue;
+        }
+        let Some(bucket) = limit.bucket_of(request, Some(&policy.reports)) else {
+            return Err(Cause::NoAddress.into());
         };
-        if claim.takes.iter().any(may_wait) {
-            self.give_back_permit(claim);
+        if let Some(permits) = &limit.permits {
+            let permit = permits.try_acquire(&{ bucket.key }, 1);
+            claim.permits.of_clients.push(permit.map_err(|_| Cause::ClientBusy(bucket))?);
         }
-        match self.store.take(&mut claim.takes).await {
-            Ok(()) => match self.take_permit(claim) {
-                Ok(()) => self.admit(claim),
-                Err(refusal) => {
-                    self.refund(claim, |_| true);
-                    self.refuse(claim, refusal)
-                }
-            },
-            Err(TakeFailure::TimedOut(refused)) => self.deny(claim, refused),
-            Err(TakeFailure::Denied(refused)) => {
-                let refused = self.block(&claim.takes, refused).await;
-                self.deny(claim, refused)
+        claim.add(limit, bucket, cost);
+    }
+    take_permit(policy, claim)
+}
+
+#[inline(always)]
+fn take_permit(policy: &Policy, claim: &mut Claim) -> Verdict {
+    if let Some(permits) = &policy.permits {
+        claim.permits.of_process = Some(permits.try_acquire_owned(1).map_err(|_| Cause::Busy)?);
+    }
+    Ok(())
+}
+
+/// The rest of [`decide`], for a claim that has been filled.
+#[inline(always)]
+pub(crate) fn take_now(policy: &Policy, claim: &mut Claim) -> Option<Verdict> {
+    #[cfg(feature = "redis")]
+    if policy.config.store().is_some() {
+        return claim.takes.is_empty().then_some(Ok(()));
+    }
+    match in_process::try_take(&policy.limits, &mut claim.takes)? {
+        Ok(()) => Some(admit(policy, claim)),
+        Err(refused) if lockouts(policy, &claim.takes, refused).next().is_some() => None,
+        Err(refused) => Some(deny(policy, claim, refused)),
+    }
+}
+
+/// Dropping the future gives back whatever it has taken.
+pub(crate) async fn decide_later(policy: &Policy, claim: &mut Claim) -> Verdict {
+    // If it kept this while it was delayed, one client could hold every permit of the process.
+    let may_wait = claim.takes.iter().any(|it| policy.limits[it.bucket.limit].max_delay.is_some());
+    let needs_permit = claim.permits.of_process.take_if(|_| may_wait).is_some();
+    match take_later(policy, &mut claim.takes).await {
+        Ok(()) => match if needs_permit { take_permit(policy, claim) } else { Ok(()) } {
+            Ok(()) => admit(policy, claim),
+            Err(cause) => {
+                claim.refund(&policy.limits, |_| true);
+                refuse(policy, claim, cause)
             }
-            Err(TakeFailure::Store(explanation)) => {
-                self.refuse(claim, Box::new(Refusal { explanation, ..*Refusal::new(Cause::Store) }))
+        },
+        Err(TakeFailure::TimedOut(refused)) => deny(policy, claim, refused),
+        Err(TakeFailure::Denied(refused)) => {
+            let refused = lock_out(policy, &claim.takes, refused).await;
+            deny(policy, claim, refused)
+        }
+        Err(TakeFailure::Store(cause)) => refuse(policy, claim, Cause::Store(cause).into()),
+    }
+}
+
+async fn take_later(policy: &Policy, takes: &mut [Take<BucketName>]) -> Result<(), TakeFailure> {
+    #[cfg(feature = "redis")]
+    if policy.config.store().is_some() {
+        return super::in_redis::take(&policy.limits, takes).await;
+    }
+    in_process::take(&policy.limits, takes).await.map_err(TakeFailure::Denied)
+}
+
+/// The takes whose limits lock a client out, each with the time. One that is known to be paused is left out.
+fn lockouts<'a>(
+    policy: &'a Policy,
+    takes: &'a [Take<BucketName>],
+    refused: Refused,
+) -> impl Iterator<Item = (usize, Duration)> + Send + 'a {
+    let paused = refused.denied.status.is_paused().then_some(refused.index);
+    let others = (0..takes.len()).filter(move |index| Some(*index) != paused);
+    others.filter_map(|index| Some((index, policy.limits[takes[index].bucket.limit].block?)))
+}
+
+/// Locks out each bucket that would refuse and whose limit has a block, and gives the refusal as it then is.
+async fn lock_out(policy: &Policy, takes: &[Take<BucketName>], first: Refused) -> Refused {
+    let mut longest = first;
+    for (index, duration) in lockouts(policy, takes, first) {
+        let Take { bucket, n, .. } = &takes[index];
+        let limit = &policy.limits[bucket.limit];
+        if index != first.index {
+            let Ok(status) = limit.buckets.look(bucket, *n).await else { continue };
+            let would_pass = |wait| wait <= limit.max_delay.unwrap_or_default();
+            if status.deny(*n).retry_after().is_some_and(would_pass) {
+                continue;
             }
         }
-    }
-
-    /// The takes whose limits block a client, but for one that is known to be blocked already. A shadow
-    /// blocks nobody, since the block would outlast it.
-    fn may_block<'a>(
-        &'a self,
-        takes: &'a [Take<BucketName>],
-        refused: Refused,
-    ) -> impl Iterator<Item = usize> + Send + 'a {
-        let is_blocked = refused.denied.status.is_paused();
-        (0..takes.len()).filter(move |index| {
-            self.description.limits[takes[*index].bucket.limit].block.is_some()
-                && !self.description.shadow
-                && !(is_blocked && *index == refused.index)
-        })
-    }
-
-    /// Pauses each bucket that refused and whose limit has a block, and gives the refusal as it then is. One
-    /// that is paused already is left alone, so that later refusals do not extend the block.
-    async fn block(&self, takes: &[Take<BucketName>], first: Refused) -> Refused {
-        let mut longest = first;
-        for index in self.may_block(takes, first) {
-            let (Take { bucket, n, .. }, mut status) = (&takes[index], first.denied.status);
-            let limit = &self.description.limits[bucket.limit];
-            if index != first.index {
-                let Ok(looked) = self.store.look(bucket, *n).await else { continue };
-                let would_pass = |wait| wait <= limit.max_delay.unwrap_or_default();
-                if looked.is_paused() || looked.deny(*n).retry_after().is_some_and(would_pass) {
-                    continue;
-                }
-                status = looked;
-            }
-            let block = limit.block.expect("only such limits are listed");
-            self.store.pause(bucket, block).await;
-            longest = longest
-                .or_longer(Refused { index, denied: status.paused_for(nanos(block), *n).deny(*n) });
+        if let Some(status) = limit.buckets.lock_out(bucket, *n, duration).await {
+            longest = longest.or_longer(Refused { index, denied: status.deny(*n) });
         }
-        longest
     }
+    longest
+}
 
-    #[inline(always)]
-    fn admit(&self, claim: &Claim) -> Verdict {
-        claim.takes.iter().for_each(|take| self.reports.admitted(take.bucket.limit, &*self.store));
-        Ok(())
+#[inline(always)]
+#[cfg_attr(not(feature = "metrics"), allow(unused_variables))]
+fn admit(policy: &Policy, claim: &Claim) -> Verdict {
+    #[cfg(feature = "metrics")]
+    for Take { bucket, taken, .. } in &claim.takes {
+        let limit = &policy.limits[bucket.limit];
+        let time = taken.as_ref().map_or(0, |(_, receipt)| receipt.time);
+        limit.meters.admitted(time, limit.buckets.clients());
     }
+    Ok(())
+}
 
-    #[cold]
-    fn deny(&self, claim: &mut Claim, Refused { index, denied }: Refused) -> Verdict {
-        let bucket = claim.takes[index].bucket;
-        // A shadow delays nothing, and what it would only have delayed is no refusal.
-        let delay = self.description.limits[bucket.limit].max_delay;
-        if self.description.shadow
-            && denied.retry_after().zip(delay).is_some_and(|(wait, most)| wait <= most)
-        {
-            claim.takes.clear();
-            return Ok(());
-        }
-        self.refuse(claim, Refusal::new(Cause::Rate(bucket, denied)))
-    }
-
-    #[cold]
-    fn refuse(&self, claim: &mut Claim, mut refusal: Box<Refusal>) -> Verdict {
-        self.release(claim);
+#[cold]
+fn deny(policy: &Policy, claim: &mut Claim, Refused { index, denied }: Refused) -> Verdict {
+    let bucket = claim.takes[index].bucket;
+    // A shadow delays nothing, and what it would only have delayed is no refusal.
+    let delay = policy.limits[bucket.limit].settings.max_delay.filter(|_| policy.config.shadow);
+    if delay.is_some_and(|most| denied.retry_after().is_some_and(|wait| wait <= most)) {
         claim.takes.clear();
-        claim.costs.clear();
-        refusal.is_shadow = self.description.shadow;
-        refusal.limit = match refusal.cause {
-            Cause::Rate(bucket, _) | Cause::ClientBusy(bucket) => {
-                &self.description.limits[bucket.limit].name
-            }
-            Cause::Busy => "max_concurrent",
-            Cause::NoAddress => "no_address",
-            Cause::Store => "redis",
-        }
-        .into();
-        self.reports.refused(&refusal, &*self.store);
-        Err(refusal)
+        return Ok(());
     }
+    refuse(policy, claim, Cause::Rate(bucket, denied).into())
+}
+
+#[cold]
+fn refuse(policy: &Policy, claim: &mut Claim, cause: Box<Cause>) -> Verdict {
+    *claim = Claim::default();
+    let refusal = policy.refusal(&cause);
+    policy.reports.refused(&refusal);
+    #[cfg(feature = "metrics")]
+    match cause.bucket().map(|bucket| &policy.limits[bucket.limit]) {
+        Some(limit) => limit.meters.refused(limit.buckets.clients()),
+        None => super::meters::refused_by_no_limit(&refusal),
+    }
+    Err(cause)
 }

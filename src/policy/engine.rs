@@ -1,83 +1,132 @@
-//! A description that has been checked and given its buckets.
+//! A config that has been checked and put in force. A reload replaces the whole.
 
-use super::check::{Lookups, check};
-use super::description::Description;
+use super::active::ActiveLimit;
+use super::address::{Address, Networks};
+use super::check::{check, check_sizes};
+use super::config::Config;
 use super::error::ConfigError;
-use super::in_process::InProcess;
+use super::head::Head;
 use super::limit::Per;
+use super::patterns::{Matched, Patterns};
+use super::proxies::Proxies;
+use super::refusal::{Cause, Refusal};
 use super::reports::Reports;
-use super::store::Store;
-use crate::limiter::named::Digest;
-use crate::limiter::{ConcurrencyLimiter, KeyedConcurrencyLimiter};
-use std::any::Any;
+use super::request::Request;
+use crate::limiter::ConcurrencyLimiter;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) struct Policy {
-    pub(crate) description: Description,
-    pub(crate) lookups: Lookups,
-    pub(super) store: Box<dyn Store>,
-    pub(super) permits: Option<Arc<ConcurrencyLimiter>>,
-    /// One for each limit.
-    pub(super) client_permits: Vec<Option<Arc<KeyedConcurrencyLimiter<Digest>>>>,
+    pub(crate) limits: Vec<ActiveLimit>,
+    /// Its limits have moved to the list above.
+    pub(crate) config: Config,
     pub(crate) reports: Reports,
+    /// The cap on the whole process.
+    pub(super) permits: Option<Arc<ConcurrencyLimiter>>,
+    proxies: Option<Proxies>,
+    exempt_addresses: Networks,
+    patterns: Patterns,
+    /// Each limit's number, by its name.
+    numbers: HashMap<String, usize>,
+    /// Its part of the keys that a Redis store may keep in this process. It lasts through a reload.
+    #[cfg(feature = "redis")]
+    share: crate::redis::CapShare,
 }
 
 impl Policy {
-    /// Checks `description` and puts it in force. Under a limit of the same name it goes on with the
-    /// buckets of `old`. An error leaves those as they were.
-    pub(crate) fn new(description: Description, old: Option<&Self>) -> Result<Self, ConfigError> {
-        let lookups = check(&description)?;
-        let backend = description.backend.as_deref().unwrap_or(&InProcess);
-        let store = backend.open(&description, old.map(|old| &*old.store as &dyn Any))?;
+    /// Checks `config` and puts it in force. Under a limit of the same name it goes on with the buckets of `old`.
+    /// An error leaves those as they were.
+    pub(crate) fn new(mut config: Config, old: Option<&Self>) -> Result<Self, ConfigError> {
+        check_sizes(&config)?;
+        config.complete(old.map(|old| &old.config))?;
+        check(&config)?;
+        let patterns = Patterns::new(&config.limits, &config.exempt_paths)?;
+        let proxies = Proxies::new(&config.trusted_proxies, config.forwarded_header.as_deref())?;
+        let exempt_addresses = Networks::parse(config.exempt_addresses.iter());
+        let exempt_addresses = exempt_addresses.map_err(|error| error.at("exempt_addresses"))?;
+
+        let earlier = |name: &str| old?.limit(name);
+        let has_clients = config.limits.iter().any(|limit| limit.per != Per::Global);
+        let limits = config.limits.iter().enumerate().map(|(number, limit)| {
+            let active = ActiveLimit::new(number, &config, has_clients, earlier(&limit.name));
+            active.map_err(|error| error.in_limit(&limit.name))
+        });
+        let limits = limits.collect::<Result<Vec<_>, _>>()?;
 
         // Nothing can fail from here on.
-        let permits = description.max_concurrent.map(|limit| {
-            let permits = old.and_then(|old| old.permits.clone());
-            let permits = permits.unwrap_or_else(|| ConcurrencyLimiter::new(limit).into());
-            permits.set_limit(limit);
+        limits.iter().for_each(|limit| limit.take_over(earlier(&limit.settings.name)));
+        let permits = config.max_concurrent.map(|most| {
+            let kept = old.and_then(|old| old.permits.clone());
+            let permits = kept.unwrap_or_else(|| ConcurrencyLimiter::new(most).into());
+            permits.set_limit(most);
             permits
         });
-        let client_permits = description.limits.iter().map(|limit| {
-            let most = limit.max_concurrent?;
-            let permits =
-                old.and_then(|old| old.client_permits[old.place_of(&limit.name)?].clone());
-            let permits = permits.unwrap_or_else(|| KeyedConcurrencyLimiter::new(most).into());
-            permits.set_limit(most);
-            Some(permits)
-        });
-        let policy = Self {
-            client_permits: client_permits.collect(),
-            reports: Reports::new(&description, old.map(|old| &old.reports)),
-            description,
-            lookups,
-            store,
+        #[cfg(feature = "redis")]
+        let share = old.map(|old| old.share.clone()).unwrap_or_default();
+        #[cfg(feature = "redis")]
+        if let Some(redis) = config.store() {
+            let plans = config.limits.iter().map(|limit| 1 + limit.plans.len()).sum();
+            redis.set_max_local_keys(&share, config.max_keys.saturating_mul(plans));
+        }
+        Ok(Self {
+            numbers: config.limits.drain(..).map(|limit| limit.name).zip(0..).collect(),
+            reports: old.map(|old| old.reports.clone()).unwrap_or_default(),
+            #[cfg(feature = "redis")]
+            share,
+            limits,
+            config,
             permits,
+            proxies,
+            exempt_addresses,
+            patterns,
+        })
+    }
+
+    /// A config that would give the same policy.
+    #[cfg(feature = "serde")]
+    pub(crate) fn to_config(&self) -> Config {
+        let limits = self.limits.iter().map(|limit| limit.settings.clone()).collect();
+        Config { limits, ..self.config.clone() }
+    }
+
+    pub(crate) fn limit(&self, name: &str) -> Option<&ActiveLimit> {
+        Some(&self.limits[*self.numbers.get(name)?])
+    }
+
+    /// The request that has this head, and came from this peer.
+    #[inline(always)]
+    pub(crate) fn request<'a>(&self, head: Head<'a>, peer: Option<Address>) -> Request<'a> {
+        let address = match &self.proxies {
+            Some(proxies) => proxies.client(&head, peer),
+            None => peer,
         };
-        let moved = (0..policy.client_permits.len()).map(|limit| policy.moved_keys(limit, old));
-        policy.store.take_over(&moved.map(Option::unwrap_or_default).collect::<Vec<_>>());
-        Ok(policy)
+        Request { head, address }
     }
 
-    pub(super) fn place_of(&self, limit: &str) -> Option<usize> {
-        self.description.limits.iter().position(|it| it.name == limit)
+    /// The numbers of the limits that a request matches, in order, or `None` if it is exempt. The list may be kept
+    /// in `matched`.
+    #[inline(always)]
+    pub(crate) fn limits_of<'a>(
+        &'a self,
+        request: &Request<'_>,
+        matched: &'a mut Matched,
+    ) -> Option<&'a [usize]> {
+        let networks = &self.exempt_addresses;
+        let is_exempt = !networks.is_empty()
+            && request.address.is_some_and(|it| networks.contains(it))
+            || self.config.from_code.exempt.iter().any(|exempt| exempt(request));
+        if is_exempt { None } else { self.patterns.find(&request.head, matched) }
     }
 
-    /// The listed keys of a limit that `old` had on another plan, each with its new one.
-    fn moved_keys(&self, limit: usize, old: Option<&Self>) -> Option<Vec<(Digest, usize)>> {
-        // A quota that the program gives comes before any plan, so only a request can say where a key is.
-        let new_limit = Some(&self.description.limits[limit]).filter(|it| !it.has_quota_of)?;
-        let (old, place) = old.and_then(|old| Some((old, old.place_of(&new_limit.name)?)))?;
-        let (before, now) = (&old.lookups.plans[place].by_key, &self.lookups.plans[limit].by_key);
-        let old_plans = &old.description.limits[place].plans;
-        let listed = now.iter().map(|(key, plan)| (*key, *plan)).filter(|(key, plan)| {
-            before
-                .get(key)
-                .is_none_or(|old| old_plans[old - 1].name != new_limit.plans[plan - 1].name)
-        });
-        // An API key that is no longer listed has no bucket to move to. Its old one stays, in case
-        // it is listed again.
-        let delisted =
-            before.keys().filter(|key| new_limit.per == Per::Key && !now.contains_key(key));
-        Some(listed.chain(delisted.map(|key| (*key, 0))).collect())
+    pub(crate) fn refusal<'a>(&'a self, cause: &'a Cause) -> Refusal<'a> {
+        let limit = match cause {
+            Cause::Rate(bucket, _) | Cause::ClientBusy(bucket) => {
+                &self.limits[bucket.limit].settings.name
+            }
+            Cause::Busy => "max_concurrent",
+            Cause::NoAddress => "no_address",
+            Cause::Store(_) => "redis",
+        };
+        Refusal { limit, cause, key: None, is_shadow: self.config.shadow }
     }
 }

@@ -1,4 +1,4 @@
-//! Why a description cannot be read or enforced.
+//! Why a config cannot be read or enforced.
 
 use std::error::Error;
 use std::fmt;

@@ -1,20 +1,19 @@
-//! A description from TOML or JSON. Users keep these files: a field may be added, never changed.
+//! A config from TOML or JSON. Users keep these files: a field may be added, never changed.
 
-use super::description::{Backend, Description};
+use super::config::Config;
 use super::error::ConfigError;
-use super::limit::{Functions, LimitSettings, NamedPlan, Per, plain_word};
+use super::file_size::{MAX_BYTES, check_json, check_length, check_toml};
+use super::limit::{Functions, Limit, NamedPlan, Per, plain_word};
 use crate::quota::Quota;
+#[cfg(feature = "redis")]
+use crate::redis::RedisStore;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, MapAccess, Visitor, value};
 use std::fmt;
 use std::io::Read;
 use std::ops::RangeInclusive;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
-
-/// Half a million keys of 64 characters take about a third of this.
-const MAX_BYTES: usize = 100_000_000;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -44,7 +43,7 @@ struct FileLimit {
     name: String,
     per: String,
     quota: Quota,
-    header: Option<String>,
+    header: Option<FileHeaders>,
     key: Option<String>,
     quota_of: Option<String>,
     cost_of: Option<String>,
@@ -54,6 +53,8 @@ struct FileLimit {
     leased: bool,
     #[serde(rename = "match")]
     patterns: Option<Vec<String>>,
+    #[serde(default)]
+    except: Vec<String>,
     refund: Option<Vec<String>>,
     block: Option<String>,
     max_delay: Option<String>,
@@ -74,12 +75,10 @@ struct FilePlan {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum FilePer {
-    Address,
-    ApiKey,
-    Global,
-    Key,
+#[serde(untagged, expecting = "header: expected a header's name, or a list of them")]
+enum FileHeaders {
+    One(String),
+    Several(Vec<String>),
 }
 
 impl<'de> Deserialize<'de> for FilePlans {
@@ -103,16 +102,35 @@ impl<'de> Visitor<'de> for FilePlans {
     }
 }
 
-impl Description {
-    pub(crate) fn from_file(path: &Path) -> Result<Self, ConfigError> {
+impl Config {
+    /// Reads a file: JSON if its name ends in `.json`, and otherwise TOML.
+    ///
+    /// # Errors
+    /// If it cannot be read, is over 100 MB, or has an unknown field or a bad value.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let path = path.as_ref();
         let is_json = path.extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("json"));
         read(path)
             .and_then(|text| if is_json { Self::from_json(&text) } else { Self::from_toml(&text) })
             .map_err(|error| error.at(path.display()))
     }
 
-    pub(crate) fn from_toml(text: &str) -> Result<Self, ConfigError> {
-        check_length(text.len())?;
+    /// Reads TOML. `docs/config.md` lists the fields.
+    ///
+    /// ```
+    /// let config = atomic_limiter::http::Config::from_toml(r#"
+    ///     [[limit]]
+    ///     name = "address"
+    ///     per = "address"
+    ///     quota = "10/s burst 20"
+    /// "#)?;
+    /// # Ok::<(), atomic_limiter::http::ConfigError>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If it has an unknown field or a bad value.
+    pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
+        check_toml(text)?;
         // The parser's own message quotes the line, which may hold a password or an API key.
         let file = toml::from_str::<File>(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
@@ -124,14 +142,19 @@ impl Description {
             let field = field.map(|name| format!("{name}: ")).unwrap_or_default();
             ConfigError::new(format!("line {line}: {field}{cause}"))
         })?;
-        file.into_description()
+        file.into_config()
     }
 
-    pub(crate) fn from_json(text: &str) -> Result<Self, ConfigError> {
-        check_length(text.len())?;
-        serde_json::from_str::<File>(text.trim_start_matches('\u{feff}'))
+    /// Reads JSON with the same fields as the TOML.
+    ///
+    /// # Errors
+    /// If it has an unknown field or a bad value.
+    pub fn from_json(text: &str) -> Result<Self, ConfigError> {
+        let text = text.trim_start_matches('\u{feff}');
+        check_json(text)?;
+        serde_json::from_str::<File>(text)
             .map_err(|error| ConfigError::new(without_secrets(&error.to_string())))?
-            .into_description()
+            .into_config()
     }
 }
 
@@ -142,10 +165,6 @@ fn read(path: &Path) -> Result<String, ConfigError> {
     let file = std::fs::File::open(path).map_err(error)?;
     check_length(file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(error)?)?;
     String::from_utf8(bytes).map_err(|_| ConfigError::new("it is not UTF-8 text; save it as that"))
-}
-
-fn check_length(bytes: usize) -> Result<(), ConfigError> {
-    if bytes > MAX_BYTES { Err(ConfigError::new("a config can be at most 100 MB")) } else { Ok(()) }
 }
 
 /// The name that starts the line of this byte, if a value follows it.
@@ -164,10 +183,12 @@ fn without_secrets(message: &str) -> String {
 }
 
 impl File {
-    fn into_description(self) -> Result<Description, ConfigError> {
-        let defaults = Description::default();
-        Ok(Description {
-            backend: self.backend()?,
+    fn into_config(self) -> Result<Config, ConfigError> {
+        self.check_redis()?;
+        let defaults = Config::default();
+        Ok(Config {
+            #[cfg(feature = "redis")]
+            file_store: self.store()?,
             limits: self.limit.into_iter().map(FileLimit::into_limit).collect::<Result<_, _>>()?,
             max_concurrent: self.max_concurrent,
             max_keys: self.max_keys.unwrap_or(defaults.max_keys),
@@ -179,15 +200,15 @@ impl File {
             shadow: self.shadow,
             trusted_proxies: self.trusted_proxies,
             forwarded_header: self.forwarded_header,
-            clock: None,
+            is_from_file: true,
+            ..defaults
         })
     }
 
     #[cfg(feature = "redis")]
-    fn backend(&self) -> Result<Option<Arc<dyn Backend>>, ConfigError> {
-        use crate::redis::RedisStore;
+    fn store(&self) -> Result<Option<RedisStore>, ConfigError> {
         let opened = match (&self.redis, &self.redis_env, &self.redis_cluster) {
-            (None, None, None) => return self.refuse_tuning("redis, redis_env or redis_cluster"),
+            (None, None, None) => return Ok(None),
             (Some(url), None, None) => RedisStore::open(url),
             (None, Some(name), None) => RedisStore::open(&variable(name.trim())?),
             (None, None, Some(urls)) => RedisStore::cluster(urls),
@@ -206,21 +227,22 @@ impl File {
         if let Some(outage) = &self.redis_outage {
             store = store.on_outage(word("redis_outage", outage)?);
         }
-        Ok(Some(Arc::new(store)))
+        Ok(Some(store))
     }
 
-    #[cfg(not(feature = "redis"))]
-    fn backend(&self) -> Result<Option<Arc<dyn Backend>>, ConfigError> {
-        if self.redis.is_some() || self.redis_env.is_some() || self.redis_cluster.is_some() {
-            return Err(ConfigError::new(
-                "the redis settings need a build with the `redis` feature",
-            ));
-        }
-        self.refuse_tuning("a Redis URL and a build with the `redis` feature")
-    }
-
-    /// There is no Redis, so a setting for it is an error that says what is `needed`.
-    fn refuse_tuning(&self, needed: &str) -> Result<Option<Arc<dyn Backend>>, ConfigError> {
+    /// Finds a setting for Redis that would do nothing.
+    fn check_redis(&self) -> Result<(), ConfigError> {
+        let has_url =
+            self.redis.is_some() || self.redis_env.is_some() || self.redis_cluster.is_some();
+        let needed = match (has_url, cfg!(feature = "redis")) {
+            (true, true) => return Ok(()),
+            (true, false) => {
+                let cause = "the redis settings need a build with the `redis` feature";
+                return Err(ConfigError::new(cause));
+            }
+            (false, true) => "redis, redis_env or redis_cluster",
+            (false, false) => "a Redis URL and a build with the `redis` feature",
+        };
         let settings = [
             ("redis_prefix", self.redis_prefix.is_some()),
             ("redis_timeout_ms", self.redis_timeout_ms.is_some()),
@@ -230,48 +252,47 @@ impl File {
             Some((name, _)) => {
                 Err(ConfigError::new(format!("it would do nothing without {needed}")).at(name))
             }
-            None => Ok(None),
+            None => Ok(()),
         }
     }
 }
 
 impl FileLimit {
-    fn into_limit(self) -> Result<LimitSettings, ConfigError> {
+    fn into_limit(self) -> Result<Limit, ConfigError> {
         let name = self.name.trim().to_owned();
         self.into_limit_named(name.clone()).map_err(|error| error.in_limit(&name))
     }
 
-    fn into_limit_named(self, name: String) -> Result<LimitSettings, ConfigError> {
-        let per = match (word("per", &self.per)?, self.header, &self.key) {
-            (FilePer::ApiKey, header, None) => {
-                Per::ApiKey(header.as_deref().map_or("x-api-key", str::trim).into())
+    fn into_limit_named(self, name: String) -> Result<Limit, ConfigError> {
+        let per = word("per", &self.per)?;
+        match (per, &self.key) {
+            (Per::Key, None) => {
+                let cause = "per = \"key\" needs key, the name of a key function";
+                return Err(ConfigError::new(cause));
             }
-            (FilePer::Key, None, Some(_)) => Per::Key,
-            (FilePer::Address, None, None) => Per::Address,
-            (FilePer::Global, None, None) => Per::Global,
-            (FilePer::Key, _, None) => {
-                return Err(ConfigError::new(
-                    "per = \"key\" needs key, the name of a key function",
-                ));
-            }
-            (FilePer::Key, ..) | (_, _, None) => {
-                return Err(ConfigError::new("header needs per = \"api-key\""));
-            }
+            (Per::Key, _) | (_, None) => {}
             _ => return Err(ConfigError::new("key needs per = \"key\"")),
+        }
+        let key_headers = match self.header {
+            Some(FileHeaders::One(name)) => vec![name],
+            Some(FileHeaders::Several(names)) => names,
+            None => (per == Per::ApiKey).then(|| "x-api-key".into()).into_iter().collect(),
         };
         let [key, quota, cost] =
             [self.key, self.quota_of, self.cost_of].map(|name| name.as_deref().map(plain_word));
-        Ok(LimitSettings {
+        Ok(Limit {
             functions: Functions { key, quota, cost },
             plans: self.plans.0,
             leased: self.leased,
+            key_headers,
             patterns: self.patterns,
+            exceptions: self.except,
             refund: self.refund.as_deref().map(status_list).transpose()?,
             block: self.block.map(|text| duration("block", &text)).transpose()?,
             max_delay: self.max_delay.map(|text| duration("max_delay", &text)).transpose()?,
             max_concurrent: self.max_concurrent,
             is_settled: self.settle,
-            ..LimitSettings::new(name, per, self.quota)
+            ..Limit::new(name, self.quota, per)
         })
     }
 }

@@ -1,111 +1,330 @@
-//! The description of one limit, as plain data.
+//! One limit, as code or a file describes it.
 
-use crate::limiter::named::{Digest, digest};
+use super::request::Request;
 use crate::quota::Quota;
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
+pub(super) type Hook<T> = Arc<dyn Fn(&Request<'_>) -> T + Send + Sync>;
+pub(super) type RefundWhen = Arc<dyn Fn(u16) -> bool + Send + Sync>;
+type PlanOf = Arc<dyn Fn(&Request<'_>, &str) -> Option<Cow<'static, str>> + Send + Sync>;
+
+/// One limit of a [`Config`](crate::http::Config): a quota, and what it is counted by.
+///
+/// Its name appears in headers, metrics and Redis keys, and a reload knows it by that name. A name
+/// is 1 to 64 printable ASCII characters, without `"`, `\`, `:`, `{` or `}`.
+///
+/// ```
+/// use atomic_limiter::{Quota, http::Limit};
+///
+/// let clients = Limit::per_api_key("client", "x-api-key", Quota::per_second(10))
+///     .plan("pro", Quota::per_second(1_000), ["key-of-a-paying-client"])
+///     .cost(|request| if request.path() == "/search" { 5 } else { 1 });
+/// ```
 #[derive(Clone)]
-pub(crate) struct LimitSettings {
+#[must_use]
+pub struct Limit {
     pub(crate) name: String,
     pub(crate) per: Per,
     /// The quota of clients that are on no plan.
-    pub(crate) quota: Quota,
-    pub(crate) plans: Vec<NamedPlan>,
-    pub(crate) leased: bool,
+    pub(super) quota: Quota,
+    /// Where an API key may be.
+    pub(super) key_headers: Vec<String>,
+    pub(super) plans: Vec<NamedPlan>,
+    pub(super) leased: bool,
     /// With none, it applies to every request.
-    pub(crate) patterns: Option<Vec<String>>,
-    /// The statuses that are refunded, if not those of the whole description.
-    pub(crate) refund: Option<Vec<RangeInclusive<u16>>>,
-    pub(crate) block: Option<Duration>,
-    pub(crate) max_delay: Option<Duration>,
-    pub(crate) max_concurrent: Option<u64>,
+    pub(super) patterns: Option<Vec<String>>,
+    pub(super) exceptions: Vec<String>,
+    /// The statuses that are refunded, if not those of the whole config.
+    pub(super) refund: Option<Vec<RangeInclusive<u16>>>,
+    pub(super) block: Option<Duration>,
+    pub(super) max_delay: Option<Duration>,
+    pub(super) max_concurrent: Option<u64>,
     /// Whether a handler can say what its request really cost.
-    pub(crate) is_settled: bool,
-    pub(crate) functions: Functions,
-    /// Whether the program may name a key's plan, or give a request's quota.
-    pub(crate) has_plan_of: bool,
-    pub(crate) has_quota_of: bool,
-}
-
-/// The names of the program's functions that a limit uses.
-#[derive(Clone, Default)]
-pub(crate) struct Functions {
-    pub(crate) key: Option<String>,
-    pub(crate) quota: Option<String>,
-    pub(crate) cost: Option<String>,
+    pub(super) is_settled: bool,
+    pub(super) functions: Functions,
+    pub(super) hooks: LimitHooks,
 }
 
 /// What a limit has a bucket for.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(rename_all = "kebab-case"))]
 pub(crate) enum Per {
-    Global,
     Address,
-    /// A key in this header that is on a plan, and otherwise the address.
-    ApiKey(String),
+    /// A key in a header that is on a plan, and otherwise the address.
+    ApiKey,
+    Global,
     /// A key that the program gives, and otherwise the address.
     Key,
 }
 
 #[derive(Clone)]
-pub(crate) struct NamedPlan {
+pub(super) struct NamedPlan {
     pub(super) name: String,
     pub(super) quota: Quota,
-    pub(super) keys: Vec<Digest>,
-    /// Whether a key starts with `Bearer `, which is left out of an API key.
-    pub(super) lists_a_scheme: bool,
+    pub(super) keys: Arc<[Arc<[u8]>]>,
 }
 
-/// Names one bucket: a limit and a plan by their numbers, and the client.
-#[derive(Clone, Copy)]
-pub(crate) struct BucketName {
-    pub(crate) limit: usize,
-    pub(crate) plan: usize,
-    /// A quota that the program gave, which replaces the plan's.
-    pub(crate) quota: Option<Quota>,
-    pub(super) key: Digest,
+/// The names of the program's functions that a limit in a file uses.
+#[derive(Clone, Default)]
+pub(super) struct Functions {
+    pub(super) key: Option<String>,
+    pub(super) quota: Option<String>,
+    pub(super) cost: Option<String>,
 }
 
-impl LimitSettings {
-    pub(crate) fn new(name: String, per: Per, quota: Quota) -> Self {
+#[derive(Clone, Default)]
+pub(super) struct LimitHooks {
+    pub(super) key: Option<Hook<Option<String>>>,
+    pub(super) plan_of: Option<PlanOf>,
+    pub(super) quota_of: Option<Hook<Option<Quota>>>,
+    pub(super) cost: Option<Hook<u64>>,
+    pub(super) refund: Option<RefundWhen>,
+}
+
+impl Limit {
+    /// One bucket for all requests.
+    pub fn global(name: impl Into<String>, quota: Quota) -> Self {
+        Self::new(name.into(), quota, Per::Global)
+    }
+
+    /// A bucket for each IPv4 address or IPv6 /56. [`Config::ipv6_prefix`](crate::http::Config::ipv6_prefix) changes that.
+    pub fn per_address(name: impl Into<String>, quota: Quota) -> Self {
+        Self::new(name.into(), quota, Per::Address)
+    }
+
+    /// A bucket for each API key in `header` that belongs to a [plan](Self::plan). A request whose
+    /// key is missing, unknown or malformed counts against its address, at `anonymous`. A leading
+    /// `Bearer ` is not part of the key.
+    pub fn per_api_key(
+        name: impl Into<String>,
+        header: impl Into<String>,
+        anonymous: Quota,
+    ) -> Self {
+        Self::new(name.into(), anonymous, Per::ApiKey).or_header(header)
+    }
+
+    /// Names another header in which a limit [per API key](Self::per_api_key) looks. The first to hold a known key
+    /// counts, so list them in the order in which your server reads them. A key has one bucket in any of them.
+    pub fn or_header(mut self, header: impl Into<String>) -> Self {
+        self.key_headers.push(header.into());
+        self
+    }
+
+    /// A bucket for each key that `key` returns, of any length. With `None` the request counts
+    /// against its address. Return only keys that you have authenticated: a client that can make
+    /// one up gets a fresh bucket each time.
+    ///
+    /// ```
+    /// # use atomic_limiter::{Quota, http::Limit};
+    /// #[derive(Clone)]
+    /// struct UserId(u64);
+    ///
+    /// Limit::per_key("user", Quota::per_minute(60), |request| Some(request.extension::<UserId>()?.0.to_string()));
+    /// ```
+    pub fn per_key(
+        name: impl Into<String>,
+        quota: Quota,
+        key: impl Fn(&Request<'_>) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        let mut limit = Self::new(name.into(), quota, Per::Key);
+        limit.hooks.key = Some(Arc::new(key));
+        limit
+    }
+
+    pub(super) fn new(name: String, quota: Quota, per: Per) -> Self {
         Self {
             name,
             per,
             quota,
+            key_headers: Vec::new(),
             plans: Vec::new(),
             leased: false,
             patterns: None,
+            exceptions: Vec::new(),
             refund: None,
             block: None,
             max_delay: None,
             max_concurrent: None,
             is_settled: false,
             functions: Functions::default(),
-            has_plan_of: false,
-            has_quota_of: false,
+            hooks: LimitHooks::default(),
         }
     }
 
-    /// The quota that one of its buckets is under.
-    #[inline]
-    pub(super) fn quota_of<'a>(&'a self, bucket: &'a BucketName) -> &'a Quota {
-        let of_plan =
-            || bucket.plan.checked_sub(1).map_or(&self.quota, |named| &self.plans[named].quota);
-        bucket.quota.as_ref().unwrap_or_else(of_plan)
+    /// Adds a plan. Each of `keys` gets a bucket of `quota`.
+    pub fn plan<'a>(
+        mut self,
+        name: impl Into<String>,
+        quota: Quota,
+        keys: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        self.plans.push(NamedPlan::new(name.into(), quota, keys.into_iter()));
+        self
+    }
+
+    /// Names the plan of a key that no plan lists, for keys that live in your own store. A key
+    /// that this moves to another plan takes its bucket along, by the rule of
+    /// [`RateLimiter::set_quota`](crate::RateLimiter::set_quota). A name that no plan has counts as none, and
+    /// is [reported](crate::http::Limits::unknown_plans).
+    ///
+    /// ```
+    /// # use atomic_limiter::{Quota, http::Limit};
+    /// # fn is_paying(_key: &str) -> bool { true }
+    /// Limit::per_api_key("client", "authorization", Quota::per_second(1))
+    ///     .plan("pro", Quota::per_second(100), [])
+    ///     .plan_of(|_request, key| is_paying(key).then_some("pro"));
+    /// ```
+    pub fn plan_of<P: Into<Cow<'static, str>>>(
+        mut self,
+        plan: impl Fn(&Request<'_>, &str) -> Option<P> + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.plan_of = Some(Arc::new(move |request, key| plan(request, key).map(P::into)));
+        self
+    }
+
+    /// Sets how many tokens a request takes, instead of one. At zero this limit does not apply.
+    pub fn cost(mut self, cost: impl Fn(&Request<'_>) -> u64 + Send + Sync + 'static) -> Self {
+        self.hooks.cost = Some(Arc::new(cost));
+        self
+    }
+
+    /// Gives each request its quota, such as one that earlier middleware read from a database. It comes before
+    /// any plan, and with `None` the plans and the limit's own quota apply. A client whose quota changes keeps
+    /// its bucket, by the rule of [`RateLimiter::set_quota`](crate::RateLimiter::set_quota). Under a limit per
+    /// API key, give a quota only to a key that you know.
+    ///
+    /// ```
+    /// # use atomic_limiter::{Quota, http::Limit};
+    /// #[derive(Clone)]
+    /// struct Tenant {
+    ///     name: String,
+    ///     quota: Quota,
+    /// }
+    ///
+    /// Limit::per_key("tenant", Quota::per_second(1), |request| Some(request.extension::<Tenant>()?.name))
+    ///     .quota_of(|request| Some(request.extension::<Tenant>()?.quota));
+    /// ```
+    pub fn quota_of(
+        mut self,
+        quota: impl Fn(&Request<'_>) -> Option<Quota> + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.quota_of = Some(Arc::new(quota));
+        self
+    }
+
+    /// Applies this limit only to requests that match one of these patterns.
+    ///
+    /// A pattern is an optional method and a path in axum's syntax, where a final `*` matches the rest. `GET`
+    /// covers `HEAD`. It matches any spelling that some router would send to that path, such as `/LOGIN/` for
+    /// `/login`.
+    ///
+    /// ```
+    /// # use atomic_limiter::{Quota, http::Limit};
+    /// Limit::per_address("search", Quota::per_minute(30)).matching(["GET /search/{index}", "/export/*"]);
+    /// ```
+    pub fn matching(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.patterns.get_or_insert_default().extend(patterns.into_iter().map(Into::into));
+        self
+    }
+
+    /// Leaves requests that match one of these [patterns](Self::matching) out of this limit. Like an exemption, each
+    /// matches only its own spelling.
+    ///
+    /// ```
+    /// # use atomic_limiter::{Quota, http::*};
+    /// Config::new()
+    ///     .limit(Limit::per_address("default", Quota::per_minute(6)).except(["/catalog"]))
+    ///     .limit(Limit::per_address("catalog", Quota::per_minute(15)).matching(["/catalog"]));
+    /// ```
+    pub fn except(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.exceptions.extend(patterns.into_iter().map(Into::into));
+        self
+    }
+
+    /// [`Config::refund_when`](crate::http::Config::refund_when) for this limit, in place of the config's rule.
+    pub fn refund_when(mut self, refund: impl Fn(u16) -> bool + Send + Sync + 'static) -> Self {
+        self.hooks.refund = Some(Arc::new(refund));
+        self
+    }
+
+    /// Refuses a client for this long, from the first time that this limit refuses it. Later refusals do not
+    /// extend that. It can be up to 366 days. If a request that was in flight then is refunded, the client had not
+    /// really run out, and the block ends.
+    pub fn block(mut self, duration: Duration) -> Self {
+        self.block = Some(duration);
+        self
+    }
+
+    /// Makes a request wait in turn for its tokens, if that takes no longer than this. Otherwise it is refused
+    /// at once. It can be up to an hour.
+    pub fn max_delay(mut self, duration: Duration) -> Self {
+        self.max_delay = Some(duration);
+        self
+    }
+
+    /// Limits the requests that each client of this limit has in progress in this process.
+    pub fn max_concurrent(mut self, requests: u64) -> Self {
+        self.max_concurrent = Some(requests);
+        self
+    }
+
+    /// Lets a handler say what its request really cost, through its [`Bill`](crate::http::Bill). The request then takes
+    /// at least one token as it arrives.
+    pub fn settled(mut self) -> Self {
+        self.is_settled = true;
+        self
+    }
+
+    /// With a Redis store, takes this limit's tokens in [batches](crate::RedisLimiter::leased).
+    #[cfg(feature = "redis")]
+    pub fn leased(mut self) -> Self {
+        self.leased = true;
+        self
     }
 
     /// The quota of each plan by its number. Plan zero is the limit's own quota.
-    pub(crate) fn quotas(&self) -> impl Iterator<Item = Quota> {
+    pub(super) fn quotas(&self) -> impl Iterator<Item = Quota> {
         [self.quota].into_iter().chain(self.plans.iter().map(|plan| plan.quota))
     }
 
     pub(super) fn named_plans(&self) -> impl Iterator<Item = (&str, Quota)> {
         self.plans.iter().map(|plan| (plan.name.as_str(), plan.quota))
     }
+
+    /// Whether a key that no plan lists can have a bucket of its own.
+    pub(super) fn may_have_unlisted_keys(&self) -> bool {
+        self.per == Per::Key || self.per == Per::ApiKey && self.takes_quota_from_code(false)
+    }
+
+    /// Whether a closure decides a client's quota.
+    pub(crate) fn takes_quota_from_code(&self, is_listed: bool) -> bool {
+        self.hooks.quota_of.is_some() || self.hooks.plan_of.is_some() && !is_listed
+    }
 }
 
-impl fmt::Debug for LimitSettings {
+impl NamedPlan {
+    pub(super) fn new<'a>(name: String, quota: Quota, keys: impl Iterator<Item = &'a str>) -> Self {
+        Self { name, quota, keys: keys.map(|key| key.trim().as_bytes().into()).collect() }
+    }
+}
+
+impl LimitHooks {
+    pub(super) fn or(self, old: Self) -> Self {
+        Self {
+            key: self.key.or(old.key),
+            plan_of: self.plan_of.or(old.plan_of),
+            quota_of: self.quota_of.or(old.quota_of),
+            cost: self.cost.or(old.cost),
+            refund: self.refund.or(old.refund),
+        }
+    }
+}
+
+impl fmt::Debug for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Limit")
             .field("name", &self.name)
@@ -116,23 +335,15 @@ impl fmt::Debug for LimitSettings {
     }
 }
 
-impl NamedPlan {
-    pub(crate) fn new<'a>(name: String, quota: Quota, keys: impl Iterator<Item = &'a str>) -> Self {
-        let mut lists_a_scheme = false;
-        let keys = keys.map(str::trim).inspect(|key| lists_a_scheme |= without_bearer(key) != *key);
-        let keys = keys.map(|key| digest(key.as_bytes())).collect();
-        Self { name, quota, keys, lists_a_scheme }
-    }
-}
-
 /// A name as it is compared: in any letter case, and with `-`, `_` or a space between its parts.
-pub(crate) fn plain_word(text: &str) -> String {
+pub(super) fn plain_word(text: &str) -> String {
     text.trim().to_lowercase().replace(['_', ' '], "-")
 }
 
-pub(super) fn without_bearer(value: &str) -> &str {
+#[inline]
+pub(super) fn without_bearer(value: &[u8]) -> &[u8] {
     match value.split_at_checked("bearer ".len()) {
-        Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer ") => key.trim(),
-        _ => value.trim(),
+        Some((scheme, key)) if scheme.eq_ignore_ascii_case(b"bearer ") => key.trim_ascii(),
+        _ => value.trim_ascii(),
     }
 }

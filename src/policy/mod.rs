@@ -1,47 +1,60 @@
-//! The decision on one request, with no knowledge of the framework or of where the buckets are.
+//! The decision on one request.
 //!
-//! Code and files both build a `description.rs`, and `check.rs` is the one place that checks it.
-//! `engine.rs` puts it in force. From a request's `attributes.rs`, `claim.rs` works out what it is to take,
-//! and `decide.rs` takes that from a `store.rs`: `in_process.rs` or `in_redis.rs`. `costs.rs` refunds or
-//! settles it afterwards.
+//! Code and files both build a `config.rs`, and `check.rs` is the one place that checks it. `engine.rs` puts it in
+//! force, with an `active.rs` for each limit. `decide.rs` fills a request's `claim.rs`, and takes what that names
+//! through `in_process.rs` or `in_redis.rs`. The claim is then the record of what the request took.
 
+mod active;
 mod address;
-mod attributes;
+mod bucket_name;
+mod buckets;
 mod check;
 mod claim;
-mod control;
-mod costs;
+mod config;
 mod decide;
-mod description;
 mod engine;
 mod error;
 #[cfg(feature = "serde")]
 mod file;
+#[cfg(feature = "serde")]
+mod file_size;
+mod from_code;
+pub(crate) mod grpc;
+mod head;
 mod in_process;
 #[cfg(feature = "redis")]
 mod in_redis;
 mod limit;
+mod local;
 #[cfg(feature = "metrics")]
 mod meters;
+mod names;
+mod pattern;
 mod patterns;
+mod plans;
+mod proxies;
 mod refusal;
 mod reports;
+mod request;
+mod routes;
 #[cfg(feature = "serde")]
-mod saving;
-mod store;
-#[cfg(test)]
-mod tests;
+pub(crate) mod saving;
+#[cfg(feature = "redis")]
+mod shared;
+mod spellings;
 
+pub(crate) use active::{ActiveLimit, MAX_INTEGER};
 pub(crate) use address::Address;
-pub(crate) use attributes::Attributes;
-pub(crate) use check::Proxies;
-pub(crate) use claim::Claim;
-pub use control::ControlError;
-pub(crate) use decide::Verdict;
-pub(crate) use description::Description;
-pub use description::Headers;
+pub(crate) use bucket_name::{BucketName, Order};
+pub(crate) use claim::{Claim, HeldPermits};
+pub use config::{Config, Headers};
+pub(crate) use decide::{Verdict, decide, decide_later, take_now};
 pub(crate) use engine::Policy;
 pub use error::ConfigError;
-pub(crate) use limit::{Functions, LimitSettings, NamedPlan, Per, plain_word};
+pub(crate) use head::Head;
+pub use limit::Limit;
+pub(crate) use limit::Per;
+pub(crate) use patterns::Matched;
 pub(crate) use refusal::Cause;
-pub use refusal::Refusal;
+pub use refusal::{Refusal, RefusalKind};
+pub use request::Request;

@@ -1,259 +1,279 @@
 //! Which limits a request's method and path match.
 //!
-//! A router gives only the best match, and we need them all. So patterns that could match the same path go
-//! in different routers. There are then about as many routers as patterns that one path can match, however
-//! many patterns there are.
+//! In doubt, a limit applies and an exemption does not. A request can have several *readings*, and a limit applies
+//! if its pattern matches any. An exemption, or a limit's exception, holds only if it matches them all.
 
 use super::error::ConfigError;
-use percent_encoding::percent_decode_str;
+use super::head::Head;
+use super::limit::Limit;
+use super::pattern::{MAX_PARAMETERS, Pattern, REST};
+use super::routes::Routes;
+use super::spellings::{decoded, is_plain, may_climb, spellings};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
 use smallvec::SmallVec;
-use std::borrow::Cow;
-use std::collections::BTreeMap;
-
-pub(super) const MAX_PATTERNS: usize = 10_000;
-const MAX_BYTES: usize = 2_048;
-const MAX_PARAMETERS: usize = 20;
+use std::convert::identity;
 
 /// Limits by their numbers.
-pub(super) type Matched = SmallVec<[usize; 8]>;
+pub(crate) type Matched = SmallVec<[usize; 8]>;
 
-type Router = matchit::Router<Vec<Rule>>;
+pub(super) struct Patterns {
+    /// The limits that have no `match`.
+    everywhere: Vec<usize>,
+    /// Their routes are decoded and in lower case. Each is there with a final slash and without.
+    limits: Option<Rules<usize>>,
+    exemptions: Option<Rules<Exemption>>,
+    /// Whether any pattern names a method.
+    has_methods: bool,
+}
 
-/// What a pattern is for.
-#[derive(Clone, Copy)]
-pub(super) enum PatternTarget {
-    Exemption,
+/// What a request is let off.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Exemption {
+    EveryLimit,
     Limit(usize),
 }
 
-/// A pattern without its path. With no method it is for all of them.
-struct Rule {
+type Exemptions = SmallVec<[Exemption; 4]>;
+
+struct Rules<T> {
+    on_every_path: Vec<Rule<T>>,
+    routes: Routes<Rule<T>>,
+}
+
+/// A pattern without its path, and what it is for.
+#[derive(Clone)]
+struct Rule<T> {
     method: Option<String>,
-    target: PatternTarget,
-}
-
-pub(super) struct Patterns {
-    on_every_path: Vec<Rule>,
-    routers: Vec<Router>,
-}
-
-/// Patterns that have been read, by their routes.
-#[derive(Default)]
-pub(super) struct PatternList {
-    on_every_path: Vec<Rule>,
-    by_route: BTreeMap<String, Vec<Rule>>,
-}
-
-impl PatternList {
-    pub(super) fn add(&mut self, text: &str, target: PatternTarget) -> Result<(), ConfigError> {
-        let (method, routes) = parse(text)
-            .map_err(|cause| ConfigError::new(format!("{:?} {cause}", shortened(text))))?;
-        let rule = || Rule { method: method.clone(), target };
-        if routes.is_empty() {
-            self.on_every_path.push(rule());
-        }
-        routes.into_iter().for_each(|route| self.by_route.entry(route).or_default().push(rule()));
-        Ok(())
-    }
-
-    /// Gives `None` if there is no pattern.
-    pub(super) fn build(self) -> Option<Patterns> {
-        let (routes, rules): (Vec<_>, Vec<_>) = self.by_route.into_iter().unzip();
-        let mut routers: Vec<(Router, Vec<Vec<Segment>>)> = Vec::new();
-        for (route, rules) in routes.iter().zip(rules) {
-            let segments: Vec<_> = route.split('/').map(Segment::new).collect();
-            let is_apart = |others: &[Vec<_>]| !others.iter().any(|it| may_overlap(it, &segments));
-            let place =
-                routers.iter().position(|(_, others)| is_apart(others)).unwrap_or_else(|| {
-                    routers.push(Default::default());
-                    routers.len() - 1
-                });
-            routers[place].0.insert(route, rules).expect("it is valid, and overlaps no other");
-            routers[place].1.push(segments);
-        }
-        let routers: Vec<_> = routers.into_iter().map(|(router, _)| router).collect();
-        let is_empty = routers.is_empty() && self.on_every_path.is_empty();
-        (!is_empty).then_some(Patterns { on_every_path: self.on_every_path, routers })
-    }
+    target: T,
 }
 
 impl Patterns {
-    /// The limits that match, in no order and perhaps twice. It gives `None` if the request is exempt.
-    ///
-    /// A router may read a path in other ways too: as middleware has `rewritten` it, or without extra
-    /// slashes after the prefix of a nested service. Then the limits of every reading apply, and the request is
-    /// exempt only if they all are.
-    pub(super) fn find(
+    pub(super) fn new(limits: &[Limit], exempt_paths: &[String]) -> Result<Self, ConfigError> {
+        let exempt = parse(exempt_paths).map_err(|error| error.at("exempt_paths"))?;
+        let own = limits.iter().map(|limit| {
+            let parse =
+                |field, texts| parse(texts).map_err(|it| it.at(field).in_limit(&limit.name));
+            let matching = parse("match", limit.patterns.as_deref().unwrap_or_default())?;
+            Ok((matching, parse("except", &limit.exceptions)?))
+        });
+        let own = own.collect::<Result<Vec<_>, ConfigError>>()?;
+        let mut matching = Vec::new();
+        let mut exemptions: Vec<_> = exempt.iter().map(|it| (it, Exemption::EveryLimit)).collect();
+        for (number, (patterns, exceptions)) in own.iter().enumerate() {
+            matching.extend(patterns.iter().map(|it| (it, number)));
+            exemptions.extend(exceptions.iter().map(|it| (it, Exemption::Limit(number))));
+        }
+        let patterns = Self {
+            everywhere: (0..limits.len()).filter(|it| limits[*it].patterns.is_none()).collect(),
+            limits: Rules::new(&matching, routes_of_limit),
+            exemptions: Rules::new(&exemptions, routes_of_exemption),
+            has_methods: matching.iter().any(|(it, _)| it.method.is_some())
+                || exemptions.iter().any(|(it, _)| it.method.is_some()),
+        };
+        let everything = Pattern { method: None, routes: Vec::new() };
+        if patterns.exempts_all_of(&everything, Exemption::EveryLimit) {
+            let cause = "it exempts every request; set shadow to stop refusing";
+            return Err(ConfigError::new(cause).at("exempt_paths"));
+        }
+        for (number, (limit, (matching, exceptions))) in limits.iter().zip(&own).enumerate() {
+            let checked = patterns.check(number, limit, matching, exceptions);
+            checked.map_err(|cause| ConfigError::new(cause).in_limit(&limit.name))?;
+        }
+        Ok(patterns)
+    }
+
+    /// The limits that apply to a request, in order, or `None` if it is exempt. The list may be kept in `matched`.
+    #[inline(always)]
+    pub(super) fn find<'a>(
+        &'a self,
+        head: &Head<'_>,
+        matched: &'a mut Matched,
+    ) -> Option<&'a [usize]> {
+        if self.limits.is_none() && self.exemptions.is_none() {
+            return Some(&self.everywhere);
+        }
+        self.find_by_path(head, matched)
+    }
+
+    fn find_by_path<'a>(
+        &'a self,
+        head: &Head<'_>,
+        matched: &'a mut Matched,
+    ) -> Option<&'a [usize]> {
+        let method = head.method();
+        let path = head.path();
+        let mut exemptions = Exemptions::new();
+        self.read(method, path, matched, &mut exemptions);
+        if self.limits.is_none() && exemptions.is_empty() {
+            return Some(&self.everywhere);
+        }
+        let is_post_too = self.has_methods && method != "POST" && head.may_be_grpc(path);
+        let rewritten = head.rewritten_path(path);
+        if is_post_too || rewritten.is_some() || !is_plain(path) {
+            let methods = [method, "POST"];
+            let paths = [path].into_iter().chain(rewritten.as_deref()).flat_map(spellings);
+            self.read_each(&methods[..=is_post_too.into()], paths, matched, &mut exemptions);
+        }
+        if exemptions.contains(&Exemption::EveryLimit) {
+            return None;
+        }
+        matched.extend_from_slice(&self.everywhere);
+        if matched.len() > 1 {
+            matched.sort_unstable();
+            matched.dedup();
+        }
+        if !exemptions.is_empty() {
+            exemptions.sort_unstable();
+            matched.retain(|limit| exemptions.binary_search(&Exemption::Limit(*limit)).is_err());
+        }
+        Some(matched)
+    }
+
+    /// Adds the limits and the exemptions that one reading matches.
+    #[inline(always)]
+    fn read(&self, method: &str, path: &str, matched: &mut Matched, exemptions: &mut Exemptions) {
+        self.add_limits(method, path, matched);
+        self.add_exemptions(method, path, exemptions);
+    }
+
+    /// Adds the limits that any of these readings matches, and keeps only the exemptions that they all do.
+    #[cold]
+    fn read_each(
         &self,
-        method: &str,
-        path: &str,
-        rewritten: Option<&str>,
-    ) -> Option<Matched> {
-        let (mut matched, mut is_exempt) = (Matched::new(), true);
-        for path in [path].into_iter().chain(rewritten) {
-            is_exempt &= self.read(method, path, &mut matched);
-            if path.as_bytes().windows(2).skip(1).any(|pair| pair == b"//") {
-                let mut merged: Vec<_> = path.chars().collect();
-                merged.dedup_by(|next, last| (*last, *next) == ('/', '/'));
-                for path in [path.replacen("//", "/", 1), merged.into_iter().collect()] {
-                    is_exempt &= self.read(method, &path, &mut matched);
+        methods: &[&str],
+        paths: impl Iterator<Item = String>,
+        matched: &mut Matched,
+        exemptions: &mut Exemptions,
+    ) {
+        for path in paths {
+            for method in methods {
+                self.add_limits(method, &in_lower_case(&path), matched);
+                // No route matches the empty path, which leaves the patterns that are for every path.
+                let mut own = Exemptions::new();
+                self.add_exemptions(method, if may_climb(&path) { "" } else { &path }, &mut own);
+                own.sort_unstable();
+                exemptions.retain(|exemption| own.binary_search(exemption).is_ok());
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add_limits(&self, method: &str, path: &str, matched: &mut Matched) {
+        if let Some(rules) = &self.limits {
+            let is_method = |other: &str| method.eq_ignore_ascii_case(other);
+            rules.find(is_method, path, |byte| byte.to_ascii_lowercase(), |it| matched.push(it));
+        }
+    }
+
+    #[inline(always)]
+    fn add_exemptions(&self, method: &str, path: &str, exemptions: &mut Exemptions) {
+        if let Some(rules) = &self.exemptions {
+            rules.find(|other| method == other, path, identity, |it| exemptions.push(it));
+        }
+    }
+
+    /// Finds a pattern of one limit that would do nothing.
+    fn check(
+        &self,
+        number: usize,
+        limit: &Limit,
+        matching: &[Pattern],
+        exceptions: &[Pattern],
+    ) -> Result<(), String> {
+        for (text, pattern) in limit.patterns.iter().flatten().zip(matching) {
+            for (exemption, field) in
+                [(Exemption::EveryLimit, "exempt_paths"), (Exemption::Limit(number), "except")]
+            {
+                if self.exempts_all_of(pattern, exemption) {
+                    return Err(format!(
+                        "match: {text:?} would do nothing, since {field} covers it"
+                    ));
                 }
             }
         }
-        (!is_exempt).then_some(matched)
+        for (text, exception) in limit.exceptions.iter().zip(exceptions) {
+            if exception.method.is_none() && exception.routes.is_empty() {
+                return Err("except: it leaves out every request".into());
+            } else if !matching.is_empty() && !matching.iter().any(|it| it.may_overlap(exception)) {
+                return Err(format!(
+                    "except: {text:?} would do nothing, since match leaves it out"
+                ));
+            }
+        }
+        Ok(())
     }
 
-    /// Whether every request that a valid pattern matches is exempt.
-    pub(super) fn exempts_all_of(&self, pattern: &str) -> bool {
-        let Ok((method, routes)) = parse(pattern) else { return false };
+    /// Whether an exemption holds for all that a pattern matches, when that is spelt as the pattern is.
+    fn exempts_all_of(&self, pattern: &Pattern, exemption: Exemption) -> bool {
         // No pattern has this method, a brace in its path or so many parameters.
-        let (method, rest) = (method.as_deref().unwrap_or("?"), "{/".repeat(MAX_PARAMETERS + 1));
-        let is_exempt = |path: &str| self.read(method, path, &mut Matched::new());
-        is_exempt("*")
-            || (!routes.is_empty()
-                && routes
-                    .iter()
-                    .all(|it| is_exempt(&it.replace("{*rest}", &rest).replace('%', "%25"))))
+        let method = pattern.method.as_deref().unwrap_or("?");
+        let rest = "{/".repeat(MAX_PARAMETERS + 1);
+        let is_exempt = |path: &str| {
+            let mut exemptions = Exemptions::new();
+            self.add_exemptions(method, path, &mut exemptions);
+            exemptions.contains(&exemption)
+        };
+        let mut paths = pattern.routes.iter().map(|route| route.replace(char::from(REST), &rest));
+        is_exempt("") || !pattern.routes.is_empty() && paths.all(|path| is_exempt(&path))
+    }
+}
+
+impl<T: Copy> Rules<T> {
+    /// Gives `None` if there is no pattern. `forms` gives the routes that stand for one as it was written.
+    fn new(patterns: &[(&Pattern, T)], forms: fn(&str) -> Vec<String>) -> Option<Self> {
+        let mut on_every_path = Vec::new();
+        let mut routes = Vec::new();
+        for (pattern, target) in patterns {
+            let rule = Rule { method: pattern.method.clone(), target: *target };
+            let forms = pattern.routes.iter().flat_map(|route| forms(route));
+            routes.extend(forms.map(|route| (route, rule.clone())));
+            on_every_path.extend(pattern.routes.is_empty().then_some(rule));
+        }
+        (!patterns.is_empty()).then(|| Self { on_every_path, routes: Routes::new(routes) })
     }
 
-    /// Adds the limits that match one reading of a path, and says whether that is exempt.
-    fn read(&self, method: &str, path: &str, matched: &mut Matched) -> bool {
-        let (decoded, mut is_exempt) = (decoded(path), false);
-        let routed =
-            self.routers.iter().filter_map(|it| Some((it.at(&decoded).ok()?.value, Some(it))));
-        for (rules, router) in [(&self.on_every_path, None)].into_iter().chain(routed) {
-            for rule in rules.iter().filter(|rule| rule.covers(method)) {
-                match rule.target {
-                    PatternTarget::Limit(limit) => matched.push(limit),
-                    PatternTarget::Exemption => {
-                        is_exempt |= !router.is_some_and(|it| is_disguised(it, path, &decoded));
-                    }
-                }
+    #[inline(always)]
+    fn find(
+        &self,
+        is_method: impl Fn(&str) -> bool,
+        path: &str,
+        fold: impl Fn(u8) -> u8,
+        mut add: impl FnMut(T),
+    ) {
+        let covers = |own: &str| is_method(own) || own == "GET" && is_method("HEAD");
+        let mut see = |rule: &Rule<T>| {
+            if rule.method.as_deref().is_none_or(covers) {
+                add(rule.target);
             }
-        }
-        is_exempt
+        };
+        self.on_every_path.iter().for_each(&mut see);
+        self.routes.find(path.as_bytes(), &fold, &mut see);
     }
 }
 
-impl Rule {
-    fn covers(&self, method: &str) -> bool {
-        self.method.as_ref().is_none_or(|own| {
-            own.eq_ignore_ascii_case(method)
-                || (own == "GET" && method.eq_ignore_ascii_case("HEAD"))
-        })
-    }
+fn parse(texts: &[String]) -> Result<Vec<Pattern>, ConfigError> {
+    texts.iter().map(|text| Pattern::parse(text).map_err(ConfigError::new)).collect()
 }
 
-/// The method, and the routes in `matchit`'s syntax. There are none if every path matches.
-fn parse(text: &str) -> Result<(Option<String>, Vec<String>), String> {
-    if text.len() > MAX_BYTES || text.matches('{').count() > MAX_PARAMETERS {
-        return Err(format!("is over {MAX_BYTES} bytes or {MAX_PARAMETERS} parameters"));
-    }
-    let is_method =
-        |word: &str| word.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-');
-    let (method, path) = match text.split_whitespace().collect::<Vec<_>>()[..] {
-        [path] => (None, path),
-        [method, path] if is_method(method) => (Some(method.to_ascii_uppercase()), path),
-        _ => return Err("must be a path, or one method and a path, such as \"POST /login\"".into()),
+fn routes_of_limit(route: &str) -> Vec<String> {
+    let route = in_lower_case(&decoded(route));
+    let other = match route.strip_suffix('/') {
+        Some("") => None,
+        Some(shorter) => Some(shorter.to_owned()),
+        None => (!route.ends_with(char::from(REST))).then(|| format!("{route}/")),
     };
-    if matches!(method.as_deref(), Some("ANY" | "ALL")) {
-        return Err("names no real method; leave the method out to match them all".into());
-    }
-    if path == "*" {
-        return Ok((method, Vec::new()));
-    }
-    let (stem, matches_rest) = path.strip_suffix('*').map_or((path, false), |stem| (stem, true));
-    if !stem.starts_with('/') {
-        return Err("must have a path that starts with \"/\", or \"*\" for every path".into());
-    } else if stem.contains(['?', '#']) {
-        return Err("has a query or a fragment, and only the path is matched".into());
-    } else if stem.contains("/:") || stem.contains('<') || stem.replace("{*", "").contains('*') {
-        return Err("needs {name} for a part of the path; a \"*\" can only come last".into());
-    } else if ["%7b", "%7d"].iter().any(|brace| stem.to_ascii_lowercase().contains(brace))
-        || stem.contains("{{")
-    {
-        return Err("has a brace that is not part of a {name}".into());
-    }
-    let stem =
-        without_names(&decoded(stem)).ok_or("has a {name} that is not the end of its segment")?;
-    let rest = matches_rest.then(|| format!("{stem}{{*rest}}"));
-    let routes: Vec<_> = [stem].into_iter().chain(rest).collect();
-    let check = |route| {
-        matchit::Router::new().insert(route, ()).map_err(|error| format!("is not a route: {error}"))
-    };
-    routes.iter().try_for_each(check)?;
-    Ok((method, routes))
+    [route].into_iter().chain(other).collect()
 }
 
-/// Gives every parameter the same name, so that patterns which differ only in those share a route.
-fn without_names(path: &str) -> Option<String> {
-    let segments = path.split('/').map(|segment| match segment.split_once('{') {
-        None => (!segment.contains('}')).then(|| segment.to_owned()),
-        Some((start, name)) => {
-            let name = name
-                .strip_suffix('}')
-                .filter(|name| !name.is_empty() && !name.contains(['{', '}']))?;
-            let parameter = if name.starts_with('*') { "{*rest}" } else { "{part}" };
-            (!start.contains('}')).then(|| format!("{start}{parameter}"))
-        }
-    });
-    Some(segments.collect::<Option<Vec<_>>>()?.join("/"))
+/// A request has a reading as it was sent and one that is decoded, so an exemption needs a route for each.
+fn routes_of_exemption(route: &str) -> Vec<String> {
+    let as_sent = utf8_percent_encode(route, CONTROLS).to_string();
+    let mut routes = vec![as_sent, route.to_owned(), decoded(route)];
+    routes.dedup();
+    routes
 }
 
-/// What is between two slashes of a route.
-#[derive(Clone, Copy)]
-struct Segment<'a> {
-    /// All of it, or what comes before its parameter.
-    start: &'a str,
-    has_parameter: bool,
-    matches_rest: bool,
-}
-
-impl<'a> Segment<'a> {
-    fn new(text: &'a str) -> Self {
-        let (start, parameter) = text.split_once('{').unwrap_or((text, ""));
-        Self {
-            start,
-            has_parameter: !parameter.is_empty(),
-            matches_rest: parameter.starts_with('*'),
-        }
-    }
-}
-
-/// Whether one path might match both routes.
-fn may_overlap(a: &[Segment<'_>], b: &[Segment<'_>]) -> bool {
-    for (a, b) in a.iter().zip(b) {
-        let covers =
-            |a: &Segment<'_>, b: &Segment<'_>| a.has_parameter && b.start.starts_with(a.start);
-        if !(a.start == b.start || covers(a, b) || covers(b, a)) {
-            return false;
-        } else if a.matches_rest || b.matches_rest {
-            return true;
-        }
-    }
-    a.len() == b.len()
-}
-
-/// Undoes percent-encoding, but for slashes, which no router takes for the end of a segment.
-fn decoded(path: &str) -> Cow<'_, str> {
-    if !path.contains('%') {
-        return path.into();
-    }
-    let path = path.replace("%2F", "%252F").replace("%2f", "%252F");
-    percent_decode_str(&path).decode_utf8_lossy().into_owned().into()
-}
-
-/// Whether a path may look exempt and lead somewhere else. axum does not route `/%68ealth` to `/health`, and
-/// a server further on may read `/static/../login` as `/login`.
-fn is_disguised(router: &Router, path: &str, decoded: &str) -> bool {
-    let needs_no_escape = |byte: u8| byte.is_ascii_graphic() && !b"%/?#<>`".contains(&byte);
-    let mut escapes = path.split('%').skip(1).filter_map(|rest| rest.get(..2));
-    (escapes.any(|hex| u8::from_str_radix(hex, 16).is_ok_and(needs_no_escape))
-        && router.at(path).is_err())
-        || (decoded.contains("..")
-            && decoded.replace("%2F", "/").split(['/', '\\', ';']).any(|part| part == ".."))
-}
-
-fn shortened(text: &str) -> String {
-    text.chars().take(100).collect()
+/// Each letter by itself, since `str::to_lowercase` gives a sigma a form that depends on what follows.
+fn in_lower_case(text: &str) -> String {
+    text.chars().flat_map(char::to_lowercase).collect()
 }

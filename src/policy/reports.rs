@@ -1,20 +1,15 @@
-//! What a policy tells its operator: counts, metrics and log events. None holds a client's key.
+//! What a policy tells its operator: counts and log events. None holds a client's key.
 
-use super::description::Description;
-#[cfg(feature = "metrics")]
-use super::meters::Meters;
 use super::refusal::Refusal;
-use super::store::Store;
 use crate::sync::{AtomicU64, STRIPES, own_stripe};
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// Clones share their counts, which so go on through reloads.
+#[derive(Clone)]
 pub(crate) struct Reports {
-    /// They go on through reloads.
     counts: Arc<Counts>,
-    #[cfg(feature = "metrics")]
-    meters: Meters,
 }
 
 /// Statistics, so `Relaxed` is enough.
@@ -23,20 +18,15 @@ struct Counts {
     unknown_plans: AtomicU64,
 }
 
-#[cfg_attr(not(all(feature = "metrics", feature = "tracing")), allow(unused_variables))]
-impl Reports {
-    pub(super) fn new(description: &Description, old: Option<&Self>) -> Self {
-        let new = || Counts {
-            refused: std::array::from_fn(|_| CachePadded::default()),
-            unknown_plans: 0.into(),
-        };
-        Self {
-            counts: old.map_or_else(|| Arc::new(new()), |old| old.counts.clone()),
-            #[cfg(feature = "metrics")]
-            meters: Meters::new(description),
-        }
+impl Default for Reports {
+    fn default() -> Self {
+        let refused = std::array::from_fn(|_| CachePadded::default());
+        Self { counts: Arc::new(Counts { refused, unknown_plans: 0.into() }) }
     }
+}
 
+#[cfg_attr(not(feature = "tracing"), allow(unused_variables))]
+impl Reports {
     pub(crate) fn refusals(&self) -> u64 {
         self.counts.refused.iter().map(|count| count.load(Relaxed)).sum()
     }
@@ -45,16 +35,8 @@ impl Reports {
         self.counts.unknown_plans.load(Relaxed)
     }
 
-    #[inline(always)]
-    pub(super) fn admitted(&self, limit: usize, store: &dyn Store) {
-        #[cfg(feature = "metrics")]
-        self.meters.admitted(limit, store);
-    }
-
-    pub(super) fn refused(&self, refusal: &Refusal, store: &dyn Store) {
+    pub(super) fn refused(&self, refusal: &Refusal<'_>) {
         self.counts.refused[own_stripe()].fetch_add(1, Relaxed);
-        #[cfg(feature = "metrics")]
-        self.meters.refused(refusal, store);
         #[cfg(feature = "tracing")]
         tracing::info!(
             target: "atomic_limiter",

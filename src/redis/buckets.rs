@@ -1,6 +1,6 @@
 //! Where one limit's buckets are in Redis, and under which quota.
 
-use super::fallback::LocalBuckets;
+use super::fallback::FallbackBuckets;
 use super::stored::{MAX_TOKENS, StoredBucket, StoredQuota};
 use crate::bucket::{Date, History, Level, Outlook, Scale, Status};
 use crate::limiter::named::{Digest, digest};
@@ -14,14 +14,14 @@ pub(super) struct Buckets {
     pub(super) stored_quota: StoredQuota,
     pub(super) scale: Scale,
     /// Set if this limit is enforced in this process during an outage.
-    pub(super) local: Option<LocalBuckets>,
+    pub(super) local: Option<FallbackBuckets>,
 }
 
 impl Buckets {
     pub(super) fn new(
         stem: String,
         quota: Quota,
-        local: Option<LocalBuckets>,
+        local: Option<FallbackBuckets>,
     ) -> Result<Self, String> {
         let is_too_large = quota.count().max(quota.burst) > MAX_TOKENS && !quota.is_unlimited();
         if is_too_large || !quota.period_nanos().is_multiple_of(1_000) {

@@ -212,11 +212,12 @@ impl Call {
 
     /// Whether it must never be applied twice. A take may be, since that only costs tokens and is rare.
     pub(super) fn needs_marker(&self) -> bool {
-        !(self.operation.takes()
-            || matches!(
-                self.operation,
-                RedisOperation::Look | RedisOperation::Check | RedisOperation::Pause
-            ))
+        match self.operation {
+            RedisOperation::Look | RedisOperation::Check | RedisOperation::Pause => false,
+            #[cfg(feature = "_http")]
+            RedisOperation::LockOut { .. } => false,
+            operation => !operation.takes(),
+        }
     }
 
     /// How long its marker must last, if it goes with one.

@@ -8,7 +8,7 @@ use crate::bucket::{Operation, Status};
 use crate::clock::{Clock, Stopwatch};
 use crate::limiter::keyed::{Assignment, Key, Map, Plan};
 use crate::limiter::named::{Digest, GivenPlans};
-use crate::quota::Quota;
+use crate::quota::{Quota, nanos};
 use crate::wait::BucketAccess;
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
@@ -21,7 +21,7 @@ pub(super) struct Fallback {
 }
 
 /// One limit's way to the fallback.
-pub(super) struct LocalBuckets {
+pub(super) struct FallbackBuckets {
     fallback: Arc<Fallback>,
     plan: Arc<Plan>,
 }
@@ -38,9 +38,9 @@ impl Fallback {
         }
     }
 
-    pub(super) fn under(self: &Arc<Self>, quota: Quota) -> LocalBuckets {
+    pub(super) fn under(self: &Arc<Self>, quota: Quota) -> FallbackBuckets {
         let plan = self.plans.visit(quota, || self.map.new_terms(quota), Arc::clone);
-        LocalBuckets { fallback: self.clone(), plan }
+        FallbackBuckets { fallback: self.clone(), plan }
     }
 
     pub(super) fn set_max_keys(&self, keys: usize) {
@@ -48,7 +48,7 @@ impl Fallback {
     }
 }
 
-impl LocalBuckets {
+impl FallbackBuckets {
     /// A bucket that moves to this limit's quota when it is used, as it would in Redis.
     pub(super) fn key<'a>(&'a self, id: &'a Digest) -> Key<'a, Digest> {
         Key::new(&self.fallback.map, id).assigned(Assignment { plan: Some(&self.plan), edition: 0 })
@@ -74,8 +74,12 @@ impl LocalBuckets {
         if is_look && key.is_on_another_plan() {
             return;
         }
-        match bucket.pause_end {
-            Some(end) => key.pause_for(Duration::from_micros(end.saturating_sub(now))),
+        match bucket.pause_end.map(|end| Duration::from_micros(end.saturating_sub(now))) {
+            Some(rest) if bucket.is_locked_out => {
+                let now = key.stopwatch().elapsed();
+                key.change_gate(&|gate| gate.locked_out(now, nanos(rest)));
+            }
+            Some(rest) => key.pause_for(rest),
             None if !is_behind && key.status().is_paused() => key.resume(),
             None => {}
         }

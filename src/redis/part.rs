@@ -32,6 +32,11 @@ pub(super) enum RedisOperation {
     },
     /// Its number is in microseconds, and not in tokens.
     Pause,
+    /// A pause that a settlement's refund lifts. It begins only if the bucket lacks the part's tokens.
+    #[cfg(feature = "_http")]
+    LockOut {
+        microseconds: u64,
+    },
     Resume,
     Reset,
 }

@@ -210,6 +210,8 @@ impl StepDescription {
                 }
             }
             RedisOperation::Pause => ("pause", tokens, 0, 0),
+            #[cfg(feature = "_http")]
+            RedisOperation::LockOut { microseconds } => ("lock", tokens, microseconds, 0),
             RedisOperation::Resume => ("resume", 0, 0, 0),
             RedisOperation::Reset => ("reset", 0, 0, 0),
         };

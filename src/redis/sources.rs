@@ -14,7 +14,7 @@ use crate::quota::{Quota, nanos};
 use std::sync::Arc;
 use std::time::Duration;
 #[cfg(feature = "_http")]
-use {super::call::Load, crate::limiter::named::Settlement};
+use {super::call::Load, crate::limiter::lockout::lock_out, crate::limiter::named::Settlement};
 
 pub(crate) struct Sources {
     pub(super) store: RedisStore,
@@ -130,12 +130,27 @@ impl Sources {
         answer.map(drop).inspect_err(|_| _ = self.local(key, |key| key.pause_for(duration)))
     }
 
-    pub(super) async fn resume(&self, key: &[u8]) -> Result<(), RedisError> {
+    /// As [`lock_out`] does in this process.
+    #[cfg(feature = "_http")]
+    pub(crate) async fn lock_out(
+        &self,
+        key: &[u8],
+        n: u64,
+        duration: Duration,
+    ) -> Result<Status, RedisError> {
+        let operation = RedisOperation::LockOut { microseconds: nanos(duration).div_ceil(1_000) };
+        let status = self.run(operation, key, n).await.map(|reply| reply.status);
+        self.or_in_outage(status, self.full().status(), || {
+            self.local(key, |key| lock_out(&key, n, duration))
+        })
+    }
+
+    pub(crate) async fn resume(&self, key: &[u8]) -> Result<(), RedisError> {
         self.local(key, |key| key.resume());
         self.run(RedisOperation::Resume, key, 0).await.map(drop)
     }
 
-    pub(super) async fn refund(&self, key: &[u8], n: u64) -> Result<(), RedisError> {
+    pub(crate) async fn refund(&self, key: &[u8], n: u64) -> Result<(), RedisError> {
         if self.buckets.quota.is_unlimited() {
             return Ok(());
         }
@@ -158,7 +173,7 @@ impl Sources {
 
     /// Charges as many of `n` as leave a burst of debt at most, and says how many that was. In an outage its call
     /// leaves them in the ledger.
-    pub(super) async fn charge(&self, key: &[u8], n: u64) -> Result<u64, RedisError> {
+    pub(crate) async fn charge(&self, key: &[u8], n: u64) -> Result<u64, RedisError> {
         if self.buckets.quota.is_unlimited() {
             return Ok(n);
         }

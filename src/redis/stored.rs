@@ -33,6 +33,8 @@ pub(super) struct StoredBucket {
     pub(super) slices: Option<Slices>,
     /// The microsecond at which a pause ends.
     pub(super) pause_end: Option<u64>,
+    /// Whether that pause is a lock-out and nothing else.
+    pub(super) is_locked_out: bool,
 }
 
 /// The bytes that are still to be read. Every number in them is little-endian.
@@ -105,10 +107,12 @@ impl StoredBucket {
             stamp: value.number()? as u64,
             slices: (shape == b's').then(Slices::default),
             pause_end: None,
+            is_locked_out: false,
         };
         while let Some(([tag], mut field)) = value.array().zip(value.sized()) {
             match (tag, &mut bucket.slices) {
                 (b'p', _) => bucket.pause_end = Some(field.number()? as u64),
+                (b'l', _) => bucket.is_locked_out = field.number()? == 0.0,
                 (b's', Some(slices)) => {
                     slices.fill_with(|| (field.number().unwrap_or(0.0) as u64).min(3 * MAX_TOKENS));
                 }

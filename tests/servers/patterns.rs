@@ -48,8 +48,9 @@ fn every_pattern_that_matches_applies() {
         ("GET /api/v2/items/a%2Fb", &[0, 2, 8]),
         ("GET /api/v1/items/7/8", &[0, 3, 8]),
         ("GET /api/", &[0, 8]),
-        ("GET /api", &[8]),
-        ("GET /api%2Flogin", &[8]),
+        ("GET /api", &[0, 8]),
+        ("GET /apis", &[8]),
+        ("GET /api%2Flogin", &[0, 4, 8]),
         ("DELETE /", &[5, 9]),
         ("GET /caf%C3%A9", &[6]),
         ("GET /files/img-9", &[7]),
@@ -83,10 +84,12 @@ fn random_patterns_match_what_a_plain_comparison_says() {
             };
             let matches = |(parts, rest): &(Vec<&str>, bool)| {
                 // As in axum, a parameter can be empty unless it ends the path.
-                let is_empty = !rest && parts.last() == Some(&"a{y}") && path.last() == Some(&"a");
+                let is_empty = path.len() == parts.len()
+                    && parts.last() == Some(&"a{y}")
+                    && path.last() == Some(&"a");
                 !is_empty
                     && parts.iter().zip(&path).all(fits)
-                    && if *rest { path.len() > parts.len() } else { path.len() == parts.len() }
+                    && if *rest { path.len() >= parts.len() } else { path.len() == parts.len() }
             };
             let expected: Vec<_> = (0..30).filter(|place| matches(&patterns[*place])).collect();
             assert_eq!(

@@ -50,3 +50,14 @@ fn a_refund_that_races_with_a_lower_window_frees_nothing_above_its_burst() {
     );
     assert_eq!(found, exactly(&[[0, 0, 5]]));
 }
+
+#[test]
+fn a_lock_out_that_races_with_a_refund_never_outlasts_it() {
+    let lock_out = |(rig, _): &Request| {
+        Settlement::lock_out(&rig.limiter, 4);
+        0
+    };
+    let found = explore_within(Some(2), request, &[lock_out, |s| settle(s, 0)], |s| s.0.left());
+    assert_eq!(found, exactly(&[[0, 0, 9]]));
+    assert_eq!(explore_within(Some(2), request, &[lock_out], |s| s.0.left()), exactly(&[[0, 0]]));
+}

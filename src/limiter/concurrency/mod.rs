@@ -148,13 +148,6 @@ impl ConcurrencyLimiter {
         self.0.change_limit(limit).into_iter().for_each(Waker::wake);
     }
 
-    /// Gives back the tokens of a permit that was forgotten.
-    #[cfg(feature = "_http")]
-    #[inline]
-    pub(crate) fn give_back(&self, n: u64) {
-        self.0.give_back(n);
-    }
-
     #[inline]
     fn take(&self, n: u64) -> Result<(), Busy> {
         self.0.take(n).map_err(|remaining| Busy { remaining, above: None })

@@ -3,7 +3,6 @@
 use super::batch::take_each;
 use super::key::{Key, tell_every_line};
 use super::map::Map;
-use super::schedule::SHARDS;
 use crate::bucket::{Denied, Status};
 use crate::clock::{Clock, Stopwatch};
 use crate::limiter::calls::bucket_calls;
@@ -161,7 +160,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
     /// # Ok::<(), Denied>(())
     /// ```
     pub fn entries(&self) -> impl Iterator<Item = (K, Status)> {
-        (0..SHARDS).flat_map(|shard| self.0.list(shard))
+        self.0.entries()
     }
 
     /// The quota of keys that have none of their own.

@@ -187,8 +187,12 @@ impl<K: Storable> Map<K> {
         (0..SHARDS).for_each(|shard| change_plans(&mut self.write(shard), target));
     }
 
-    /// The keys that one shard holds, each with its status.
-    pub(super) fn list(&self, shard: usize) -> Vec<(K, Status)> {
+    /// The keys held, each with its status. It copies out one shard at a time.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (K, Status)> {
+        (0..SHARDS).flat_map(|shard| self.list(shard))
+    }
+
+    fn list(&self, shard: usize) -> Vec<(K, Status)> {
         let writer = self.write(shard);
         let keys = writer.state.tables.keys().map(|held| {
             (held.key(), held.plan.terms.outlook(&held.look(&self.stopwatch)).status(0))

@@ -6,6 +6,7 @@ use super::lookup::Lookup;
 use super::sweep::drop_if_as_new;
 use super::writer::Writer;
 use crate::bucket::{Change, Contents, Destination, Settled, Status, Step, Stepped};
+use crate::limiter::lockout::after_refund;
 use crate::wait::BucketAccess;
 use std::hash::Hash;
 
@@ -22,10 +23,10 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Key<'_, K> {
             }
         });
         let key = self.unless_held();
-        if let Change::Refund { .. } = step.change {
-            key.tell_line(settled.tokens);
+        match step.change {
+            Change::Refund { .. } => (settled, after_refund(&key, settled.tokens)),
+            Change::Charge { .. } => (settled, key.status_for_headers()),
         }
-        (settled, key.status_for_headers())
     }
 
     fn settle_held(writer: &mut Writer<'_, K>, held: Held<'_, K>, step: Step) -> Settled {

@@ -115,7 +115,28 @@ impl Clients {
         tell_every_line(&self.map);
     }
 
+    /// The tokens that a key lacks of being full.
+    #[cfg(feature = "_http")]
+    pub(crate) fn used(&self, key: &Digest) -> u64 {
+        self.key_as_it_is(key).status().used()
+    }
+
+    /// At most so many of the keys that lack any tokens, each with how many, from the one that lacks most.
+    #[cfg(feature = "_http")]
+    pub(crate) fn most_used(&self, count: usize) -> Vec<(Digest, u64)> {
+        use std::cmp::Reverse;
+        let mut most = std::collections::BinaryHeap::new();
+        for (key, status) in self.map.entries().filter(|(_, status)| status.used() > 0) {
+            most.push((Reverse(status.used()), key));
+            if most.len() > count {
+                most.pop();
+            }
+        }
+        most.into_sorted_vec().into_iter().map(|(Reverse(used), key)| (key, used)).collect()
+    }
+
     /// The keys held, and the new keys that have come past the cap.
+    #[inline]
     pub(crate) fn counts(&self) -> (u64, u64) {
         let on_plans: u64 = self.plans.iter().map(|plan| plan.tally.held()).sum();
         (self.map.len() + on_plans + self.given.tally.held(), self.map.overflowed())

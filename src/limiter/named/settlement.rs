@@ -117,6 +117,11 @@ impl Settlement {
         Self::new(Payment::new(stamp, n), status)
     }
 
+    /// Locks a client out for an hour, as a layer does when it has refused `n` tokens.
+    pub fn lock_out(limiter: &crate::RateLimiter, n: u64) {
+        crate::limiter::lockout::lock_out(limiter, n, std::time::Duration::from_secs(3_600));
+    }
+
     /// Names a cost, as a layer does.
     pub fn settle(&self, limiter: &crate::RateLimiter, cost: u64) {
         if self.set_cost(cost) {

@@ -2,6 +2,7 @@
 
 use super::RateLimiter;
 use crate::bucket::{Change, Settled, Status, Step, Stepped};
+use crate::limiter::lockout::after_refund;
 use crate::wait::BucketAccess;
 
 impl RateLimiter {
@@ -16,9 +17,9 @@ impl RateLimiter {
             self.remember(&mut control, memory, &level);
         }
         drop(control);
-        if let Change::Refund { .. } = step.change {
-            self.tell_line(settled.tokens);
+        match step.change {
+            Change::Refund { .. } => (settled, after_refund(self, settled.tokens)),
+            Change::Charge { .. } => (settled, self.status_for_headers()),
         }
-        (settled, self.status_for_headers())
     }
 }

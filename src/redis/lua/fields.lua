@@ -1,5 +1,8 @@
 -- The fields at the end of a stored value, for what not every bucket has.
 
+-- Those that are one number. During a lock-out, `lifted` is when the pause would end without it.
+local NUMBERS = { p = 'pause', l = 'lifted', u = 'unstocked' }
+
 local function pack_all(numbers)
   local bytes = ''
   for _, number in ipairs(numbers or {}) do
@@ -25,6 +28,9 @@ local function encode_fields(bucket)
   if bucket.pause then
     value = value .. field('p', pack('<d', bucket.pause))
   end
+  if bucket.lifted then
+    value = value .. field('l', pack('<d', bucket.lifted))
+  end
   if bucket.unstocked then
     value = value .. field('u', pack('<d', bucket.unstocked))
   end
@@ -49,8 +55,8 @@ local function decode_fields(bucket, value, place)
     local tag, length = unpack('<c1H', value:sub(place, place + 2) .. '\0\0')
     local bytes = value:sub(place + 3, place + 2 + length)
     local quota = (tag == 'h' and #bytes >= 60 or tag == 'b' and #bytes >= 68) and quota_of(bytes:sub(1, 28))
-    if (tag == 'p' or tag == 'u') and #bytes >= 8 then
-      bucket[tag == 'p' and 'pause' or 'unstocked'] = unpack('<d', bytes)
+    if NUMBERS[tag] and #bytes >= 8 then
+      bucket[NUMBERS[tag]] = unpack('<d', bytes)
     elseif tag == 's' and bucket.slices then
       bucket.slices = unpack_all(bytes, 1)
     elseif quota and tag == 'h' then
@@ -68,6 +74,7 @@ local function decode_fields(bucket, value, place)
     place = place + 3 + length
   end
   bucket.pause = bucket.pause and bucket.pause > now and min(bucket.pause, 2 ^ 52) or nil
+  bucket.lifted = bucket.pause and bucket.lifted
 end
 
 return { encode = encode_fields, decode = decode_fields }

@@ -89,6 +89,11 @@ end
 
 return {
   give = function(bucket, step) return PASSED, (give(bucket, step.n, 1)) end,
-  refund = function(bucket, step) return refund(bucket, step, step.n) end,
+  refund = function(bucket, step)
+    if bucket.lifted then
+      bucket.pause, bucket.lifted = bucket.lifted > now and bucket.lifted or nil, nil
+    end
+    return refund(bucket, step, step.n)
+  end,
   undo = undo, add = add, late = add,
 }

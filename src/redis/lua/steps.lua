@@ -14,11 +14,12 @@
 -- These leave the bucket under its own quota:
 --
 --   look    says what `check` would
---   refund  gives back N tokens that were paid at PAID_AT under the step's quota
---   undo    the same, less what has refilled since
+--   refund  gives back N tokens that were paid at PAID_AT under the step's quota, and lifts any lock-out
+--   undo    gives back what has not refilled of such tokens
 --   add     charges N tokens on top of those, of which the bucket in force still counts MORE
 --   late    the same, for tokens that were also used at PAID_AT
 --   pause   refuses every take for the next N microseconds at least
+--   lock    begins a lock-out, which is a pause of MORE microseconds, unless there is a pause or N tokens are there
 --   resume  ends any pause
 --   reset   makes the bucket as new
 --   once    passes unless its key was used in the last N milliseconds, which stops a repeat of the step it joins
@@ -86,12 +87,19 @@ local function apply(bucket, step)
   elseif operation == 'charge' then
     return PASSED, spend(bucket, max(0, min(step.more, left + bucket.quota.burst)))
   elseif operation == 'pause' then
-    bucket.is_plain, bucket.pause = false, max(bucket.pause or 0, min(now + step.n, 2 ^ 52))
+    local ends = min(now + step.n, 2 ^ 52)
+    bucket.is_plain, bucket.pause = false, max(bucket.pause or 0, ends)
+    bucket.lifted = bucket.lifted and max(bucket.lifted, ends)
+  elseif operation == 'lock' then
+    if step.n > left and not bucket.pause then
+      bucket.is_plain, bucket.pause, bucket.lifted = false, now + step.more, 0
+    end
   elseif operation == 'resume' then
-    bucket.pause = nil
+    bucket.pause, bucket.lifted = nil, nil
   elseif operation == 'reset' then
     bucket.left, bucket.fraction, bucket.stamp, bucket.slices = bucket.quota.burst, 0, now, bucket.slices and {}
-    bucket.pause, bucket.hidden, bucket.budget, bucket.unstocked, bucket.text = nil, nil, nil, nil, nil
+    bucket.pause, bucket.lifted, bucket.text = nil, nil, nil
+    bucket.hidden, bucket.budget, bucket.unstocked = nil, nil, nil
   elseif not step.needs_tokens then
     return use('settle')[operation](bucket, step)
   end

@@ -1,7 +1,7 @@
 //! What is particular to gRPC: how to know a call, and its statuses.
 
 /// The media type of a content type that is some flavour of gRPC, such as `application/grpc-web+proto`.
-pub(super) fn media_type(content_type: &[u8]) -> Option<&str> {
+pub(crate) fn media_type(content_type: &[u8]) -> Option<&str> {
     let media_type = str::from_utf8(content_type).ok()?.split(';').next()?.trim();
     let (kind, format) = media_type.split_once('+').unwrap_or((media_type, ""));
     let kinds = ["application/grpc", "application/grpc-web", "application/grpc-web-text"];
@@ -10,9 +10,20 @@ pub(super) fn media_type(content_type: &[u8]) -> Option<&str> {
     (is_plain && kinds.iter().any(|known| kind.eq_ignore_ascii_case(known))).then_some(media_type)
 }
 
+/// The service, if a path has the form of a call's, as `/shop.v1.Orders/Create` and `/Orders/Create` do.
+pub(super) fn service(path: &str) -> Option<&str> {
+    let (service, method) = path.strip_prefix('/')?.split_once('/')?;
+    let is_name = |text: &str| {
+        text.starts_with(|first: char| first.is_ascii_alphabetic())
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    let has_capital = service.rsplit('.').next()?.starts_with(|it: char| it.is_ascii_uppercase());
+    (has_capital && is_name(method) && service.split('.').all(is_name)).then_some(service)
+}
+
 /// The HTTP status that a `grpc-status` counts as, for refunds. Only a fault that no client can cause at
 /// will counts as 500.
-pub(super) fn http_status(grpc_status: &[u8]) -> u16 {
+pub(crate) fn http_status(grpc_status: &[u8]) -> u16 {
     match grpc_status.trim_ascii() {
         b"0" => 200,
         b"1" => 499,
@@ -26,8 +37,8 @@ pub(super) fn http_status(grpc_status: &[u8]) -> u16 {
     }
 }
 
-/// The `grpc-status` of one of our refusals.
-pub(super) fn status_of_refusal(http_status: u16) -> u64 {
+/// The `grpc-status` of a refusal whose usual HTTP status is this.
+pub(crate) fn status_of_refusal(http_status: u16) -> u64 {
     match http_status {
         429 => 8,
         503 => 14,

@@ -1,0 +1,57 @@
+//! Joining our `RateLimit` and `RateLimit-Policy` with those that the response had already.
+//!
+//! Each must end up as one valid list that has each name once. What is in an older draft's syntax has no name, and
+//! is left out. Of two items with one name, the one with fewer tokens left stays, and so does its policy.
+
+use super::fields::{Field, HeaderList, Value};
+use sfv::{FieldType, List, ListEntry, Parser};
+use std::collections::HashSet;
+
+/// `headers` has our own two lines, which have replaced the inner ones.
+#[cold]
+pub(super) fn merge(
+    headers: &mut dyn HeaderList,
+    inner_policies: &[Vec<u8>],
+    inner_states: &[Vec<u8>],
+) {
+    let own = |field| entries(headers.first(field));
+    let mut policies = entries(inner_policies.iter().map(Vec::as_slice));
+    let mut states = entries(inner_states.iter().map(Vec::as_slice));
+    let own_policies = own(Field::Policy);
+    for (policy, state) in own_policies.into_iter().zip(own(Field::RateLimit)) {
+        let is_namesake = |other: &ListEntry| name(other) == name(&state);
+        let inner = states.iter().find(|other| is_namesake(other)).and_then(remaining);
+        if inner.is_none_or(|inner| Some(inner) >= remaining(&state)) {
+            policies.retain(|other| !is_namesake(other));
+            states.retain(|other| !is_namesake(other));
+            policies.push(policy);
+            states.push(state);
+        }
+    }
+    for (field, list) in [(Field::Policy, policies), (Field::RateLimit, states)] {
+        match list.serialize() {
+            Some(text) => _ = headers.replace(field, Value::Text(text.into())),
+            None => headers.unset(field),
+        }
+    }
+}
+
+/// The first entry of each name, in the lines that are valid.
+fn entries<'a>(lines: impl IntoIterator<Item = &'a [u8]>) -> List {
+    let lists = lines.into_iter().filter_map(|line| Parser::new(line).parse::<List>().ok());
+    let mut names = HashSet::new();
+    lists
+        .flatten()
+        .filter(|entry| name(entry).is_some_and(|it| names.insert(it.to_owned())))
+        .collect()
+}
+
+fn name(entry: &ListEntry) -> Option<&str> {
+    let ListEntry::Item(item) = entry else { return None };
+    Some(item.bare_item.as_string()?.as_str())
+}
+
+fn remaining(entry: &ListEntry) -> Option<i64> {
+    let ListEntry::Item(item) = entry else { return None };
+    Some(item.params.get("r")?.as_integer()?.into())
+}

@@ -1,0 +1,291 @@
+//! One limit in force: its settings, its buckets, and all that has been worked out ahead for its requests.
+
+use super::address::Address;
+use super::bucket_name::BucketName;
+use super::buckets::LimitBuckets;
+use super::check::header_name;
+use super::config::{Config, Headers};
+use super::error::ConfigError;
+use super::limit::{Limit, Per, RefundWhen, without_bearer};
+#[cfg(feature = "metrics")]
+use super::meters::Meters;
+use super::names::Names;
+use super::plans::PlanIndex;
+use super::reports::Reports;
+use super::request::Request;
+use crate::limiter::KeyedConcurrencyLimiter;
+use crate::limiter::named::{Digest, digest};
+use crate::quota::{Quota, SECOND};
+use http::HeaderName;
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The largest integer that a structured header can hold.
+pub(crate) const MAX_INTEGER: u64 = 999_999_999_999_999;
+
+pub(crate) struct ActiveLimit {
+    /// Its place in the config.
+    pub(crate) number: usize,
+    pub(crate) settings: Limit,
+    pub(crate) buckets: LimitBuckets,
+    pub(super) permits: Option<Arc<KeyedConcurrencyLimiter<Digest>>>,
+    /// Its own rule or the config's, if either can give a refund.
+    pub(super) refund: Option<RefundWhen>,
+    /// How long a request may be made to wait, and how long a client is locked out. A shadow does neither.
+    pub(super) max_delay: Option<Duration>,
+    pub(super) block: Option<Duration>,
+    /// Whether a response that passes describes it. A global limit beside others would show every client the
+    /// load on the service.
+    pub(crate) is_shown: bool,
+    #[cfg(feature = "metrics")]
+    pub(super) meters: Meters,
+    ipv6_prefix: u8,
+    key_headers: Vec<HeaderName>,
+    pub(super) plans: PlanIndex,
+    /// Those of keys that are not listed. It has them only if its buckets are in this process.
+    names: Option<Arc<Names>>,
+    /// The item of `RateLimit-Policy` for each plan.
+    policy_items: Vec<Box<[u8]>>,
+}
+
+impl ActiveLimit {
+    /// Goes on from `old`, which had the same name, but changes nothing until [`take_over`](Self::take_over).
+    pub(super) fn new(
+        number: usize,
+        config: &Config,
+        is_among_others: bool,
+        old: Option<&Self>,
+    ) -> Result<Self, ConfigError> {
+        let settings = config.limits[number].clone();
+        let buckets = LimitBuckets::new(&settings, config, old.map(|old| &old.buckets))?;
+        let permits = settings.max_concurrent.map(|most| {
+            let kept = old.and_then(|old| old.permits.clone());
+            kept.unwrap_or_else(|| KeyedConcurrencyLimiter::new(most).into())
+        });
+        let key_headers = settings.key_headers.iter().map(|text| header_name(text));
+        let has_names = buckets.clients().is_some() && settings.may_have_unlisted_keys();
+        let is_hidden = settings.per == Per::Global && is_among_others;
+        Ok(Self {
+            number,
+            permits,
+            refund: config.refund_rule(&settings),
+            max_delay: settings.max_delay.filter(|_| !config.shadow),
+            block: settings.block.filter(|_| !config.shadow),
+            is_shown: config.headers != Headers::None && !config.shadow && !is_hidden,
+            #[cfg(feature = "metrics")]
+            meters: Meters::new(&settings, config),
+            ipv6_prefix: config.ipv6_prefix.unwrap_or(56),
+            key_headers: key_headers.collect::<Result<_, _>>()?,
+            plans: PlanIndex::new(&settings.plans)?,
+            names: has_names.then(|| old.and_then(|old| old.names.clone()).unwrap_or_default()),
+            policy_items: settings
+                .quotas()
+                .map(|it| policy_item(&settings.name, it).into())
+                .collect(),
+            buckets,
+            settings,
+        })
+    }
+
+    /// Puts its quotas and its cap in force, for the buckets and the permits that it shares with `old`.
+    pub(super) fn take_over(&self, old: Option<&Self>) {
+        if let Some((permits, most)) = self.permits.as_ref().zip(self.settings.max_concurrent) {
+            permits.set_limit(most);
+        }
+        // A quota that the program gives comes before any plan, so only a request can say where a key is.
+        let old = old.filter(|_| self.settings.hooks.quota_of.is_none());
+        let moved = old.map(|old| self.moved_keys(old)).unwrap_or_default();
+        self.buckets.take_over(self.settings.quota, &moved);
+    }
+
+    /// The listed keys that `old` had on another plan, each with its new one.
+    fn moved_keys(&self, old: &Self) -> Vec<(Digest, usize)> {
+        let listed = self.plans.keys().filter(|(text, _, plan)| {
+            old.plans.find(text).is_none_or(|(_, was)| old.plan_name(was) != self.plan_name(*plan))
+        });
+        // An API key that is no longer listed has no bucket to move to. Its old one stays, in case it is
+        // listed again.
+        let delisted = old
+            .plans
+            .keys()
+            .filter(|(text, ..)| self.settings.per == Per::Key && self.plans.find(text).is_none());
+        listed
+            .map(|(_, key, plan)| (key, plan))
+            .chain(delisted.map(|(_, key, _)| (key, 0)))
+            .collect()
+    }
+
+    /// The tokens that a request takes. At zero, the limit does not apply to it.
+    #[inline(always)]
+    pub(crate) fn cost_of(&self, request: &Request<'_>) -> u64 {
+        // An estimate of zero must not let a request go unsettled.
+        let least = self.settings.is_settled.into();
+        self.settings.hooks.cost.as_ref().map_or(1, |cost| cost(request).max(least))
+    }
+
+    /// The bucket that a request counts against, or `None` if that needs an address and there is none. A sample
+    /// request has no `reports`, and leaves no trace.
+    #[inline(always)]
+    pub(crate) fn bucket_of(
+        &self,
+        request: &Request<'_>,
+        reports: Option<&Reports>,
+    ) -> Option<BucketName> {
+        let quota = self.settings.hooks.quota_of.as_ref().and_then(|quota_of| quota_of(request));
+        let known = |text: &[u8]| self.known_key(request, text, quota.is_some(), reports);
+        let client = match self.settings.per {
+            Per::Global => Some((0, 0)),
+            Per::Address => None,
+            Per::ApiKey => self.api_keys(request).find_map(known),
+            Per::Key => self.key_from_code(request).and_then(|text| known(text.as_bytes())),
+        };
+        let (key, plan) = client.or_else(|| Some((self.address_key(request.address?), 0)))?;
+        Some(BucketName { limit: self.number, plan, quota, key })
+    }
+
+    /// The digest and the plan of a key, if it gets a bucket of its own.
+    #[inline]
+    fn known_key(
+        &self,
+        request: &Request<'_>,
+        text: &[u8],
+        has_quota: bool,
+        reports: Option<&Reports>,
+    ) -> Option<(Digest, usize)> {
+        match self.plans.find(text) {
+            Some((key, plan)) => Some((key, if has_quota { 0 } else { plan })),
+            None => self.unlisted_key(request, str::from_utf8(text).ok()?, has_quota, reports),
+        }
+    }
+
+    fn unlisted_key(
+        &self,
+        request: &Request<'_>,
+        text: &str,
+        has_quota: bool,
+        reports: Option<&Reports>,
+    ) -> Option<(Digest, usize)> {
+        let named = || {
+            let name = self.settings.hooks.plan_of.as_ref()?(request, text)?;
+            let plan = self.plans.named(&name);
+            if let (None, Some(reports)) = (plan, reports) {
+                reports.unknown_plan(&self.settings.name, &name, text);
+            }
+            plan
+        };
+        let plan = if has_quota { Some(0) } else { named() };
+        // An API key that is on no plan may be made up, so it gets no bucket of its own.
+        let plan = plan.or((self.settings.per == Per::Key).then_some(0))?;
+        let key = digest(text.as_bytes());
+        if reports.is_some() {
+            self.note_name(key, text);
+        }
+        Some((key, plan))
+    }
+
+    fn note_name(&self, key: Digest, text: &str) {
+        if let Some((names, clients)) = self.names.as_ref().zip(self.buckets.clients()) {
+            names.note(key, text, |key| clients.used(key));
+        }
+    }
+
+    /// What a request has in each of the headers for an API key.
+    #[inline(always)]
+    fn api_keys<'a>(&self, request: &Request<'a>) -> impl Iterator<Item = &'a [u8]> {
+        self.key_headers.iter().filter_map(|name| request.head.header(name)).map(without_bearer)
+    }
+
+    fn key_from_code(&self, request: &Request<'_>) -> Option<String> {
+        self.settings.hooks.key.as_ref()?(request)
+    }
+
+    #[inline(always)]
+    fn address_key(&self, address: Address) -> Digest {
+        address.key(self.ipv6_prefix)
+    }
+
+    /// The text that a request's bucket is known by, which an operator could use to reset it.
+    pub(crate) fn client_text(&self, bucket: &BucketName, request: &Request<'_>) -> Option<String> {
+        let is_key = |text: &String| digest(text.as_bytes()) == bucket.key;
+        let key = match self.settings.per {
+            Per::Global => return None,
+            Per::Address => None,
+            Per::ApiKey => {
+                self.api_keys(request).map(|it| String::from_utf8_lossy(it).into()).find(is_key)
+            }
+            Per::Key => self.key_from_code(request).filter(is_key),
+        };
+        key.or_else(|| Some(request.address()?.to_string()))
+    }
+
+    /// The same for buckets that are held, where that is still known.
+    pub(crate) fn client_texts(&self, keys: impl Iterator<Item = Digest>) -> Vec<Option<String>> {
+        let listed: HashMap<_, _> = self.plans.keys().map(|(text, key, _)| (key, text)).collect();
+        let text = |key| match (listed.get(&key), Address::of_key(key)) {
+            (Some(text), _) => Some(String::from_utf8_lossy(text).into()),
+            (_, Some(address)) => Some(address.ip().to_string()),
+            _ => self.names.as_ref()?.get(key),
+        };
+        keys.map(text).collect()
+    }
+
+    /// The bucket of a client that is given as plain text. Under a limit per key, text that reads as an address
+    /// could be either, so it has two.
+    pub(crate) fn buckets_of(&self, client: &str) -> Result<Vec<BucketName>, String> {
+        let bucket = |(key, plan)| BucketName { limit: self.number, plan, quota: None, key };
+        let Limit { name, per, .. } = &self.settings;
+        let text = match per {
+            Per::Global => return Ok(vec![bucket((0, 0))]),
+            Per::ApiKey => without_bearer(client.as_bytes()),
+            Per::Address | Per::Key => client.as_bytes(),
+        };
+        if let Some(listed) = self.plans.find(text) {
+            return Ok(vec![bucket(listed)]);
+        }
+        let key = self.settings.may_have_unlisted_keys().then(|| digest(text));
+        key.inspect(|key| self.note_name(*key, &String::from_utf8_lossy(text)));
+        let address = client.trim().parse().ok().map(|it| self.address_key(Address::new(it)));
+        let buckets: Vec<_> = key.into_iter().chain(address).map(|key| bucket((key, 0))).collect();
+        match per {
+            _ if !buckets.is_empty() => Ok(buckets),
+            Per::Address => {
+                Err(format!("limit {name:?} is per address, so it needs an IP address"))
+            }
+            _ => Err(format!("no plan of limit {name:?} lists that key, and it is not an address")),
+        }
+    }
+
+    /// Plan zero has none.
+    pub(crate) fn plan_name(&self, plan: usize) -> Option<&str> {
+        Some(&self.settings.plans[plan.checked_sub(1)?].name)
+    }
+
+    /// The quota that one of its buckets is under.
+    #[inline(always)]
+    pub(crate) fn quota_of<'a>(&'a self, bucket: &'a BucketName) -> &'a Quota {
+        let Limit { quota, plans, .. } = &self.settings;
+        let of_plan = || bucket.plan.checked_sub(1).map_or(quota, |named| &plans[named].quota);
+        bucket.quota.as_ref().unwrap_or_else(of_plan)
+    }
+
+    /// A bucket's item of `RateLimit-Policy`.
+    #[inline(always)]
+    pub(crate) fn policy_item(&self, bucket: &BucketName) -> Cow<'_, [u8]> {
+        match bucket.quota {
+            Some(quota) => policy_item(&self.settings.name, quota).into(),
+            None => Cow::Borrowed(&self.policy_items[bucket.plan]),
+        }
+    }
+}
+
+fn policy_item(name: &str, quota: Quota) -> Vec<u8> {
+    let Some(refill_time) = quota.refill_time() else {
+        return format!("\"{name}\";q={}", quota.burst.min(MAX_INTEGER)).into();
+    };
+    let seconds = refill_time.div_ceil(SECOND);
+    let tokens = u128::from(seconds * SECOND) * u128::from(quota.tokens_per_period())
+        / u128::from(quota.period_nanos());
+    format!("\"{name}\";q={};w={seconds}", tokens.min(MAX_INTEGER.into())).into()
+}
