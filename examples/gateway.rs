@@ -5,11 +5,11 @@
 //! cargo run --release --features tower,serde,metrics --example gateway
 //! ```
 
-use atomic_limiter::http::{Bill, Config, Limits};
+use atomic_limiter::http::{Bill, Config, Limits, Refusal, RefusalKind};
 use atomic_limiter::{Calendar, Quota};
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::Request;
-use axum::http::StatusCode;
+use axum::http::{HeaderValue, Response, StatusCode};
 use axum::routing::{get, post};
 use clap::Parser;
 use futures_util::{StreamExt, stream};
@@ -41,11 +41,13 @@ struct Tenant {
 
 /// A real service would look the key up in its database here.
 async fn authenticate(mut request: Request) -> Request {
-    let tenant = match request.headers().get("x-api-key").map(|key| key.as_bytes()) {
-        Some(b"demo-free-key") => Tenant { name: "free", words_a_month: 1_000 },
-        Some(b"demo-pro-key") => Tenant { name: "pro", words_a_month: 1_000_000 },
-        _ => return request,
-    };
+    let header = |name| request.headers().get(name)?.to_str().ok();
+    let tenant =
+        match header("x-api-key").or_else(|| header("authorization")?.strip_prefix("Bearer ")) {
+            Some("demo-free-key") => Tenant { name: "free", words_a_month: 1_000 },
+            Some("demo-pro-key") => Tenant { name: "pro", words_a_month: 1_000_000 },
+            _ => return request,
+        };
     request.extensions_mut().insert(tenant);
     request
 }
@@ -66,12 +68,22 @@ async fn complete(bill: Bill, prompt: String) -> Body {
     }))
 }
 
+/// A spent budget gets a 402, and a header that keeps SDKs from sleeping until next month.
+fn ask_for_payment(refusal: &Refusal, response: &mut Response<Bytes>) {
+    if refusal.limit() == "budget" && matches!(refusal.kind(), RefusalKind::Quota(_)) {
+        *response.status_mut() = StatusCode::PAYMENT_REQUIRED;
+        response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
+        *response.body_mut() = "this month's words are spent\n".into();
+    }
+}
+
 /// The closures are added once, and last through every reload.
 fn limits(path: &Path) -> Result<Limits, Box<dyn Error>> {
     let monthly = |tenant: Tenant| Quota::per_calendar(tenant.words_a_month, Calendar::Month);
     let config = Config::from_file(path)?
         .key_function("tenant", |request| Some(request.extension::<Tenant>()?.name.into()))
-        .quota_function("plan", move |request| request.extension().map(monthly));
+        .quota_function("plan", move |request| request.extension().map(monthly))
+        .refusal_response(|_, refusal, response| ask_for_payment(refusal, response));
     Ok(Limits::new(config)?)
 }
 

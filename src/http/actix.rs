@@ -1,6 +1,6 @@
 //! The shell for actix-web.
 
-use super::admission::Decision;
+use super::admission::{Admission, Detour};
 use super::bill::Bill;
 use super::body::Holding;
 use super::drain::drain;
@@ -56,16 +56,22 @@ where
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
         let peer = request.peer_addr().as_ref().map(Address::of_socket);
-        let mut decision =
-            Decision::new(&self.limits.0.edition(), Head::Actix(request.request()), peer);
+        let mut admission = Admission::default();
+        let outcome =
+            admission.admit(&self.limits.0.edition(), Head::Actix(request.request()), peer);
         let inner = Rc::clone(&self.inner);
         Box::pin(async move {
-            poll_fn(|context| decision.poll(context, Head::Actix(request.request()), peer)).await;
-            let mut admission = match decision {
-                Decision::Passed(admission) => admission,
-                Decision::Refused(reply) => return Ok(refuse(request, *reply)),
-                Decision::Later(_) => unreachable!("it has been polled to its end"),
-            };
+            match outcome {
+                Ok(()) => {}
+                Err(Detour::Refused(reply)) => return Ok(refuse(request, *reply)),
+                Err(Detour::Later(mut deciding)) => {
+                    let head = Head::Actix(request.request());
+                    match poll_fn(|context| deciding.poll(context, head, peer)).await {
+                        Ok(passed) => admission = passed,
+                        Err(reply) => return Ok(refuse(request, *reply)),
+                    }
+                }
+            }
             if let Some(bill) = admission.bill(|| request.extensions_mut().remove()) {
                 request.extensions_mut().insert(bill);
             }
@@ -78,12 +84,12 @@ where
                 let is_stream = response.response().body().size() == BodySize::Stream;
                 open.see_response(response.status().as_u16(), response.headers(), is_stream);
             });
-            let held =
+            let is_for_body =
                 poll_fn(|context| admission.poll_finish(context.waker(), response.headers_mut()))
                     .await;
-            Ok(response.map_body(|_, body| match held {
-                Some(admission) => Holding::new(body, admission).boxed(),
-                None => body.boxed(),
+            Ok(response.map_body(|_, body| match is_for_body {
+                true => Holding::new(body, admission).boxed(),
+                false => body.boxed(),
             }))
         })
     }
@@ -125,21 +131,34 @@ impl HeaderList for HeaderMap {
         self.get(HeaderName::from_static(field.name())).map(HeaderValue::as_bytes)
     }
 
+    fn lines(&self, field: Field) -> Vec<&[u8]> {
+        self.get_all(field.name()).map(HeaderValue::as_bytes).collect()
+    }
+
     #[inline(always)]
-    fn replace(&mut self, field: Field, value: Value) -> Vec<Vec<u8>> {
-        let value = match value {
-            Value::Static(text) => HeaderValue::from_static(text),
-            Value::Text(text) => {
-                HeaderValue::from_maybe_shared(text).expect("it is printable ASCII")
-            }
-        };
-        let old = self.insert(HeaderName::from_static(field.name()), value);
-        if old.is_empty() { Vec::new() } else { old.map(|line| line.as_bytes().into()).collect() }
+    fn add(&mut self, field: Field, value: Value) -> bool {
+        let fields = self.len_keys();
+        self.append(HeaderName::from_static(field.name()), header_value(value));
+        self.len_keys() == fields
+    }
+
+    #[inline(always)]
+    fn set(&mut self, field: Field, value: Value) {
+        self.insert(HeaderName::from_static(field.name()), header_value(value));
     }
 
     fn unset(&mut self, field: Field) {
         self.remove(field.name());
     }
+}
+
+#[inline(always)]
+fn header_value(value: Value) -> HeaderValue {
+    let text = match value {
+        Value::Ready(value) => Bytes::from_static(value.as_bytes()),
+        Value::Text(text) => text.into(),
+    };
+    HeaderValue::from_maybe_shared(text).expect("it is printable ASCII")
 }
 
 impl<B: MessageBody> MessageBody for Holding<B> {

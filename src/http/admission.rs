@@ -6,20 +6,24 @@ use super::fields::HeaderList;
 use super::headers::Description;
 use super::open::{OpenClaim, SharedClaim};
 use super::reply::reply;
-use crate::policy::{Address, Claim, Head, Policy, Request, Verdict, decide, decide_later};
+use crate::policy::{
+    Address, Claim, Head, Headers, Policy, Request, Verdict, decide, decide_later,
+};
 use crate::sync::locked;
 use bytes::Bytes;
 use http::Response;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::task::{Context, Poll, Waker, ready};
 
-pub(super) enum Decision {
-    Passed(Admission),
+/// Why a request does not go to its service now.
+pub(super) enum Detour {
     Refused(Box<Response<Bytes>>),
-    /// It needs a round trip or a wait.
-    Later(Pin<Box<dyn Future<Output = (Pinned, Claim, Verdict)> + Send>>),
+    /// Its decision needs a round trip or a wait.
+    Later(Deciding),
 }
+
+pub(super) struct Deciding(Pin<Box<dyn Future<Output = (Pinned, Claim, Verdict)> + Send>>);
 
 /// What a request that passed takes with it to the response. Dropping it gives back any permits.
 pub(super) enum Admission {
@@ -33,64 +37,32 @@ pub(super) enum Admission {
 /// A handler may keep its bill for longer than this, but that holds no permit and no estimate.
 pub(super) struct Billed(SharedClaim);
 
-/// Counts a request as failed, unless it is forgotten.
-struct PanicGuard<'a>(&'a mut Admission);
+/// Counts a request as failed if it is dropped, as it is when the service panics.
+#[must_use]
+pub(super) struct PanicGuard<'a>(&'a mut Admission);
 
-impl Decision {
-    #[inline(always)]
-    pub(super) fn new(edition: &Edition, head: Head<'_>, peer: Option<Address>) -> Self {
-        let policy = &*edition.policy;
-        let request = policy.request(head, peer);
-        let mut claim = Claim::default();
-        match decide(policy, &request, &mut claim) {
-            Some(verdict) => Self::after(verdict, policy, || edition.pin(), &request, &mut claim),
-            None => Self::later(edition.pin(), &mut claim),
-        }
-    }
-
-    /// Once this is ready, it is not [`Later`](Self::Later). `head` and `peer` are as they were at first.
-    pub(super) fn poll(
-        &mut self,
-        context: &mut Context<'_>,
-        head: Head<'_>,
-        peer: Option<Address>,
-    ) -> Poll<()> {
-        if let Self::Later(decided) = self {
-            let (policy, mut claim, verdict) = ready!(decided.as_mut().poll(context));
-            let request = policy.request(head, peer);
-            *self = Self::after(verdict, &policy, || policy.clone(), &request, &mut claim);
-        }
-        Poll::Ready(())
-    }
-
+impl Deciding {
     #[inline(never)]
-    fn later(policy: Pinned, claim: &mut Claim) -> Self {
+    fn new(policy: Pinned, claim: &mut Claim) -> Self {
         let mut claim = std::mem::take(claim);
-        Self::Later(Box::pin(async move {
+        Self(Box::pin(async move {
             let verdict = decide_later(&policy, &mut claim).await;
             (policy, claim, verdict)
         }))
     }
 
-    #[inline(always)]
-    fn after(
-        verdict: Verdict,
-        policy: &Policy,
-        pin: impl FnOnce() -> Pinned,
-        request: &Request<'_>,
-        claim: &mut Claim,
-    ) -> Self {
-        if let Some(reply) = verdict.err().and_then(|cause| reply(policy, request, &cause)) {
-            return Self::Refused(reply);
-        }
-        let open = |claim: &mut Claim| OpenClaim::new(pin(), std::mem::take(claim));
-        Self::Passed(if claim.has_permits() || claim.may_be_settled(&policy.limits) {
-            Admission::Billed(Billed(Arc::new(Mutex::new(open(claim)))))
-        } else if claim.may_be_refunded(&policy.limits) {
-            Admission::Open(Box::new(open(claim)))
-        } else {
-            Admission::Closed(Description::of_claim(policy, claim))
-        })
+    /// The rest of [`Admission::admit`], whose `head` and `peer` it is given again. An error is the refusal.
+    pub(super) fn poll(
+        &mut self,
+        context: &mut Context<'_>,
+        head: Head<'_>,
+        peer: Option<Address>,
+    ) -> Poll<Result<Admission, Box<Response<Bytes>>>> {
+        let (policy, mut claim, verdict) = ready!(self.0.as_mut().poll(context));
+        let mut admission = Admission::default();
+        let request = policy.request(head, peer);
+        let outcome = admission.conclude(verdict, &policy, || policy.clone(), &request, &mut claim);
+        Poll::Ready(outcome.map(|()| admission))
     }
 }
 
@@ -102,6 +74,54 @@ impl Default for Admission {
 }
 
 impl Admission {
+    /// Decides on a request. An admission starts as that of a request which no limit applies to. It is filled where
+    /// it stands, since a copy of what has just been written is slow.
+    #[inline(always)]
+    pub(super) fn admit(
+        &mut self,
+        edition: &Edition,
+        head: Head<'_>,
+        peer: Option<Address>,
+    ) -> Result<(), Detour> {
+        let policy = &*edition.policy;
+        let request = policy.request(head, peer);
+        let mut claim = Claim::default();
+        let Some(verdict) = decide(policy, &request, &mut claim) else {
+            return Err(Detour::Later(Deciding::new(edition.pin(), &mut claim)));
+        };
+        self.conclude(verdict, policy, || edition.pin(), &request, &mut claim)
+            .map_err(Detour::Refused)
+    }
+
+    #[inline(always)]
+    fn conclude(
+        &mut self,
+        verdict: Verdict,
+        policy: &Policy,
+        pin: impl FnOnce() -> Pinned,
+        request: &Request<'_>,
+        claim: &mut Claim,
+    ) -> Result<(), Box<Response<Bytes>>> {
+        if let Err(cause) = verdict {
+            return reply(policy, request, &cause).map_or(Ok(()), Err);
+        }
+        if claim.has_permits() || claim.may_be_settled {
+            *self = Self::Billed(Billed(Mutex::new(OpenClaim::new(pin(), claim)).into()));
+        } else if claim.may_be_refunded {
+            *self = Self::Open(OpenClaim::new(pin(), claim));
+        } else if policy.config.headers != Headers::None {
+            self.close(policy, claim);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn close(&mut self, policy: &Policy, claim: &Claim) {
+        if let Self::Closed(description @ Description::None) = self {
+            *description = Description::of_claim(policy, claim);
+        }
+    }
+
     /// The request's bill, with that of any `outer` layer in it, if a handler has a use for one.
     #[inline(always)]
     pub(super) fn bill(&self, outer: impl FnOnce() -> Option<Bill>) -> Option<Bill> {
@@ -109,13 +129,25 @@ impl Admission {
         Some(outer().unwrap_or_default().with(claim.clone()))
     }
 
-    /// Runs some of the service's code. A panic in it counts as a 500.
+    /// Hold it while the service's code runs, so that a panic there counts as a 500.
+    #[inline(always)]
+    pub(super) fn guard(&mut self) -> PanicGuard<'_> {
+        PanicGuard(self)
+    }
+
+    /// Runs some of the service's code under a [`guard`](Self::guard).
     #[inline(always)]
     pub(super) fn watch<T>(&mut self, run: impl FnOnce() -> T) -> T {
-        let guard = PanicGuard(self);
+        let guard = self.guard();
         let outcome = run();
-        std::mem::forget(guard);
+        guard.disarm();
         outcome
+    }
+
+    /// Whether it has nothing to do with the response.
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        matches!(self, Self::Closed(Description::None))
     }
 
     /// Ends a request that has no response, as if that had this status.
@@ -138,24 +170,30 @@ impl Admission {
         }))
     }
 
-    /// Writes the response's headers, as soon as they are known. It gives what the body must hold, if anything.
+    /// Writes the response's headers, as soon as they are known. It says whether the body must hold it.
     #[inline(always)]
     pub(super) fn poll_finish(
         &mut self,
         waker: &Waker,
         headers: &mut impl HeaderList,
-    ) -> Poll<Option<Self>> {
-        let (description, is_for_body) = match self {
-            Self::Closed(description) => (std::mem::take(description), false),
-            _ => {
-                let finish = |open: &mut OpenClaim| {
-                    open.poll_description(waker).map(|it| (it, open.is_for_body()))
-                };
-                ready!(self.visit(finish).expect("it is open"))
-            }
-        };
-        description.write(headers);
-        Poll::Ready(Some(std::mem::take(self)).filter(|_| is_for_body))
+    ) -> Poll<bool> {
+        if let Self::Closed(description) = self {
+            std::mem::take(description).write(headers);
+            return Poll::Ready(false);
+        }
+        let is_for_body =
+            ready!(self.visit(|open| open.poll_finish(waker, headers)).expect("it is open"));
+        if !is_for_body {
+            *self = Self::default();
+        }
+        Poll::Ready(is_for_body)
+    }
+}
+
+impl PanicGuard<'_> {
+    #[inline(always)]
+    pub(super) fn disarm(self) {
+        std::mem::forget(self);
     }
 }
 

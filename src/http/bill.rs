@@ -85,7 +85,7 @@ impl Bill {
 
     fn settle_each(&self, name: Option<&str>, cost: u64) {
         for open in &self.0 {
-            let OpenClaim { policy, claim, .. } = &mut *locked(open.lock());
+            let OpenClaim { policy, claim, .. } = &mut **locked(open.lock());
             claim.settle(&policy.limits, name, cost);
         }
     }

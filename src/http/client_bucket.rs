@@ -86,7 +86,10 @@ impl ClientBucket {
         let policy = self.in_force.policy();
         let (limit, buckets) = self.find_with_quota(&policy)?;
         let mut claim = Claim::default();
-        buckets.into_iter().for_each(|bucket| claim.add(limit, bucket, n));
+        for bucket in buckets {
+            claim.add(bucket, n);
+            claim.confirm(limit);
+        }
         let verdict = match take_now(&policy, &mut claim) {
             Some(verdict) => verdict,
             None => decide_later(&policy, &mut claim).await,
@@ -165,7 +168,7 @@ impl ClientBucket {
         let mut buckets = match self.key {
             None => named.map_err(ControlError::new)?,
             Some(key) => {
-                let unlisted = BucketName { limit: limit.number, plan: 0, quota: None, key };
+                let unlisted = limit.bucket(key);
                 vec![named.into_iter().flatten().find(|it| it.key == key).unwrap_or(unlisted)]
             }
         };

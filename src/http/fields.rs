@@ -1,7 +1,7 @@
 //! The headers that this crate reads and writes, in either framework's list of them.
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, Entry, RETRY_AFTER};
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use std::sync::LazyLock;
 
@@ -12,22 +12,27 @@ pub(super) enum Field {
     Limit,
     Remaining,
     Reset,
-    RetryAfter,
     ContentType,
     GrpcStatus,
 }
 
-/// Printable ASCII.
+/// Printable ASCII. It is smaller than a `HeaderValue`, and quick to turn into either framework's.
 pub(super) enum Value {
-    Static(&'static str),
-    Text(Bytes),
+    /// It was made by `from_static`.
+    Ready(&'static HeaderValue),
+    Text(Box<[u8]>),
 }
 
 pub(super) trait HeaderList {
     fn first(&self, field: Field) -> Option<&[u8]>;
 
-    /// Makes `value` the field's only line, and gives those that it had.
-    fn replace(&mut self, field: Field, value: Value) -> Vec<Vec<u8>>;
+    fn lines(&self, field: Field) -> Vec<&[u8]>;
+
+    /// Adds a line, and says whether the field had one already.
+    fn add(&mut self, field: Field, value: Value) -> bool;
+
+    /// Makes `value` the field's only line.
+    fn set(&mut self, field: Field, value: Value);
 
     fn unset(&mut self, field: Field);
 }
@@ -40,7 +45,6 @@ impl Field {
             Self::Limit => "x-ratelimit-limit",
             Self::Remaining => "x-ratelimit-remaining",
             Self::Reset => "x-ratelimit-reset",
-            Self::RetryAfter => "retry-after",
             Self::ContentType => "content-type",
             Self::GrpcStatus => "grpc-status",
         }
@@ -56,7 +60,6 @@ impl Field {
             Self::Remaining => const { HeaderName::from_static(Self::Remaining.name()) },
             Self::Reset => const { HeaderName::from_static(Self::Reset.name()) },
             Self::GrpcStatus => const { HeaderName::from_static(Self::GrpcStatus.name()) },
-            Self::RetryAfter => RETRY_AFTER,
             Self::ContentType => CONTENT_TYPE,
         }
     }
@@ -65,14 +68,13 @@ impl Field {
 impl Value {
     /// Most numbers in these headers are small, and those need no allocation.
     #[inline(always)]
-    pub(super) fn number(value: u64) -> Self {
-        static SMALL: LazyLock<Vec<String>> =
-            LazyLock::new(|| (0..=1_000).map(|n| n.to_string()).collect());
-        match usize::try_from(value).ok().and_then(|index| SMALL.get(index)) {
-            Some(text) => Self::Static(text),
-            None => {
-                Self::Text(Bytes::copy_from_slice(itoa::Buffer::new().format(value).as_bytes()))
-            }
+    pub(super) fn number(number: u64) -> Self {
+        static SMALL: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| {
+            (0..=1_000).map(|n| HeaderValue::from_static(n.to_string().leak())).collect()
+        });
+        match usize::try_from(number).ok().and_then(|index| SMALL.get(index)) {
+            Some(value) => Self::Ready(value),
+            None => Self::Text(itoa::Buffer::new().format(number).as_bytes().into()),
         }
     }
 }
@@ -81,31 +83,33 @@ impl From<Value> for HeaderValue {
     #[inline(always)]
     fn from(value: Value) -> Self {
         match value {
-            Value::Static(text) => Self::from_static(text),
-            Value::Text(text) => Self::from_maybe_shared(text).expect("it is printable ASCII"),
+            Value::Ready(value) => value.clone(),
+            Value::Text(text) => {
+                Self::from_maybe_shared(Bytes::from(text)).expect("it is printable ASCII")
+            }
         }
     }
 }
 
+/// A response that is already at the limit of what a `HeaderMap` holds goes without.
 impl HeaderList for HeaderMap {
     #[inline(always)]
     fn first(&self, field: Field) -> Option<&[u8]> {
         self.get(field.header_name()).map(HeaderValue::as_bytes)
     }
 
-    /// A response that is already at the limit of what a `HeaderMap` holds goes without.
+    fn lines(&self, field: Field) -> Vec<&[u8]> {
+        self.get_all(field.header_name()).iter().map(HeaderValue::as_bytes).collect()
+    }
+
     #[inline(always)]
-    fn replace(&mut self, field: Field, value: Value) -> Vec<Vec<u8>> {
-        match self.try_entry(field.header_name()) {
-            Ok(Entry::Vacant(place)) => _ = place.try_insert(value.into()),
-            Ok(Entry::Occupied(mut lines)) => {
-                let old = lines.iter().map(|line| line.as_bytes().into()).collect();
-                lines.insert(value.into());
-                return old;
-            }
-            Err(_) => {}
-        }
-        Vec::new()
+    fn add(&mut self, field: Field, value: Value) -> bool {
+        self.try_append(field.header_name(), value.into()).unwrap_or(false)
+    }
+
+    #[inline(always)]
+    fn set(&mut self, field: Field, value: Value) {
+        let _ = self.try_insert(field.header_name(), value.into());
     }
 
     fn unset(&mut self, field: Field) {

@@ -7,18 +7,15 @@ use super::fields::{Field, HeaderList, Value};
 use sfv::{FieldType, List, ListEntry, Parser};
 use std::collections::HashSet;
 
-/// `headers` has our own two lines, which have replaced the inner ones.
+/// The last line of each field is ours.
 #[cold]
-pub(super) fn merge(
-    headers: &mut dyn HeaderList,
-    inner_policies: &[Vec<u8>],
-    inner_states: &[Vec<u8>],
-) {
-    let own = |field| entries(headers.first(field));
-    let mut policies = entries(inner_policies.iter().map(Vec::as_slice));
-    let mut states = entries(inner_states.iter().map(Vec::as_slice));
-    let own_policies = own(Field::Policy);
-    for (policy, state) in own_policies.into_iter().zip(own(Field::RateLimit)) {
+pub(super) fn merge(headers: &mut dyn HeaderList) {
+    let [(own_policies, mut policies), (own_states, mut states)] =
+        [Field::Policy, Field::RateLimit].map(|field| {
+            let mut lines = headers.lines(field);
+            (entries(lines.pop()), entries(lines))
+        });
+    for (policy, state) in own_policies.into_iter().zip(own_states) {
         let is_namesake = |other: &ListEntry| name(other) == name(&state);
         let inner = states.iter().find(|other| is_namesake(other)).and_then(remaining);
         if inner.is_none_or(|inner| Some(inner) >= remaining(&state)) {
@@ -30,7 +27,7 @@ pub(super) fn merge(
     }
     for (field, list) in [(Field::Policy, policies), (Field::RateLimit, states)] {
         match list.serialize() {
-            Some(text) => _ = headers.replace(field, Value::Text(text.into())),
+            Some(text) => headers.set(field, Value::Text(text.into_bytes().into())),
             None => headers.unset(field),
         }
     }

@@ -25,6 +25,7 @@ mod error;
 mod fields;
 mod headers;
 mod limits;
+mod lists;
 mod merge;
 mod open;
 mod reply;

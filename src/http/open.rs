@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker, ready};
 
 /// One that the request's handler can reach too.
-pub(super) type SharedClaim = Arc<Mutex<OpenClaim>>;
+pub(super) type SharedClaim = Arc<Mutex<Box<OpenClaim>>>;
 
 pub(super) struct OpenClaim {
     /// The policy that it was made under.
@@ -23,15 +23,20 @@ pub(super) struct OpenClaim {
 }
 
 impl OpenClaim {
-    #[inline(always)]
-    pub(super) fn new(policy: Pinned, claim: Claim) -> Self {
-        Self { policy, claim, kept: None, awaits_status: true, holds_estimate: false }
+    /// The box is made first, so that the claim is copied only once.
+    pub(super) fn new(policy: Pinned, claim: &mut Claim) -> Box<Self> {
+        let place = Box::new_uninit();
+        let claim = std::mem::take(claim);
+        Box::write(
+            place,
+            Self { policy, claim, kept: None, awaits_status: true, holds_estimate: false },
+        )
     }
 
     /// `is_stream` says whether the response's body is of unknown length.
     #[inline]
     pub(super) fn see_response(&mut self, status: u16, headers: &impl HeaderList, is_stream: bool) {
-        self.holds_estimate = is_stream && self.claim.may_be_settled(&self.policy.limits);
+        self.holds_estimate = is_stream && self.claim.may_be_settled;
         let is_grpc = || headers.first(Field::ContentType).and_then(grpc::media_type).is_some();
         if status != 200 || !is_grpc() {
             self.see_status(status);
@@ -56,23 +61,24 @@ impl OpenClaim {
         }
     }
 
-    /// Gives what the response is to say of its limits. If that is to show a refund or a settlement, it waits for
-    /// the store to answer for that.
+    /// Writes the response's headers. If they are to show a refund or a settlement, it first waits for the store to
+    /// answer for that. It says whether it must stay open until the response's body has ended.
     #[inline]
-    pub(super) fn poll_description(&mut self, waker: &Waker) -> Poll<Description> {
-        ready!(self.claim.poll_statuses(&self.policy.limits, waker));
-        let description = Description::of_claim(&self.policy, &self.claim);
+    pub(super) fn poll_finish(
+        &mut self,
+        waker: &Waker,
+        headers: &mut impl HeaderList,
+    ) -> Poll<bool> {
+        let Self { policy, claim, .. } = self;
+        ready!(claim.poll_statuses(&policy.limits, waker));
+        Description::of_claim(policy, claim).write(headers);
         if self.holds_estimate {
-            self.claim.set_streaming(&self.policy.limits, true);
+            claim.set_streaming(&policy.limits, true);
         }
-        Poll::Ready(description)
-    }
-
-    /// Whether it must stay open until the response's body has ended.
-    #[inline]
-    pub(super) fn is_for_body(&self) -> bool {
-        let awaits_trailers = self.awaits_status && self.claim.may_be_refunded(&self.policy.limits);
-        self.claim.has_permits() || self.kept.is_some() || self.holds_estimate || awaits_trailers
+        let awaits_trailers = self.awaits_status && claim.may_be_refunded;
+        Poll::Ready(
+            claim.has_permits() || self.kept.is_some() || self.holds_estimate || awaits_trailers,
+        )
     }
 
     pub(super) fn keep_permits(&mut self) -> Arc<HeldPermits> {

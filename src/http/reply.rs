@@ -1,10 +1,10 @@
 //! The response to a request that does not pass.
 
-use super::fields::{Field, HeaderList, Value};
+use super::fields::{Field, Value};
 use super::headers::{Description, seconds};
 use crate::policy::{Cause, Policy, Refusal, Request, grpc};
 use bytes::Bytes;
-use http::header::CONTENT_LENGTH;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
 
 /// Shows a refusal to the program, and gives the response to it. A shadow has none.
@@ -25,15 +25,17 @@ pub(super) fn reply(
     }
     let grpc_type = request.head.grpc_type().filter(|_| request.head.method() == "POST");
     let (content_type, body) = match hooks.refusal_body.as_ref().filter(|_| grpc_type.is_none()) {
-        Some((content_type, body)) => (*content_type, body(&refusal).into()),
-        None => ("text/plain; charset=utf-8", refusal.body()),
+        Some((content_type, body)) => {
+            (HeaderValue::from_static(content_type), body(&refusal).into())
+        }
+        None => (const { HeaderValue::from_static("text/plain; charset=utf-8") }, refusal.body()),
     };
     let mut response = Box::new(Response::new(body));
     *response.status_mut() = StatusCode::from_u16(refusal.status()).expect("our own status");
     let headers = response.headers_mut();
-    headers.replace(Field::ContentType, Value::Static(content_type));
+    headers.insert(CONTENT_TYPE, content_type);
     if let Some(wait) = refusal.retry_after() {
-        headers.replace(Field::RetryAfter, Value::number(seconds(wait).max(1)));
+        headers.insert(RETRY_AFTER, Value::number(seconds(wait).max(1)).into());
     }
     if let Cause::Rate(bucket, denied) = cause {
         Description::of_refusal(policy, bucket, denied).write(headers);
@@ -54,8 +56,11 @@ fn turn_into_grpc(response: &mut Response<Bytes>, media_type: &str, refusal: &Re
     *response.body_mut() = Bytes::new();
     let headers = response.headers_mut();
     headers.remove(CONTENT_LENGTH);
-    headers.unset(Field::RetryAfter);
-    headers.replace(Field::ContentType, Value::Text(media_type.to_ascii_lowercase().into()));
+    headers.remove(RETRY_AFTER);
+    headers.insert(
+        CONTENT_TYPE,
+        media_type.to_ascii_lowercase().try_into().expect("it has been checked"),
+    );
     // Clients read it as a signed 32-bit number.
     let milliseconds = refusal.retry_after().map(|wait| wait.as_nanos().div_ceil(1_000_000));
     let pushback = milliseconds.map_or(-1, |it| it.try_into().unwrap_or(i32::MAX));

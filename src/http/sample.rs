@@ -27,7 +27,8 @@ pub(super) fn applying_to(policy: &Policy, head: Head<'_>, peer: Address) -> Vec
     let numbers = policy.limits_of(&request, &mut matched).unwrap_or_default();
     let applied = numbers.iter().map(|number| &policy.limits[*number]).filter_map(|limit| {
         let cost = Some(limit.cost_of(&request)).filter(|cost| *cost > 0)?;
-        let bucket = limit.bucket_of(&request, None)?;
+        let mut bucket = limit.bucket(0);
+        limit.identify(&request, None, &mut bucket)?;
         Some(AppliedLimit {
             name: limit.settings.name.clone(),
             client: limit.client_text(&bucket, &request),

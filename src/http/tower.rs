@@ -1,6 +1,6 @@
 //! The shell for tower: axum, hyper and tonic.
 
-use super::admission::{Admission, Decision};
+use super::admission::{Admission, Deciding, Detour};
 use super::bill::Bill;
 use super::body::Holding;
 use super::drain::drain;
@@ -62,10 +62,18 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Request<In>) -> Self::Future {
+    fn call(&mut self, mut request: Request<In>) -> Self::Future {
         let peer = self.peer.or_else(|| peer(request.extensions()));
-        let decision = Decision::new(&self.limits.0.edition(), Head::of(&request), peer);
-        ResponseFuture { state: State::after(decision, &mut self.inner, request, peer) }
+        let mut admission = Admission::default();
+        let outcome = admission.admit(&self.limits.0.edition(), Head::of(&request), peer);
+        if let Err(detour) = outcome {
+            return ResponseFuture::detoured(detour, &mut self.inner, request, peer);
+        }
+        attach_bill(&admission, &mut request);
+        let guard = admission.guard();
+        let response = self.inner.call(request);
+        guard.disarm();
+        ResponseFuture { state: State::Passed { response, admission } }
     }
 }
 
@@ -103,7 +111,9 @@ fn other_peer(extensions: &Extensions) -> Option<Address> {
 
 /// A call that waits for its decision, and then for its service to be ready.
 struct Parked<S, In> {
-    decision: Decision,
+    /// It is `None` once the request has passed.
+    deciding: Option<Deciding>,
+    admission: Admission,
     service: S,
     request: Request<In>,
     peer: Option<Address>,
@@ -134,49 +144,56 @@ pin_project_lite::pin_project! {
     }
 }
 
-impl<S: Service<Request<In>> + Clone, In: 'static> State<S::Future, Parked<S, In>> {
-    /// `service` is ready.
-    #[inline(always)]
-    fn after(
-        decision: Decision,
+impl<S: Service<Request<In>> + Clone, In: 'static> ResponseFuture<S, In> {
+    #[inline(never)]
+    fn detoured(
+        detour: Detour,
         service: &mut S,
-        mut request: Request<In>,
+        request: Request<In>,
         peer: Option<Address>,
     ) -> Self {
-        match decision {
-            Decision::Passed(mut admission) => {
-                if let Some(bill) = admission.bill(|| request.extensions_mut().remove()) {
-                    request.extensions_mut().insert(bill);
-                }
-                Self::Passed { response: admission.watch(|| service.call(request)), admission }
-            }
-            Decision::Refused(reply) => {
-                discard(request);
-                Self::Refused { reply: Some(reply) }
-            }
-            Decision::Later(_) => {
-                // A service that is ready may have reserved what others need, and a clone has not.
-                *service = service.clone();
-                let parked = Parked { decision, service: service.clone(), request, peer };
-                Self::Waiting { parked: Some(parked.into()) }
-            }
-        }
+        let deciding = match detour {
+            Detour::Refused(reply) => return Self { state: refused(reply, request) },
+            Detour::Later(deciding) => Some(deciding),
+        };
+        // A service that is ready may have reserved what others need, and a clone has not.
+        *service = service.clone();
+        let admission = Admission::default();
+        let parked = Parked { deciding, admission, service: service.clone(), request, peer };
+        Self { state: State::Waiting { parked: Some(parked.into()) } }
     }
+}
 
-    #[inline(never)]
-    fn poll_parked(
-        slot: &mut Option<Box<Parked<S, In>>>,
-        context: &mut Context<'_>,
-    ) -> Poll<Result<Self, S::Error>> {
-        let Parked { decision, service, request, peer } =
-            &mut **slot.as_mut().expect("polled after it ended");
-        ready!(decision.poll(context, Head::of(request), *peer));
-        if let Decision::Passed(admission) = decision {
-            let readiness = ready!(admission.watch(|| service.poll_ready(context)));
-            readiness.inspect_err(|_| admission.fail(500))?;
+/// Gives the state that follows [`State::Waiting`].
+#[inline(never)]
+fn poll_parked<S: Service<Request<In>, Future = F>, In: 'static, F, Call>(
+    slot: &mut Option<Box<Parked<S, In>>>,
+    context: &mut Context<'_>,
+) -> Poll<Result<State<F, Call>, S::Error>> {
+    let parked = slot.as_mut().expect("polled after it ended");
+    if let Some(deciding) = &mut parked.deciding {
+        match ready!(deciding.poll(context, Head::of(&parked.request), parked.peer)) {
+            Ok(admission) => parked.admission = admission,
+            Err(reply) => {
+                return Poll::Ready(Ok(refused(reply, slot.take().expect("it is there").request)));
+            }
         }
-        let Parked { decision, mut service, request, peer } = *slot.take().expect("it is there");
-        Poll::Ready(Ok(Self::after(decision, &mut service, request, peer)))
+        parked.deciding = None;
+    }
+    let readiness = ready!(parked.admission.watch(|| parked.service.poll_ready(context)));
+    let Parked { mut admission, mut service, mut request, .. } = *slot.take().expect("it is there");
+    readiness.inspect_err(|_| admission.fail(500))?;
+    attach_bill(&admission, &mut request);
+    Poll::Ready(Ok(State::Passed {
+        response: admission.watch(|| service.call(request)),
+        admission,
+    }))
+}
+
+#[inline(always)]
+fn attach_bill<B>(admission: &Admission, request: &mut Request<B>) {
+    if let Some(bill) = admission.bill(|| request.extensions_mut().remove()) {
+        request.extensions_mut().insert(bill);
     }
 }
 
@@ -193,9 +210,14 @@ where
         let mut state = self.project().state;
         loop {
             match state.as_mut().project() {
+                Projected::Passed { response, admission } if admission.is_empty() => {
+                    return response.poll(context).map_ok(|response| response.map(AnyBody::new));
+                }
                 Projected::Passed { response, admission } => {
-                    let outcome = ready!(admission.watch(|| response.poll(context)));
-                    let mut response = outcome.inspect_err(|_| admission.fail(500))?;
+                    let guard = admission.guard();
+                    let polled = response.poll(context);
+                    guard.disarm();
+                    let mut response = ready!(polled).inspect_err(|_| admission.fail(500))?;
                     admission.visit(|open| {
                         let is_stream = response.body().size_hint().exact().is_none();
                         open.see_response(
@@ -204,22 +226,25 @@ where
                             is_stream,
                         );
                     });
-                    if let Poll::Ready(held) =
-                        admission.poll_finish(context.waker(), response.headers_mut())
-                    {
-                        return Poll::Ready(Ok(holding(response, held)));
+                    match admission.poll_finish(context.waker(), response.headers_mut()) {
+                        Poll::Ready(false) => return Poll::Ready(Ok(response.map(AnyBody::new))),
+                        Poll::Ready(true) => return Poll::Ready(Ok(holding(response, admission))),
+                        Poll::Pending => {}
                     }
                     let admission = std::mem::take(admission);
-                    state.set(State::Settling {
-                        response: Some(holding(response, None).into()),
-                        admission,
-                    });
+                    let response = Some(response.map(AnyBody::new).into());
+                    state.set(State::Settling { response, admission });
                     return Poll::Pending;
                 }
                 Projected::Settling { response, admission } => {
                     let headers = response.as_mut().expect("polled after it ended").headers_mut();
-                    let held = ready!(admission.poll_finish(context.waker(), headers));
-                    return Poll::Ready(Ok(holding(*response.take().expect("it is there"), held)));
+                    let is_for_body = ready!(admission.poll_finish(context.waker(), headers));
+                    let response = *response.take().expect("it is there");
+                    return Poll::Ready(Ok(if is_for_body {
+                        holding(response, admission)
+                    } else {
+                        response
+                    }));
                 }
                 Projected::Refused { reply } => {
                     return Poll::Ready(Ok(reply
@@ -228,7 +253,7 @@ where
                         .map(AnyBody::from)));
                 }
                 Projected::Waiting { parked } => {
-                    let next = ready!(State::poll_parked(parked, context))?;
+                    let next = ready!(poll_parked(parked, context))?;
                     state.set(next);
                 }
             }
@@ -236,21 +261,18 @@ where
     }
 }
 
-/// A body that is axum's already, and has nothing to hold, is not boxed again.
-#[inline(always)]
 fn holding<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static>(
     response: Response<B>,
-    held: Option<Admission>,
+    admission: &mut Admission,
 ) -> Response<AnyBody> {
-    match held {
-        Some(admission) => response.map(|body| AnyBody::new(Holding::new(body, admission))),
-        None => response.map(AnyBody::new),
-    }
+    response.map(|body| AnyBody::new(Holding::new(body, std::mem::take(admission))))
 }
 
-/// Drops a refused request. A layer asks nothing of a request's body, so it can drain only the servers' own types.
-#[cold]
-fn discard<B: 'static>(request: Request<B>) {
+/// A layer asks nothing of a request's body, so it can drain only the servers' own types.
+fn refused<F, Call, B: 'static>(
+    reply: Box<Response<Bytes>>,
+    request: Request<B>,
+) -> State<F, Call> {
     if request.version() == Version::HTTP_2 {
         let body: &mut dyn Any = &mut Some(request.into_body());
         drain_if::<AnyBody>(body);
@@ -258,6 +280,7 @@ fn discard<B: 'static>(request: Request<B>) {
         #[cfg(feature = "tonic")]
         drain_if::<tonic::body::Body>(body);
     }
+    State::Refused { reply: Some(reply) }
 }
 
 fn drain_if<B: Body<Data = Bytes> + Unpin + Send + 'static>(body: &mut dyn Any) {

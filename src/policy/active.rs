@@ -13,21 +13,18 @@ use super::names::Names;
 use super::plans::PlanIndex;
 use super::reports::Reports;
 use super::request::Request;
+use super::wary::Wariness;
 use crate::limiter::KeyedConcurrencyLimiter;
 use crate::limiter::named::{Digest, digest};
-use crate::quota::{Quota, SECOND};
+use crate::quota::Quota;
 use http::HeaderName;
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// The largest integer that a structured header can hold.
-pub(crate) const MAX_INTEGER: u64 = 999_999_999_999_999;
-
 pub(crate) struct ActiveLimit {
     /// Its place in the config.
-    pub(crate) number: usize,
+    number: usize,
     pub(crate) settings: Limit,
     pub(crate) buckets: LimitBuckets,
     pub(super) permits: Option<Arc<KeyedConcurrencyLimiter<Digest>>>,
@@ -41,13 +38,12 @@ pub(crate) struct ActiveLimit {
     pub(crate) is_shown: bool,
     #[cfg(feature = "metrics")]
     pub(super) meters: Meters,
+    pub(super) wariness: Wariness,
     ipv6_prefix: u8,
     key_headers: Vec<HeaderName>,
     pub(super) plans: PlanIndex,
     /// Those of keys that are not listed. It has them only if its buckets are in this process.
     names: Option<Arc<Names>>,
-    /// The item of `RateLimit-Policy` for each plan.
-    policy_items: Vec<Box<[u8]>>,
 }
 
 impl ActiveLimit {
@@ -75,15 +71,12 @@ impl ActiveLimit {
             block: settings.block.filter(|_| !config.shadow),
             is_shown: config.headers != Headers::None && !config.shadow && !is_hidden,
             #[cfg(feature = "metrics")]
-            meters: Meters::new(&settings, config),
+            meters: Meters::new(&settings, config, buckets.local().is_some()),
+            wariness: Wariness::default(),
             ipv6_prefix: config.ipv6_prefix.unwrap_or(56),
             key_headers: key_headers.collect::<Result<_, _>>()?,
             plans: PlanIndex::new(&settings.plans)?,
             names: has_names.then(|| old.and_then(|old| old.names.clone()).unwrap_or_default()),
-            policy_items: settings
-                .quotas()
-                .map(|it| policy_item(&settings.name, it).into())
-                .collect(),
             buckets,
             settings,
         })
@@ -125,28 +118,60 @@ impl ActiveLimit {
         self.settings.hooks.cost.as_ref().map_or(1, |cost| cost(request).max(least))
     }
 
-    /// The bucket that a request counts against, or `None` if that needs an address and there is none. A sample
-    /// request has no `reports`, and leaves no trace.
+    /// Names the bucket of a client that is on no plan.
     #[inline(always)]
-    pub(crate) fn bucket_of(
+    pub(crate) fn bucket(&self, key: Digest) -> BucketName {
+        BucketName { limit: self.number, plan: 0, quota: None, key }
+    }
+
+    /// Turns the limit's [`bucket`](Self::bucket) zero into the one that a request counts against. It gives `None`
+    /// if that needs an address and there is none. A sample request has no `reports`, and leaves no trace.
+    #[inline(always)]
+    pub(crate) fn identify(
         &self,
         request: &Request<'_>,
         reports: Option<&Reports>,
-    ) -> Option<BucketName> {
-        let quota = self.settings.hooks.quota_of.as_ref().and_then(|quota_of| quota_of(request));
-        let known = |text: &[u8]| self.known_key(request, text, quota.is_some(), reports);
+        bucket: &mut BucketName,
+    ) -> Option<()> {
+        if let Some(quota_of) = &self.settings.hooks.quota_of {
+            bucket.quota = quota_of(request);
+        }
+        let has_quota = bucket.quota.is_some();
         let client = match self.settings.per {
-            Per::Global => Some((0, 0)),
+            Per::Global => return Some(()),
             Per::Address => None,
-            Per::ApiKey => self.api_keys(request).find_map(known),
-            Per::Key => self.key_from_code(request).and_then(|text| known(text.as_bytes())),
+            Per::ApiKey => self.known_api_key(request, has_quota, reports),
+            Per::Key => self
+                .key_from_code(request)
+                .and_then(|text| self.known_key(request, text.as_bytes(), has_quota, reports)),
         };
-        let (key, plan) = client.or_else(|| Some((self.address_key(request.address?), 0)))?;
-        Some(BucketName { limit: self.number, plan, quota, key })
+        match client {
+            Some(client) => (bucket.key, bucket.plan) = client,
+            None => bucket.key = self.address_key(request.address?),
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn known_api_key(
+        &self,
+        request: &Request<'_>,
+        has_quota: bool,
+        reports: Option<&Reports>,
+    ) -> Option<(Digest, usize)> {
+        for name in &self.key_headers {
+            let Some(value) = request.head.header(name) else { continue };
+            if let known @ Some(_) =
+                self.known_key(request, without_bearer(value), has_quota, reports)
+            {
+                return known;
+            }
+        }
+        None
     }
 
     /// The digest and the plan of a key, if it gets a bucket of its own.
-    #[inline]
+    #[inline(always)]
     fn known_key(
         &self,
         request: &Request<'_>,
@@ -191,12 +216,6 @@ impl ActiveLimit {
         }
     }
 
-    /// What a request has in each of the headers for an API key.
-    #[inline(always)]
-    fn api_keys<'a>(&self, request: &Request<'a>) -> impl Iterator<Item = &'a [u8]> {
-        self.key_headers.iter().filter_map(|name| request.head.header(name)).map(without_bearer)
-    }
-
     fn key_from_code(&self, request: &Request<'_>) -> Option<String> {
         self.settings.hooks.key.as_ref()?(request)
     }
@@ -213,7 +232,8 @@ impl ActiveLimit {
             Per::Global => return None,
             Per::Address => None,
             Per::ApiKey => {
-                self.api_keys(request).map(|it| String::from_utf8_lossy(it).into()).find(is_key)
+                let values = self.key_headers.iter().filter_map(|name| request.head.header(name));
+                values.map(|it| String::from_utf8_lossy(without_bearer(it)).into()).find(is_key)
             }
             Per::Key => self.key_from_code(request).filter(is_key),
         };
@@ -234,7 +254,7 @@ impl ActiveLimit {
     /// The bucket of a client that is given as plain text. Under a limit per key, text that reads as an address
     /// could be either, so it has two.
     pub(crate) fn buckets_of(&self, client: &str) -> Result<Vec<BucketName>, String> {
-        let bucket = |(key, plan)| BucketName { limit: self.number, plan, quota: None, key };
+        let bucket = |(key, plan)| BucketName { plan, ..self.bucket(key) };
         let Limit { name, per, .. } = &self.settings;
         let text = match per {
             Per::Global => return Ok(vec![bucket((0, 0))]),
@@ -269,23 +289,4 @@ impl ActiveLimit {
         let of_plan = || bucket.plan.checked_sub(1).map_or(quota, |named| &plans[named].quota);
         bucket.quota.as_ref().unwrap_or_else(of_plan)
     }
-
-    /// A bucket's item of `RateLimit-Policy`.
-    #[inline(always)]
-    pub(crate) fn policy_item(&self, bucket: &BucketName) -> Cow<'_, [u8]> {
-        match bucket.quota {
-            Some(quota) => policy_item(&self.settings.name, quota).into(),
-            None => Cow::Borrowed(&self.policy_items[bucket.plan]),
-        }
-    }
-}
-
-fn policy_item(name: &str, quota: Quota) -> Vec<u8> {
-    let Some(refill_time) = quota.refill_time() else {
-        return format!("\"{name}\";q={}", quota.burst.min(MAX_INTEGER)).into();
-    };
-    let seconds = refill_time.div_ceil(SECOND);
-    let tokens = u128::from(seconds * SECOND) * u128::from(quota.tokens_per_period())
-        / u128::from(quota.period_nanos());
-    format!("\"{name}\";q={};w={seconds}", tokens.min(MAX_INTEGER.into())).into()
 }

@@ -15,6 +15,12 @@ use std::task::{Poll, Waker, ready};
 pub(crate) struct Claim {
     pub(super) takes: SmallVec<[Take<BucketName>; 3]>,
     pub(crate) permits: HeldPermits,
+    /// Whether any of its limits has a `max_delay`.
+    pub(super) may_wait: bool,
+    /// Whether any has a rule for refunds.
+    pub(crate) may_be_refunded: bool,
+    /// Whether any lets its handler say what it really cost.
+    pub(crate) may_be_settled: bool,
     /// One for each take that has been refunded or settled.
     costs: Vec<Cost>,
     /// Whether its response is a stream that has not ended.
@@ -39,12 +45,24 @@ struct Cost {
 }
 
 impl Claim {
-    /// Adds a take that is still to be made. A limit that is switched off needs no bucket, and so no round trip.
+    /// Adds a take that is still to be made.
     #[inline(always)]
-    pub(crate) fn add(&mut self, limit: &ActiveLimit, bucket: BucketName, n: u64) {
-        if !limit.quota_of(&bucket).is_unlimited() {
-            self.takes.push(Take::new(bucket, n));
+    pub(crate) fn add(&mut self, bucket: BucketName, n: u64) -> &mut BucketName {
+        self.takes.push(Take::new(bucket, n));
+        &mut self.takes.last_mut().expect("it has just been added").bucket
+    }
+
+    /// Call it once the latest take, which is from this limit, has its bucket. If that is switched off, the take
+    /// is dropped, and so needs no round trip.
+    #[inline(always)]
+    pub(crate) fn confirm(&mut self, limit: &ActiveLimit) {
+        if self.takes.last().is_some_and(|take| limit.quota_of(&take.bucket).is_unlimited()) {
+            self.takes.pop();
+            return;
         }
+        self.may_wait |= limit.max_delay.is_some();
+        self.may_be_refunded |= limit.refund.is_some();
+        self.may_be_settled |= limit.settings.is_settled;
     }
 
     /// Each bucket that it took from, as the take left it.
@@ -56,18 +74,6 @@ impl Claim {
     #[inline(always)]
     pub(crate) fn has_permits(&self) -> bool {
         self.permits.of_process.is_some() || !self.permits.of_clients.is_empty()
-    }
-
-    /// Whether a refund rule covers any of its takes.
-    #[inline(always)]
-    pub(crate) fn may_be_refunded(&self, limits: &[ActiveLimit]) -> bool {
-        self.takes.iter().any(|take| limits[take.bucket.limit].refund.is_some())
-    }
-
-    /// Whether its handler can say what any of its takes really cost.
-    #[inline(always)]
-    pub(crate) fn may_be_settled(&self, limits: &[ActiveLimit]) -> bool {
-        self.takes.iter().any(|take| limits[take.bucket.limit].settings.is_settled)
     }
 
     /// Refunds it to each limit whose rule covers a response of this status.

@@ -1,5 +1,6 @@
 //! The decision on one request: it takes from every limit that applies to it, or from none.
 
+use super::active::ActiveLimit;
 use super::bucket_name::BucketName;
 use super::claim::Claim;
 use super::engine::Policy;
@@ -7,6 +8,7 @@ use super::in_process;
 use super::patterns::Matched;
 use super::refusal::{Cause, TakeFailure};
 use super::request::Request;
+use crate::bucket::Refill;
 use crate::limiter::Refused;
 use crate::limiter::all::Take;
 use std::time::Duration;
@@ -35,14 +37,17 @@ fn fill(policy: &Policy, request: &Request<'_>, claim: &mut Claim) -> Verdict {
         if cost == 0 {
             continue;
         }
-        let Some(bucket) = limit.bucket_of(request, Some(&policy.reports)) else {
-            return Err(Cause::NoAddress.into());
-        };
+        // It is filled in where it stands, since a copy of what has just been written is slow.
+        let bucket = claim.add(limit.bucket(0), cost);
+        limit
+            .identify(request, Some(&policy.reports), bucket)
+            .ok_or_else(|| Box::new(Cause::NoAddress))?;
         if let Some(permits) = &limit.permits {
-            let permit = permits.try_acquire(&{ bucket.key }, 1);
-            claim.permits.of_clients.push(permit.map_err(|_| Cause::ClientBusy(bucket))?);
+            let permit =
+                permits.try_acquire(&bucket.key, 1).map_err(|_| Cause::ClientBusy(*bucket))?;
+            claim.permits.of_clients.push(permit);
         }
-        claim.add(limit, bucket, cost);
+        claim.confirm(limit);
     }
     take_permit(policy, claim)
 }
@@ -62,9 +67,14 @@ pub(crate) fn take_now(policy: &Policy, claim: &mut Claim) -> Option<Verdict> {
     if policy.config.store().is_some() {
         return claim.takes.is_empty().then_some(Ok(()));
     }
-    match in_process::try_take(&policy.limits, &mut claim.takes)? {
-        Ok(()) => Some(admit(policy, claim)),
-        Err(refused) if lockouts(policy, &claim.takes, refused).next().is_some() => None,
+    let limits = &policy.limits[..];
+    let takes = &mut claim.takes[..];
+    if claim.may_wait && in_process::is_behind_others(limits, takes) {
+        return None;
+    }
+    match in_process::try_take(limits, takes)? {
+        Ok(()) => Some(admit(limits, takes)),
+        Err(refused) if lockouts(policy, takes, refused).next().is_some() => None,
         Err(refused) => Some(deny(policy, claim, refused)),
     }
 }
@@ -72,11 +82,10 @@ pub(crate) fn take_now(policy: &Policy, claim: &mut Claim) -> Option<Verdict> {
 /// Dropping the future gives back whatever it has taken.
 pub(crate) async fn decide_later(policy: &Policy, claim: &mut Claim) -> Verdict {
     // If it kept this while it was delayed, one client could hold every permit of the process.
-    let may_wait = claim.takes.iter().any(|it| policy.limits[it.bucket.limit].max_delay.is_some());
-    let needs_permit = claim.permits.of_process.take_if(|_| may_wait).is_some();
+    let needs_permit = claim.permits.of_process.take_if(|_| claim.may_wait).is_some();
     match take_later(policy, &mut claim.takes).await {
         Ok(()) => match if needs_permit { take_permit(policy, claim) } else { Ok(()) } {
-            Ok(()) => admit(policy, claim),
+            Ok(()) => admit(&policy.limits, &mut claim.takes),
             Err(cause) => {
                 claim.refund(&policy.limits, |_| true);
                 refuse(policy, claim, cause)
@@ -131,13 +140,16 @@ async fn lock_out(policy: &Policy, takes: &[Take<BucketName>], first: Refused) -
 }
 
 #[inline(always)]
-#[cfg_attr(not(feature = "metrics"), allow(unused_variables))]
-fn admit(policy: &Policy, claim: &Claim) -> Verdict {
-    #[cfg(feature = "metrics")]
-    for Take { bucket, taken, .. } in &claim.takes {
-        let limit = &policy.limits[bucket.limit];
-        let time = taken.as_ref().map_or(0, |(_, receipt)| receipt.time);
-        limit.meters.admitted(time, limit.buckets.clients());
+fn admit(limits: &[ActiveLimit], takes: &mut [Take<BucketName>]) -> Verdict {
+    for Take { bucket, taken, .. } in takes {
+        let Some((status, receipt)) = taken else { continue };
+        let limit = &limits[bucket.limit];
+        limit.wariness.see_take(receipt.time);
+        if matches!(status.refill, Refill::Sliding { .. }) {
+            in_process::time_next_token(limit, bucket, status);
+        }
+        #[cfg(feature = "metrics")]
+        limit.meters.admitted(receipt.time, limit.buckets.clients());
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ use super::head::Head;
 use super::limit::Per;
 use super::patterns::{Matched, Patterns};
 use super::proxies::Proxies;
+use super::ready::ReadyValues;
 use super::refusal::{Cause, Refusal};
 use super::reports::Reports;
 use super::request::Request;
@@ -21,6 +22,7 @@ pub(crate) struct Policy {
     /// Its limits have moved to the list above.
     pub(crate) config: Config,
     pub(crate) reports: Reports,
+    pub(crate) ready: ReadyValues,
     /// The cap on the whole process.
     pub(super) permits: Option<Arc<ConcurrencyLimiter>>,
     proxies: Option<Proxies>,
@@ -61,14 +63,15 @@ impl Policy {
             permits.set_limit(most);
             permits
         });
+        let plans = config.limits.iter().map(|limit| 1 + limit.plans.len()).sum();
         #[cfg(feature = "redis")]
         let share = old.map(|old| old.share.clone()).unwrap_or_default();
         #[cfg(feature = "redis")]
         if let Some(redis) = config.store() {
-            let plans = config.limits.iter().map(|limit| 1 + limit.plans.len()).sum();
             redis.set_max_local_keys(&share, config.max_keys.saturating_mul(plans));
         }
         Ok(Self {
+            ready: ReadyValues::new(plans),
             numbers: config.limits.drain(..).map(|limit| limit.name).zip(0..).collect(),
             reports: old.map(|old| old.reports.clone()).unwrap_or_default(),
             #[cfg(feature = "redis")]

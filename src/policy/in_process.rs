@@ -3,11 +3,18 @@
 use super::active::ActiveLimit;
 use super::bucket_name::BucketName;
 use super::local::LocalBuckets;
-use crate::bucket::{Refill, Status};
+use crate::bucket::Status;
 use crate::limiter::Refused;
-use crate::limiter::all::{Take, Wait, take_all};
+use crate::limiter::all::{Take, Wait, take_all_with_looks};
 use crate::wait::BucketAccess;
 use std::future::poll_fn;
+
+/// Whether a request that may be delayed must queue, even if its tokens are there.
+pub(super) fn is_behind_others(limits: &[ActiveLimit], takes: &[Take<BucketName>]) -> bool {
+    let mut delayable =
+        takes.iter().map(|it| &it.bucket).filter(|it| limits[it.limit].max_delay.is_some());
+    delayable.any(|name| buckets(limits, name).visit(name, |found| found.has_line()))
+}
 
 /// Takes from every bucket or from none. It gives `None` if the request is to wait.
 #[inline(always)]
@@ -15,21 +22,17 @@ pub(super) fn try_take(
     limits: &[ActiveLimit],
     takes: &mut [Take<BucketName>],
 ) -> Option<Result<(), Refused>> {
-    let is_behind_others = |Take { bucket, .. }: &Take<BucketName>| {
-        limits[bucket.limit].max_delay.is_some() && has_line(limits, bucket)
-    };
-    if takes.iter().any(is_behind_others) {
-        return None;
-    }
-    let Err(refused) = take_all(
+    let Err(refused) = take_all_with_looks(
         takes,
+        |name| limits[name.limit].max_delay.is_some() || limits[name.limit].wariness.is_wary(),
         #[inline(always)]
         |name, visit| buckets(limits, name).lend(name, visit),
     ) else {
-        time_next_tokens(limits, takes);
         return Some(Ok(()));
     };
-    let max_delay = limits[takes[refused.index].bucket.limit].max_delay;
+    let name = &takes[refused.index].bucket;
+    let ActiveLimit { max_delay, wariness, .. } = &limits[name.limit];
+    wariness.see_refusal(|| buckets(limits, name).visit(name, |found| found.stopwatch().elapsed()));
     let may_wait = max_delay.is_some_and(|most| refused.retry_after().is_some_and(|it| it <= most));
     (!may_wait).then_some(Err(refused))
 }
@@ -39,8 +42,10 @@ pub(super) async fn take(
     limits: &[ActiveLimit],
     takes: &mut [Take<BucketName>],
 ) -> Result<(), Refused> {
-    if let Some(answer) = try_take(limits, takes) {
-        return answer;
+    if !is_behind_others(limits, takes) {
+        if let Some(answer) = try_take(limits, takes) {
+            return answer;
+        }
     }
     let with_plan =
         |take: &Take<_>| (take.bucket, buckets(limits, &take.bucket).given_plan(&take.bucket));
@@ -52,7 +57,6 @@ pub(super) async fn take(
     }
     poll_fn(|context| wait.poll_task(context)).await?;
     takes.iter_mut().zip(&wait.takes).for_each(|(take, waited)| take.taken = waited.taken);
-    time_next_tokens(limits, takes);
     Ok(())
 }
 
@@ -61,24 +65,11 @@ fn buckets<'a>(limits: &'a [ActiveLimit], name: &BucketName) -> &'a LocalBuckets
     limits[name.limit].buckets.local().expect("this policy has no Redis")
 }
 
-fn has_line(limits: &[ActiveLimit], name: &BucketName) -> bool {
-    buckets(limits, name).visit(name, |found| found.has_line())
-}
-
-/// Headers say when the next token comes, which a sliding window's take does not find out.
-#[inline(always)]
-fn time_next_tokens(limits: &[ActiveLimit], takes: &mut [Take<BucketName>]) {
-    for Take { bucket, taken, .. } in takes {
-        if let Some((status @ Status { refill: Refill::Sliding { .. }, .. }, _)) = taken {
-            time_next_token(limits, bucket, status);
-        }
-    }
-}
-
-fn time_next_token(limits: &[ActiveLimit], name: &BucketName, status: &mut Status) {
-    if limits[name.limit].is_shown {
+/// Headers say when the next token comes, which a sliding window's take in this process does not find out.
+pub(super) fn time_next_token(limit: &ActiveLimit, name: &BucketName, status: &mut Status) {
+    if let Some(buckets) = limit.buckets.local().filter(|_| limit.is_shown) {
         let next = status.remaining() + 1;
-        let later = buckets(limits, name).visit(name, |found| found.status_for(next));
+        let later = buckets.visit(name, |found| found.status_for(next));
         *status = if later.remaining() < next { later } else { *status };
     }
 }

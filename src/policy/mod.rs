@@ -33,6 +33,7 @@ mod pattern;
 mod patterns;
 mod plans;
 mod proxies;
+mod ready;
 mod refusal;
 mod reports;
 mod request;
@@ -42,8 +43,9 @@ pub(crate) mod saving;
 #[cfg(feature = "redis")]
 mod shared;
 mod spellings;
+mod wary;
 
-pub(crate) use active::{ActiveLimit, MAX_INTEGER};
+pub(crate) use active::ActiveLimit;
 pub(crate) use address::Address;
 pub(crate) use bucket_name::{BucketName, Order};
 pub(crate) use claim::{Claim, HeldPermits};

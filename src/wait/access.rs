@@ -74,6 +74,9 @@ pub(crate) trait BucketAccess {
     /// A status that can say when there will be one more token.
     #[cfg(any(feature = "_http", atomic_limiter_loom))]
     fn status_for_headers(&self) -> Status {
+        if let Some(Ok((level, _)) | Err(level)) = self.try_plain(Operation::Look) {
+            return level.status();
+        }
         let outlook = self.look();
         let status = outlook.status(0);
         outlook.status(status.remaining().saturating_add(1).min(status.limit()))

@@ -19,6 +19,8 @@ fn config(server: &Server, quota: &str) -> Config {
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![
         servers_on_every_framework_share_one_limit_from_a_file,
+        the_recipe_for_replicas_shares_its_limit_and_stores_no_key,
+        a_block_in_an_outage_is_lifted_by_a_refund_too,
         a_late_refund_is_whole_but_gives_nothing_to_a_later_window,
         a_layer_in_redis_has_every_shape_and_no_state_to_save,
     ]
@@ -95,4 +97,49 @@ async fn a_layer_in_redis_has_every_shape_and_no_state_to_save() {
     assert_eq!(admitted(3, address, "/", &[]).await, 1);
     assert_eq!(header(&get(address, "/", &[]).await, "retry-after"), "63");
     assert!(limits.save().unwrap_err().to_string().contains("in Redis"));
+}
+
+async fn the_recipe_for_replicas_shares_its_limit_and_stores_no_key() {
+    let server = Server::start(&[]);
+    let (proxy, store) = Proxy::start(server.port).await;
+    proxy.time.store(1_800_000_000_000_000, SeqCst);
+    let recipe =
+        include_str!("../../docs/servers.md").split_once("redis_env = \"REDIS_URL\"").unwrap().1;
+    let by_key = Limit::per_api_key("key", "x-api-key", "0/s".parse().unwrap());
+    let config = Config::from_toml(recipe.split("```").next().unwrap()).unwrap();
+    let config =
+        config.limit(by_key.plan("pro", "99/day".parse().unwrap(), ["secret"])).redis(store);
+    let replicas = FRAMEWORKS.map(|framework| {
+        serve(framework, [Limits::new(config.clone()).unwrap(), transparent()], Gate::default())
+    });
+    let calls = replicas.map(|address| admitted(20, address, "/", &[("x-api-key", b"secret")]));
+    assert_eq!(futures_util::future::join_all(calls).await.iter().sum::<usize>(), 10);
+    let keys = server.run::<Vec<String>>(&["KEYS", "atomic-limiter:key:*"]);
+    let value = server.run::<Vec<u8>>(&["GET", &keys[0]]);
+    assert!(!keys[0].contains("secret") && !String::from_utf8_lossy(&value).contains("secret"));
+    let error = Limits::new(config).unwrap().top_clients("key", 1).unwrap_err();
+    assert!(error.to_string().contains("in Redis"));
+}
+
+async fn a_block_in_an_outage_is_lifted_by_a_refund_too() {
+    for is_down_from_the_start in [false, true] {
+        let mut server = Server::start(&[]);
+        let limit = Limit::global("login", "1/h".parse().unwrap())
+            .block(std::time::Duration::from_secs(7_200));
+        let config = Config::new().limit(limit.refund_when(|status| status == 200));
+        let limits = Limits::new(config.redis(server.store())).unwrap();
+        let gate = Gate::default();
+        let address = serve(FRAMEWORKS[0], [limits.clone(), transparent()], gate.clone());
+        if is_down_from_the_start {
+            server.kill();
+        }
+        let closed = gate.write().await;
+        let slow = tokio::spawn(get(address, "/slow", &[]));
+        eventually(async || limits.status("login", "").await.unwrap().remaining() == 0).await;
+        assert_eq!(header(&get(address, "/", &[]).await, "retry-after"), "7200");
+        server.kill();
+        drop(closed);
+        slow.await.unwrap();
+        assert_eq!(get(address, "/", &[]).await.status(), 200);
+    }
 }

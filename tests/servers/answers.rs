@@ -335,3 +335,78 @@ async fn a_limit_blocks_a_client_whom_it_refuses_though_another_has_the_longer_w
         assert_eq!(server.limits.status("roomy", "127.0.0.1").await.unwrap().remaining(), 8);
     }
 }
+
+#[tokio::test]
+async fn a_hook_sees_the_kind_of_each_refusal_and_shapes_all_of_it() {
+    let config =
+        per_address("1 total").max_concurrent(1).refusal_response(|request, refusal, response| {
+            *response.status_mut() = hyper::StatusCode::PAYMENT_REQUIRED;
+            response.headers_mut().remove("ratelimit");
+            response.headers_mut().append("x-own", "1".parse().unwrap());
+            response.headers_mut().append("x-own", "2".parse().unwrap());
+            *response.body_mut() = format!("{} {:?}", request.path(), refusal.kind()).into();
+        });
+    for server in servers(config) {
+        let stream = open(server.address, "/stream", &[]).await;
+        assert_eq!(server.get("/a").await.body(), "/a Busy");
+        drop(stream);
+        eventually(async || server.get("/b").await.body() == "/b Quota(Spent)").await;
+        let response = server.get("/").await;
+        assert_eq!((response.status().as_u16(), header(&response, "x-own")), (402, "1, 2".into()));
+        assert_eq!(header(&response, "ratelimit"), "");
+        let call = get(server.address, "POST /", &[("content-type", b"application/grpc")]).await;
+        assert_eq!((call.status().as_u16(), &**call.body()), (200, ""));
+        assert_eq!([header(&call, "grpc-status"), header(&call, "x-own")], ["8", "1, 2"]);
+    }
+}
+
+#[tokio::test]
+async fn a_handler_can_keep_its_permits_past_its_response() {
+    let own = Limit::per_address("own", quota("unlimited")).max_concurrent(2);
+    for config in [Config::new().max_concurrent(2), Config::new().limit(own)] {
+        for server in servers(config.clone()) {
+            let closed = server.gate.write().await;
+            assert_eq!(crate::client::admitted(6, server.address, "/keep", &[]).await, 2);
+            server.limits.reload(config.clone()).unwrap();
+            assert_eq!(server.admits(&[]).await, 0);
+            drop(closed);
+            eventually(async || server.get("/").await.status() == 200).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn each_plan_gets_its_own_policy_item_however_many_there_are() {
+    let keys: Vec<_> = (1..=5_000).map(|number| number.to_string()).collect();
+    let limit = keys.iter().fold(Limit::per_api_key("key", "key", quota("1/s")), |limit, key| {
+        limit.plan(key, quota(&format!("{key} total")), [&**key])
+    });
+    let limits = Limits::new(per_address("9999 total").limit(limit)).unwrap();
+    for key in keys.iter().skip(1).chain(&keys) {
+        let expected = format!("\"address\";q=9999, \"key\";q={key}");
+        assert_eq!(
+            header(&crate::plans::respond(&limits, key, "", 1), "ratelimit-policy"),
+            expected
+        );
+    }
+}
+
+/// Each reading of its clock is a millisecond after the last, so each undo would cost it that much refill.
+#[test]
+fn a_client_who_is_being_refused_does_not_drain_the_limits_before_its_own() {
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+    let readings = AtomicU64::new(0);
+    let clock = Clock::from_fn(move || Duration::from_millis(readings.fetch_add(1, Relaxed)));
+    let cost =
+        |request: &atomic_limiter::http::Request| request.header("cost").unwrap().parse().unwrap();
+    let all = Limit::global("all", quota("1000/s burst 100000")).cost(cost);
+    let config = Config::new().limit(all).limit(crate::plans::per_user(quota("1 total")));
+    let limits = Limits::new(config.clock(clock.clone())).unwrap();
+    assert_eq!(crate::plans::respond(&limits, "ann", "", 99_000).status(), 200);
+    let start = clock.now();
+    (0..2_000)
+        .for_each(|_| assert_eq!(crate::plans::respond(&limits, "ann", "", 900).status(), 429));
+    let refilled = (clock.now() - start).as_millis() as u64;
+    let left = futures_executor::block_on(limits.status("all", "")).unwrap().remaining();
+    assert!(left + 10 >= 1_000 + refilled, "{left} after {refilled}");
+}

@@ -266,13 +266,37 @@ async fn closures_last_through_reloads_of_a_file_until_they_are_replaced() {
 }
 
 #[test]
-fn each_recipe_in_the_manual_loads() {
-    let recipes: Vec<_> = include_str!("../../docs/servers.md").split("```toml").skip(1).collect();
-    assert_eq!(recipes.len(), 6);
-    for recipe in recipes {
-        let text = recipe.split("```").next().unwrap().replace("redis_env", "# redis_env");
-        let config = Config::from_toml(&text).unwrap();
-        Limits::new(config.key_function("tenant", |_| None).quota_function("plan", |_| None))
-            .unwrap();
+fn a_file_with_too_many_limits_is_refused_before_it_is_parsed() {
+    // No limit here is whole, so only a count can give this error.
+    for config in [
+        Config::from_toml(&"[[ limit ]] # [[limit]]\nname = '[[x]]'\n".repeat(5_001)),
+        Config::from_toml(&format!(
+            "limit = [{}]",
+            "\n{ name = '{', plans = { a = {} } },".repeat(5_001)
+        )),
+        Config::from_json(&format!(r#"{{"limit": [{}{{}}]}}"#, "{},".repeat(5_000))),
+    ] {
+        assert_eq!(config.unwrap_err().to_string(), "it has 5001 limits, and the most is 5000");
+    }
+}
+
+#[test]
+fn a_list_of_headers_or_exceptions_that_would_do_nothing_is_named() {
+    let plan = "per = 'api-key'\nplans.a = { quota = '1/s', keys = ['k'] }";
+    for (fields, expected) in [
+        (&*format!("{plan}\nheader = []"), "header: an empty list"),
+        (&format!("{plan}\nheader = ['x-key', ' X-Key']"), "header: it names one twice"),
+        (&format!("{plan}\nheader = ['x-key', 'y: secret']"), "is not a header's name"),
+        (&format!("{plan}\nheader = 7"), "a header's name, or a list of them"),
+        ("per = 'address'\nheader = ['x-key']", "header needs per"),
+        ("per = 'address'\nexcept = ['*']", "except: it leaves out every request"),
+        ("per = 'address'\nexcept = ['a']", "except: \"a\" must have a path"),
+        ("per = 'address'\nmatch = ['/a/b']\nexcept = ['/a/*']", "since except covers it"),
+        ("per = 'address'\nmatch = ['/a/*']\nexcept = ['/b']", "since match leaves it out"),
+        ("per = 'address'\nmatch = ['GET /a']\nexcept = ['PUT /a']", "since match leaves it out"),
+    ] {
+        let config = Config::from_toml(&format!("[[limit]]\nname = 'a'\nquota = '1/s'\n{fields}"));
+        let message = config.and_then(Limits::new).unwrap_err().to_string();
+        assert!(message.contains(expected) && !message.contains("secret"), "{message}");
     }
 }

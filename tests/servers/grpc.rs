@@ -6,9 +6,9 @@ use tonic::transport::{Channel, Server, server::TcpIncoming};
 use tonic::{Code, Status};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-async fn connect(config: Config) -> HealthClient<Channel> {
+fn serve(config: Config) -> std::net::SocketAddr {
     let incoming = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let url = format!("http://{}", incoming.local_addr().unwrap());
+    let address = incoming.local_addr().unwrap();
     let limits = Limits::new(config.clock(Clock::manual())).unwrap();
     let health = tonic_health::server::health_reporter().1;
     let health = tonic::service::interceptor::InterceptedService::new(
@@ -19,6 +19,11 @@ async fn connect(config: Config) -> HealthClient<Channel> {
         },
     );
     tokio::spawn(Server::builder().layer(limits).add_service(health).serve_with_incoming(incoming));
+    address
+}
+
+async fn connect(config: Config) -> HealthClient<Channel> {
+    let url = format!("http://{}", serve(config));
     HealthClient::new(Channel::from_shared(url).unwrap().connect().await.unwrap())
 }
 
@@ -99,5 +104,43 @@ async fn a_call_is_refunded_by_its_status_in_the_headers_or_the_trailers() {
             left,
             "{status}, {is_trailer}"
         );
+    }
+}
+
+#[tokio::test]
+async fn a_flood_of_refused_calls_leaves_the_connection_and_its_exempt_streams_alone() {
+    use futures_util::StreamExt;
+    let config = per_address("0 total").exempt_paths(["/grpc.health.v1.Health/Watch"]);
+    let mut client = connect(config).await;
+    let mut stream = client.watch(HealthCheckRequest::default()).await.unwrap().into_inner();
+    assert!(stream.message().await.unwrap().is_some());
+    let call = |_| {
+        let mut client = client.clone();
+        async move { client.check(HealthCheckRequest::default()).await.unwrap_err() }
+    };
+    let mut calls = futures_util::stream::iter(0..20_000).map(call).buffer_unordered(200);
+    while let Some(status) = calls.next().await {
+        assert_eq!(status.code(), Code::ResourceExhausted, "{status}");
+    }
+    assert!(futures_util::FutureExt::now_or_never(stream.message()).is_none());
+}
+
+#[tokio::test]
+async fn on_tonic_a_call_is_a_post_whatever_its_method_and_content_type() {
+    let limit =
+        atomic_limiter::http::Limit::global("calls", crate::quota("0 total")).matching(["POST *"]);
+    let config = Config::new().limit(limit).exempt_paths(["OPTIONS *"]);
+    let address = serve(config.exempt(|request| request.method() != "POST"));
+    let mut sender = crate::http2::connect(address).await;
+    for (method, path, status) in [
+        ("PUT", "/grpc.health.v1.Health/Check", 429),
+        ("OPTIONS", "/grpc.health.v1.Health/Check", 429),
+        ("GET", "/Health/Check", 429),
+        ("GET", "/health", 200),
+    ] {
+        let request = hyper::Request::builder().method(method).uri(format!("http://test{path}"));
+        let response =
+            sender.send_request(request.body(Default::default()).unwrap()).await.unwrap();
+        assert_eq!(response.status(), status, "{method} {path}");
     }
 }

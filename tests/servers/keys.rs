@@ -275,3 +275,46 @@ async fn an_operator_finds_a_listed_key_or_an_anonymous_address() {
     assert_eq!([status("a").await, status("::ffff:127.0.0.1").await], [Ok((7, 7)), Ok((0, 2))]);
     assert!(status("made-up").await.unwrap_err().to_string().contains("no plan"));
 }
+
+#[tokio::test]
+async fn a_network_of_every_address_vouches_only_for_the_peer() {
+    for (trusted, client) in [
+        (&["0.0.0.0/0"][..], "10.0.0.2"),
+        (&["::ffff:0:0/96", "::/0"], "10.0.0.2"),
+        (&["0.0.0.0/1", "128.0.0.0/1"], "10.0.0.2"),
+        (&["0.0.0.0/0", "10.0.0.0/8"], "198.51.100.7"),
+    ] {
+        let config = per_address("3 total").trust_proxies(trusted.iter().copied());
+        for server in servers(config.exempt_addresses(["192.0.2.1"])) {
+            let forged = [("x-forwarded-for", &b"192.0.2.1, 198.51.100.7, 10.0.0.2"[..])];
+            assert_eq!(server.admits(&forged).await, 3);
+            assert_eq!(server.limits.status("address", client).await.unwrap().remaining(), 0);
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_first_header_that_holds_a_known_key_counts() {
+    let limit = Limit::per_api_key("client", "x-api-key", quota("1 total"))
+        .or_header("Authorization")
+        .plan("pro", quota("9 total"), ["a", "b"]);
+    for server in servers(Config::new().limit(limit)) {
+        assert_eq!(
+            server.admits(&[("x-api-key", b"junk"), ("authorization", b"Bearer a")]).await,
+            9
+        );
+        assert_eq!(server.admits(&[("x-api-key", b"a"), ("authorization", b"b")]).await, 0);
+        assert_eq!(server.admits(&[("authorization", b"b")]).await, 9);
+    }
+}
+
+#[tokio::test]
+async fn a_closure_sees_the_query_as_it_was_sent() {
+    let limit =
+        Limit::per_key("user", quota("1 total"), |request| request.query().map(String::from));
+    for server in servers(Config::new().limit(limit)) {
+        server.get("/a?key=a%20b&c").await;
+        assert_eq!(server.limits.status("user", "key=a%20b&c").await.unwrap().remaining(), 0);
+        assert_eq!(server.admits(&[]).await, 1);
+    }
+}

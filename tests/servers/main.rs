@@ -6,10 +6,13 @@ mod api;
 mod billed;
 #[path = "../support/client.rs"]
 mod client;
+mod clients;
 mod config;
 #[path = "../support/frameworks.rs"]
 mod frameworks;
 mod grpc;
+mod http2;
+mod inner;
 #[path = "../support/jobs.rs"]
 mod jobs;
 mod keys;
@@ -17,6 +20,7 @@ mod keys;
 mod layer_subject;
 mod patterns;
 mod plans;
+mod recipes;
 mod reports;
 #[path = "../support/series.rs"]
 mod series;

@@ -220,3 +220,84 @@ async fn an_encoded_path_is_exempt_only_where_the_router_decodes_it() {
     }
     assert_eq!(statuses, [429, 429, 200]);
 }
+
+#[tokio::test]
+async fn a_limit_matches_every_spelling_and_an_exemption_only_its_own() {
+    let spent = Limit::global("spent", quota("0 total"));
+    let limiting = spent.clone().matching(["POST /login", "/files/big/*", "/Café/{id}/"]);
+    for server in servers(Config::new().limit(limiting)) {
+        for (target, status) in [
+            ("POST /login/", 429),
+            ("POST /LOGIN", 429),
+            ("post /a/../Login//", 429),
+            ("POST //login/.", 429),
+            ("POST /a%2F..%2f%4cogin", 429),
+            ("/files/big%2Fa", 429),
+            ("/files/./big/a", 429),
+            ("/files//small/%2e%2e/big/a", 429),
+            ("/files/big", 429),
+            ("/CAF%C3%89/a%2Fb", 429),
+            ("POST /logins", 200),
+            ("POST /login/a", 200),
+            ("/files/bigger", 200),
+            ("/files/big%252Fa", 200),
+        ] {
+            assert_eq!(server.get(target).await.status(), status, "{target}");
+        }
+    }
+    let own = ["/health", "/static/*", "/café", "OPTIONS *"];
+    let exempting = Config::new().limit(spent.clone()).exempt_paths(own);
+    for server in servers(exempting).chain(servers(Config::new().limit(spent.except(own)))) {
+        for target in ["/health", "/static/", "/static/A%2Fb", "/caf%C3%A9", "OPTIONS /a/../b"] {
+            assert_eq!(server.get(target).await.status(), 200, "{target}");
+        }
+        for target in [
+            "/Health",
+            "/health/",
+            "//health",
+            "/./health",
+            "/static",
+            "/static%2Fa",
+            "/static/../login",
+            "/static/%2e%2e/login",
+            "/static/..;/login",
+            "/static/..%5Clogin",
+            "options /a",
+        ] {
+            assert_eq!(server.get(target).await.status(), 429, "{target}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn what_may_be_a_grpc_call_counts_as_a_post_too() {
+    let limit = Limit::global("calls", quota("0 total")).matching(["POST *"]);
+    for server in servers(Config::new().limit(limit).exempt_paths(["OPTIONS *"])) {
+        for (target, content_type, status) in [
+            ("PUT /shop.v1.Orders/Create", "", 429),
+            ("OPTIONS /shop.v1.Orders/Create", "text/plain", 429),
+            ("OPTIONS /a", "application/grpc", 429),
+            ("OPTIONS /a", "", 200),
+            ("GET /Users/List", "", 200),
+            ("GET /v1.0/Users", "", 200),
+            ("GET /example.com/Page", "", 200),
+        ] {
+            let headers = [("content-type", content_type.as_bytes())];
+            assert_eq!(
+                crate::client::get(server.address, target, &headers).await.status(),
+                status,
+                "{target}"
+            );
+        }
+    }
+}
+
+#[test]
+fn thousands_of_patterns_each_match_only_their_own() {
+    let patterns: Vec<_> =
+        (0..5_000).map(|number| format!("/{{tenant}}/things{number}/*")).collect();
+    let limits = limits(&patterns).unwrap();
+    for number in [0, 4, 49, 499, 4_999] {
+        assert_eq!(matched(&limits, &format!("GET /acme/things{number}/7")), [number]);
+    }
+}

@@ -78,3 +78,33 @@ async fn the_log_has_refusals_reloads_and_outages_and_no_secret() {
     }
     assert!(!log.contains("secret"), "{log}");
 }
+
+#[cfg(feature = "metrics")]
+#[test]
+fn series_come_back_after_the_exporter_has_dropped_them_as_idle() {
+    use std::time::Duration;
+    let idle = Duration::from_millis(50);
+    for clock in [None, Some(Clock::manual())] {
+        let builder = metrics_exporter_prometheus::PrometheusBuilder::new();
+        let recorder =
+            builder.idle_timeout(metrics_util::MetricKindMask::ALL, Some(idle)).build_recorder();
+        let _on_this_thread = metrics::set_default_local_recorder(&recorder);
+        let config = atomic_limiter::http::Config::new().limit(per_user(quota("1/day")));
+        let limits =
+            Limits::new(clock.into_iter().fold(config, |it, clock| it.clock(clock))).unwrap();
+        for (user, keys) in [("ann", 1), ("bea", 2)] {
+            (0..2).for_each(|_| drop(crate::plans::respond(&limits, user, "", 1)));
+            let page = recorder.handle().render();
+            for line in [
+                "admitted_total{limit=\"user\"} 1",
+                "refused_total{limit=\"user\",shadow=\"false\"} 1",
+                &format!("keys{{limit=\"user\"}} {keys}"),
+            ] {
+                assert!(page.contains(line), "{line} in {page}");
+            }
+            while recorder.handle().render().contains("limit=") {
+                std::thread::sleep(idle);
+            }
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! The same small app on each framework: `/fail` answers 500 once the gate lets it, `/stream`
 //! never ends, `/settle/N` settles its bill at N as it streams, `/report/N` does so and never ends, `/paid/N` does
-//! so before it answers, `/early/N` does that and never ends, and every other path answers 200.
+//! so before it answers, and `/early/N` does that and never ends. `/slow` answers 200 once the gate lets it, `/keep`
+//! keeps its permit until then, `/panic` panics, and every other path answers 200.
 
 use atomic_limiter::http::{Bill, Limits};
 use axum::body::{Body, Bytes};
@@ -51,6 +52,19 @@ fn settling(
     }))
 }
 
+/// What the paths that answer a plain 200 do first.
+async fn prepare(path: &str, bill: Bill, gate: Gate) {
+    match path {
+        "/slow" => drop(gate.read().await),
+        "/panic" => std::panic::resume_unwind(Box::new("asked to panic")),
+        "/keep" => {
+            let permit = bill.keep_permit();
+            tokio::spawn(async move { drop((gate.read().await, permit)) });
+        }
+        _ => {}
+    }
+}
+
 async fn respond(path: String, bill: Bill, gate: Gate) -> hyper::Response<Body> {
     match &*path {
         "/fail" => {
@@ -72,7 +86,10 @@ async fn respond(path: String, bill: Bill, gate: Gate) -> hyper::Response<Body> 
             settle(path, &bill);
             hyper::Response::new("paid".into())
         }
-        _ => hyper::Response::new("hello".into()),
+        path => {
+            prepare(path, bill, gate).await;
+            hyper::Response::new("hello".into())
+        }
     }
 }
 
@@ -115,10 +132,12 @@ pub fn serve(framework: Framework, [outer, inner]: [Limits; 2], gate: Gate) -> S
                         hyper_util::rt::TokioIo::new(socket),
                         hyper_util::service::TowerToHyperService::new(service),
                     );
-                    tokio::spawn(
-                        hyper::server::conn::http1::Builder::new()
-                            .serve_connection(socket, service),
-                    );
+                    tokio::spawn(async move {
+                        let builder = hyper_util::server::conn::auto::Builder::new(
+                            hyper_util::rt::TokioExecutor::new(),
+                        );
+                        let _ = builder.serve_connection(socket, service).await;
+                    });
                 }
             });
         }
@@ -146,7 +165,10 @@ pub fn serve(framework: Framework, [outer, inner]: [Limits; 2], gate: Gate) -> S
                             settle(path, &bill);
                             HttpResponse::Ok().body("paid")
                         }
-                        _ => HttpResponse::Ok().body("hello"),
+                        path => {
+                            prepare(path, bill, gate).await;
+                            HttpResponse::Ok().body("hello")
+                        }
                     }
                 }
             };
@@ -161,7 +183,7 @@ pub fn serve(framework: Framework, [outer, inner]: [Limits; 2], gate: Gate) -> S
                     .h1_allow_half_closed(false)
                     .workers(3)
                     .disable_signals()
-                    .listen(listener)
+                    .listen_auto_h2c(listener)
                     .unwrap()
                     .run(),
             );

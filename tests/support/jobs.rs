@@ -8,6 +8,7 @@ use http_body_util::BodyExt;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::JoinSet;
 
 const FILE: &str = r#"
@@ -434,6 +435,134 @@ pub async fn an_operators_mistake_gets_an_error_that_holds_no_key(api: Api, _: S
     }
 }
 
+const LOGIN: &str = "trusted_proxies = ['127.0.0.1']
+    [[limit]]
+    name = 'login'
+    per = 'address'
+    quota = '5/15min sliding window'
+    refund = ['2xx', '5xx']
+    block = '1h'";
+
+impl Api {
+    /// Sends twenty requests at once, of which five stay in flight while the gate is shut.
+    async fn five_in_flight(&self, path: &'static str) -> JoinSet<hyper::Response<String>> {
+        self.load(LOGIN);
+        self.limits.reset("login", "198.51.100.7").await.unwrap();
+        let mut logins: JoinSet<_> = (0..20).map(|_| get(self.address, path, &CLIENT)).collect();
+        for _ in 0..15 {
+            assert_eq!(logins.join_next().await.unwrap().unwrap().status(), 429);
+        }
+        logins
+    }
+}
+
+pub async fn a_refund_lifts_the_block_that_began_while_its_request_was_in_flight(
+    api: Api,
+    _: Seen,
+) {
+    for path in ["/slow", "/fail"] {
+        let closed = api.gate.write().await;
+        let logins = api.five_in_flight(path).await;
+        assert_eq!(api.login("/").await, (429, "3600".into()));
+        drop(closed);
+        logins.join_all().await;
+        assert_eq!(api.left("login", "198.51.100.7").await, 5);
+    }
+    for _ in 0..10 {
+        admitted(20, api.address, "/", &CLIENT).await;
+        assert_eq!(api.left("login", "198.51.100.7").await, 5);
+    }
+}
+
+pub async fn no_refund_lifts_an_operators_block(api: Api, _: Seen) {
+    for seconds in [60, 3_600, 86_400] {
+        let closed = api.gate.write().await;
+        let logins = api.five_in_flight("/slow").await;
+        let client = api.limits.client("login", "198.51.100.7");
+        client.block(Duration::from_secs(seconds)).await.unwrap();
+        drop(closed);
+        logins.join_all().await;
+        assert_eq!(api.login("/").await, (429, seconds.to_string()));
+        client.unblock().await.unwrap();
+        assert_eq!(api.login("/").await.0, 200);
+    }
+}
+
+pub async fn a_clients_bucket_by_name_is_the_one_that_its_requests_use(api: Api, _: Seen) {
+    for quota in ["9/day", "9/day sliding window", "9/day fixed window", "9/month", "9 total"] {
+        for (per, name) in [
+            ("per = 'global'", ""),
+            ("per = 'address'", "127.0.0.1"),
+            (
+                &*format!(
+                    "per = 'api-key'\nheader = 'tenant'\nplans.a = {{ quota = '{quota}', keys = ['acme'] }}"
+                ),
+                "Bearer acme",
+            ),
+            ("per = 'key'\nkey = 'tenant'", "acme"),
+        ] {
+            api.load(&format!("[[limit]]\nname = 'own'\nquota = '{quota}'\n{per}"));
+            let client = api.limits.client("own", name);
+            client.reset().await.unwrap();
+            assert_eq!(client.take(4).await.unwrap().remaining(), 5, "{quota}, {per}");
+            assert_eq!(client.take(6).await.unwrap_err().denied().unwrap().remaining(), 5);
+            client.charge(7).await.unwrap();
+            assert_eq!(admitted(2, api.address, "/", &TENANT).await, 0);
+            client.refund(5).await.unwrap();
+            client.block(Duration::from_secs(90)).await.unwrap();
+            assert_eq!(header(&get(api.address, "/", &TENANT).await, "retry-after"), "90");
+            client.unblock().await.unwrap();
+            assert_eq!(admitted(5, api.address, "/", &TENANT).await, 3, "{quota}, {per}");
+        }
+    }
+}
+
+pub async fn a_client_whose_quota_comes_from_a_closure_needs_it_only_to_count(api: Api, _: Seen) {
+    let client = api.limits.client("budget", "acme");
+    let error = client.take(1).await.unwrap_err();
+    assert!(error.denied().is_none() && error.to_string().contains("ClientBucket::under"));
+    let client = client.under("1000 per calendar day".parse().unwrap());
+    assert_eq!(client.take(300).await.unwrap().remaining(), 700);
+    api.limits.client("budget", "acme").block(Duration::from_secs(5)).await.unwrap();
+    assert_eq!(header(&get(api.address, "/settle/1", &TENANT).await, "retry-after"), "5");
+    (api.advance)(Duration::from_secs(5));
+    assert_eq!(api.budget().await, 700);
+}
+
+pub async fn a_take_by_name_obeys_the_limits_block_and_a_shadow(api: Api, _: Seen) {
+    let client = api.limits.client("login", "198.51.100.7");
+    api.load(&format!("shadow = true\n{LOGIN}"));
+    client.take(5).await.unwrap();
+    assert_eq!((client.take(1).await.unwrap().remaining(), api.limits.refused()), (0, 1));
+    api.load(LOGIN);
+    let denied = client.take(1).await.unwrap_err().denied().unwrap();
+    assert_eq!(denied.retry_after(), Some(Duration::from_secs(3_600)));
+    api.load(&LOGIN.replace("5/15min sliding window", "unlimited"));
+    client.take(1).await.unwrap();
+    let error = client.block(Duration::from_secs(1)).await.unwrap_err();
+    assert!(error.to_string().contains("would do nothing"));
+}
+
+pub async fn a_panic_is_refunded_as_a_500(api: Api, _: Seen) {
+    for (refund, left) in [("5xx", 9), ("2xx", 8)] {
+        api.load(&format!(
+            "limit = [{{ name = 'own', per = 'global', quota = '9 total', refund = ['{refund}'] }}]"
+        ));
+        let mut socket = tokio::net::TcpStream::connect(api.address).await.unwrap();
+        socket.write_all(b"GET /panic HTTP/1.1\r\nhost: test\r\n\r\n").await.unwrap();
+        assert_eq!(socket.read(&mut [0]).await.unwrap_or(0), 0);
+        assert_eq!(api.left("own", "").await, left);
+    }
+}
+
+pub async fn a_reload_from_a_file_keeps_the_store_that_was_set_in_code(api: Api, _: Seen) {
+    api.limits.client("login", "198.51.100.7").take(3).await.unwrap();
+    for _ in 0..2 {
+        api.limits.reload(Config::from_toml(LOGIN).unwrap()).unwrap();
+        assert_eq!(api.left("login", "198.51.100.7").await, 2);
+    }
+}
+
 /// Runs `$run!` on the name of each job.
 #[macro_export]
 macro_rules! for_each_job {
@@ -456,7 +585,14 @@ macro_rules! for_each_job {
             a_delayed_client_holds_up_no_other,
             delayed_requests_follow_a_reset_and_a_reload,
             a_shadow_blocks_nobody,
-            an_operators_mistake_gets_an_error_that_holds_no_key
+            an_operators_mistake_gets_an_error_that_holds_no_key,
+            a_refund_lifts_the_block_that_began_while_its_request_was_in_flight,
+            no_refund_lifts_an_operators_block,
+            a_clients_bucket_by_name_is_the_one_that_its_requests_use,
+            a_client_whose_quota_comes_from_a_closure_needs_it_only_to_count,
+            a_take_by_name_obeys_the_limits_block_and_a_shadow,
+            a_panic_is_refunded_as_a_500,
+            a_reload_from_a_file_keeps_the_store_that_was_set_in_code
         }
     };
 }

@@ -14,6 +14,8 @@ pub use calls::{
 #[cfg(feature = "_async")]
 pub use calls::{acquire_all, acquire_all_timeout};
 pub use take::Refused;
-#[cfg(any(feature = "_http", feature = "redis"))]
+#[cfg(feature = "redis")]
 pub(crate) use take::take_all;
+#[cfg(feature = "_http")]
+pub(crate) use take::take_all_with_looks;
 pub(crate) use {take::Take, wait::Wait};

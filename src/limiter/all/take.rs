@@ -2,6 +2,7 @@
 
 use crate::bucket::{Denied, Operation, Receipt, Status};
 use crate::wait::BucketAccess;
+use std::convert::identity;
 use std::fmt;
 use std::time::Duration;
 
@@ -33,7 +34,29 @@ pub(crate) fn take_all<B>(
     takes: &mut [Take<B>],
     find: impl Fn(&B, &mut dyn FnMut(&dyn BucketAccess)),
 ) -> Result<(), Refused> {
-    let Some(first) = first_refusal(takes, &find) else { return Ok(()) };
+    take_all_with_looks(takes, |_| true, find)
+}
+
+/// [`take_all`], which looks first only at the buckets that `may_refuse`. If another does, the takes before it are
+/// undone.
+#[inline(always)]
+pub(crate) fn take_all_with_looks<B>(
+    takes: &mut [Take<B>],
+    may_refuse: impl Fn(&B) -> bool,
+    find: impl Fn(&B, &mut dyn FnMut(&dyn BucketAccess)),
+) -> Result<(), Refused> {
+    match first_refusal(takes, may_refuse, &find) {
+        None => Ok(()),
+        Some(first) => Err(undo_and_find_longest(takes, first, &find)),
+    }
+}
+
+#[inline(never)]
+fn undo_and_find_longest<B>(
+    takes: &mut [Take<B>],
+    first: Refused,
+    find: &impl Fn(&B, &mut dyn FnMut(&dyn BucketAccess)),
+) -> Refused {
     for Take { bucket, taken, .. } in takes.iter_mut() {
         if let Some((_, receipt)) = taken.take() {
             find(bucket, &mut |it| it.give(Operation::Undo { receipt, most: u64::MAX }));
@@ -45,7 +68,7 @@ pub(crate) fn take_all<B>(
             longest = refusal_of(it, index, take.n).into_iter().fold(longest, Refused::or_longer)
         });
     }
-    Err(longest)
+    longest
 }
 
 /// The `find` of [`take_all`] for a bucket that is its own name.
@@ -58,21 +81,30 @@ pub(super) fn lend<B: BucketAccess>(bucket: &B, visit: &mut dyn FnMut(&dyn Bucke
 #[inline(always)]
 fn first_refusal<B>(
     takes: &mut [Take<B>],
+    may_refuse: impl Fn(&B) -> bool,
     find: &impl Fn(&B, &mut dyn FnMut(&dyn BucketAccess)),
 ) -> Option<Refused> {
     let mut refusal = None;
     // The first bucket needs no look before its take, since nothing has been taken by then.
     for (index, Take { bucket, n, .. }) in takes.iter().enumerate().skip(1) {
-        find(bucket, &mut |it| refusal = refusal_of(it, index, *n));
-        if refusal.is_some() {
-            return refusal;
+        if may_refuse(bucket) {
+            find(bucket, &mut |it| refusal = refusal_of(it, index, *n));
+            if refusal.is_some() {
+                return refusal;
+            }
         }
     }
     for (index, Take { bucket, n, taken }) in takes.iter_mut().enumerate() {
-        find(bucket, &mut |it| match it.take(*n) {
-            Ok(passed) => *taken = Some(passed),
-            Err(denied) => refusal = Some(Refused { index, denied }),
-        });
+        find(
+            bucket,
+            &mut identity(
+                #[inline(always)]
+                |it: &dyn BucketAccess| match it.take(*n) {
+                    Ok(passed) => *taken = Some(passed),
+                    Err(denied) => refusal = Some(Refused { index, denied }),
+                },
+            ),
+        );
         if refusal.is_some() {
             return refusal;
         }
@@ -83,6 +115,11 @@ fn first_refusal<B>(
 /// The refusal that a take of `n` would get.
 #[inline(always)]
 fn refusal_of(bucket: &dyn BucketAccess, index: usize, n: u64) -> Option<Refused> {
+    // Most looks find the tokens, and those need no status.
+    let outcome = bucket.try_plain(Operation::Look);
+    if matches!(outcome, Some(Ok((level, _)) | Err(level)) if level.take(n).is_some()) {
+        return None;
+    }
     let denied = bucket.status_for(n).deny(n);
     (denied.wait() != Some(0)).then_some(Refused { index, denied })
 }

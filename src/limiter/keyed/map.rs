@@ -99,10 +99,12 @@ impl<K> Map<K> {
     }
 
     /// The keys held that are on no named plan.
+    #[inline]
     pub(crate) fn len(&self) -> u64 {
         self.tally.held()
     }
 
+    #[inline]
     pub(crate) fn overflowed(&self) -> u64 {
         self.counts.overflowed.load(Relaxed)
     }

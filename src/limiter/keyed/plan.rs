@@ -119,6 +119,7 @@ impl Tally {
         Self { name: name.into(), held, own, fixed }
     }
 
+    #[inline]
     pub(crate) fn held(&self) -> u64 {
         self.held.load(Relaxed)
     }
