@@ -107,7 +107,7 @@ async fn a_call_is_refunded_by_its_status_in_the_headers_or_the_trailers() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn a_flood_of_refused_calls_leaves_the_connection_and_its_exempt_streams_alone() {
     use futures_util::StreamExt;
     let config = per_address("0 total").exempt_paths(["/grpc.health.v1.Health/Watch"]);
@@ -116,10 +116,11 @@ async fn a_flood_of_refused_calls_leaves_the_connection_and_its_exempt_streams_a
     assert!(stream.message().await.unwrap().is_some());
     let call = |_| {
         let mut client = client.clone();
-        async move { client.check(HealthCheckRequest::default()).await.unwrap_err() }
+        tokio::spawn(async move { client.check(HealthCheckRequest::default()).await.unwrap_err() })
     };
     let mut calls = futures_util::stream::iter(0..20_000).map(call).buffer_unordered(200);
     while let Some(status) = calls.next().await {
+        let status = status.unwrap();
         assert_eq!(status.code(), Code::ResourceExhausted, "{status}");
     }
     assert!(futures_util::FutureExt::now_or_never(stream.message()).is_none());
