@@ -1,5 +1,7 @@
 //! The cases that criterion and the report both run.
 
+#[cfg(all(feature = "tower", feature = "actix"))]
+mod actix;
 pub mod direct;
 #[cfg(feature = "keyed")]
 pub mod keyed;
@@ -61,6 +63,8 @@ pub fn sections() -> Vec<(&'static str, Vec<Group>)> {
         ("layer", layer::groups()),
         #[cfg(feature = "tower")]
         ("rules", layer::rules()),
+        #[cfg(all(feature = "tower", feature = "actix"))]
+        ("actix", actix::groups()),
     ]
 }
 

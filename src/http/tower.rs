@@ -152,12 +152,12 @@ impl<S: Service<Request<In>> + Clone, In: 'static> ResponseFuture<S, In> {
         request: Request<In>,
         peer: Option<Address>,
     ) -> Self {
+        // A service that is ready may have reserved what others need, and a clone has not.
+        *service = service.clone();
         let deciding = match detour {
             Detour::Refused(reply) => return Self { state: refused(reply, request) },
             Detour::Later(deciding) => Some(deciding),
         };
-        // A service that is ready may have reserved what others need, and a clone has not.
-        *service = service.clone();
         let admission = Admission::default();
         let parked = Parked { deciding, admission, service: service.clone(), request, peer };
         Self { state: State::Waiting { parked: Some(parked.into()) } }
@@ -240,17 +240,13 @@ where
                     let headers = response.as_mut().expect("polled after it ended").headers_mut();
                     let is_for_body = ready!(admission.poll_finish(context.waker(), headers));
                     let response = *response.take().expect("it is there");
-                    return Poll::Ready(Ok(if is_for_body {
-                        holding(response, admission)
-                    } else {
-                        response
-                    }));
+                    let response =
+                        if is_for_body { holding(response, admission) } else { response };
+                    return Poll::Ready(Ok(response));
                 }
                 Projected::Refused { reply } => {
-                    return Poll::Ready(Ok(reply
-                        .take()
-                        .expect("polled after it ended")
-                        .map(AnyBody::from)));
+                    let reply = reply.take().expect("polled after it ended");
+                    return Poll::Ready(Ok(reply.map(AnyBody::from)));
                 }
                 Projected::Waiting { parked } => {
                     let next = ready!(poll_parked(parked, context))?;

@@ -16,14 +16,14 @@ fn peer(last: u8) -> std::net::SocketAddr {
 }
 
 #[tokio::test]
-async fn a_delayed_request_holds_no_place_in_the_inner_service() {
+async fn a_delayed_or_refused_request_holds_no_place_in_the_inner_service() {
     let clock = Clock::manual();
-    let limit = Limit::per_address("slow", quota("1/s")).max_delay(Duration::from_secs(10));
+    let limit = Limit::per_address("slow", quota("1/s")).max_delay(Duration::from_secs(7));
     let limits = Limits::new(Config::new().limit(limit).clock(clock.clone())).unwrap();
     let app =
         ConcurrencyLimit::new(service_fn(async |_| Ok::<_, ()>(Response::new(String::new()))), 4);
     // Each service is kept, as one that is used for a whole connection would be.
-    let mut services = vec![limits.layer(app.clone()).with_peer(peer(1)); 8];
+    let mut services = vec![limits.layer(app.clone()).with_peer(peer(1)); 20];
     let mut delayed = Vec::new();
     for service in &mut services {
         let mut response =
