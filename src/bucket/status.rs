@@ -107,6 +107,13 @@ impl Status {
         Duration::from_nanos(self.waited)
     }
 
+    /// Whether the bucket is paused, as that of a client who is blocked is.
+    #[must_use]
+    #[inline]
+    pub fn is_paused(&self) -> bool {
+        matches!(self.waits, Waits::Known { is_paused: true, .. })
+    }
+
     /// The whole tokens in the bucket, even if it is paused.
     #[inline]
     pub(crate) fn tokens(&self) -> u64 {
@@ -123,11 +130,6 @@ impl Status {
     #[cfg(feature = "std")]
     pub(crate) fn refills(&self) -> bool {
         self.refill != Refill::Never
-    }
-
-    #[inline]
-    pub(crate) fn is_paused(&self) -> bool {
-        matches!(self.waits, Waits::Known { is_paused: true, .. })
     }
 
     /// What a take of `wanted` tokens is told, if this bucket is paused for another `rest` nanoseconds.

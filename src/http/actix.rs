@@ -9,7 +9,7 @@ use super::limits::Limits;
 use crate::policy::{Address, Head};
 use actix_web::body::{BodySize, MessageBody};
 use actix_web::dev::{Payload, Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
-use actix_web::http::header::{HeaderMap, HeaderName, HeaderValue};
+use actix_web::http::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue};
 use actix_web::http::{Method, StatusCode, Version};
 use actix_web::{Error, FromRequest, HttpMessage, HttpRequest, HttpResponse};
 use bytes::Bytes;
@@ -108,9 +108,12 @@ impl FromRequest for Bill {
 fn refuse(mut request: ServiceRequest, reply: http::Response<Bytes>) -> ServiceResponse {
     if request.version() == Version::HTTP_2 {
         let mut payload = request.take_payload();
-        actix_web::rt::spawn(drain(move |context| {
+        let declared =
+            request.headers().get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+        let poll = move |context: &mut Context<'_>| {
             Pin::new(&mut payload).poll_next(context).map(|next| Some(next?.ok()?.len()))
-        }));
+        };
+        drain(declared.unwrap_or(0), poll).map(actix_web::rt::spawn);
     }
     let (head, body) = reply.into_parts();
     let is_head = request.method() == Method::HEAD;

@@ -42,10 +42,18 @@ use std::time::Duration;
 pub struct ClientBucket {
     pub(super) in_force: Arc<InForce>,
     pub(super) limit: String,
-    /// It has one of these two at least.
     pub(super) name: Option<String>,
-    pub(super) key: Option<Digest>,
+    pub(super) meaning: Meaning,
     pub(super) quota: Option<Quota>,
+}
+
+/// Which bucket a client's name stands for.
+#[derive(Clone, Copy)]
+pub(super) enum Meaning {
+    KeyOrAddress,
+    Address,
+    /// The one that is held under this digest, whose name may not be known.
+    Held(Digest),
 }
 
 impl ClientBucket {
@@ -86,10 +94,8 @@ impl ClientBucket {
         let policy = self.in_force.policy();
         let (limit, buckets) = self.find_with_quota(&policy)?;
         let mut claim = Claim::default();
-        for bucket in buckets {
-            claim.add(bucket, n);
-            claim.confirm(limit);
-        }
+        claim.add(buckets[0], n);
+        claim.confirm(limit);
         let verdict = match take_now(&policy, &mut claim) {
             Some(verdict) => verdict,
             None => decide_later(&policy, &mut claim).await,
@@ -100,7 +106,7 @@ impl ClientBucket {
                 _ => ControlError::new(policy.refusal(&cause).message().into()),
             });
         }
-        match claim.statuses().map(|(_, status)| *status).min_by_key(Status::remaining) {
+        match claim.statuses().next().map(|(_, status)| *status) {
             Some(status) => Ok(status),
             None => self.status().await,
         }
@@ -112,10 +118,11 @@ impl ClientBucket {
     /// As for [every call](Self#errors).
     pub async fn charge(&self, n: u64) -> Result<(), ControlError> {
         let policy = self.in_force.policy();
-        obey(self.find_with_quota(&policy)?, Order::Charge(n)).await
+        let (limit, buckets) = self.find_with_quota(&policy)?;
+        limit.buckets.obey(&buckets[0], Order::Charge(n)).await.map_err(ControlError::new)
     }
 
-    /// Gives `n` tokens back, stopping at the burst.
+    /// Gives `n` tokens back, stopping at the burst. A block goes on until you [`unblock`](Self::unblock) the client.
     ///
     /// # Errors
     /// As for [every call](Self#errors).
@@ -125,10 +132,11 @@ impl ClientBucket {
     }
 
     /// Refuses the client for this long, or for as long as it is blocked already if that is longer. Unlike the
-    /// block that a refusal starts, no refund ends it.
+    /// block that a refusal starts, no refund ends it. A shadow only reports it, as it does any refusal.
     ///
     /// # Errors
-    /// If the client is `unlimited`, since such a one is never refused. Otherwise as for [every call](Self#errors).
+    /// If the client is `unlimited`, since such a one is never refused, or is new and no key can make room for it.
+    /// Otherwise as for [every call](Self#errors).
     pub async fn block(&self, duration: Duration) -> Result<(), ControlError> {
         let policy = self.in_force.policy();
         let (limit, buckets) = self.find(&policy)?;
@@ -156,6 +164,7 @@ impl ClientBucket {
         obey(self.find(&self.in_force.policy())?, Order::Reset).await
     }
 
+    /// A key's bucket comes before an address's.
     fn find<'a>(
         &self,
         policy: &'a Policy,
@@ -165,11 +174,17 @@ impl ClientBucket {
             return Err(self.error("is global, so it has only its own quota"));
         }
         let named = self.name.as_deref().map_or(Ok(Vec::new()), |name| limit.buckets_of(name));
-        let mut buckets = match self.key {
-            None => named.map_err(ControlError::new)?,
-            Some(key) => {
-                let unlisted = limit.bucket(key);
-                vec![named.into_iter().flatten().find(|it| it.key == key).unwrap_or(unlisted)]
+        let mut buckets = match self.meaning {
+            Meaning::KeyOrAddress => named.map_err(ControlError::new)?,
+            Meaning::Address => named.map_err(ControlError::new)?.pop().into_iter().collect(),
+            Meaning::Held(key) => {
+                vec![
+                    named
+                        .into_iter()
+                        .flatten()
+                        .find(|it| it.key == key)
+                        .unwrap_or(limit.bucket(key)),
+                ]
             }
         };
         buckets.iter_mut().for_each(|bucket| bucket.quota = self.quota);

@@ -1,6 +1,6 @@
 //! The shared handle that frameworks hold.
 
-use super::client_bucket::{ClientBucket, limit_named};
+use super::client_bucket::{ClientBucket, Meaning, limit_named};
 use super::edition::InForce;
 use super::error::ControlError;
 use super::sample::{AppliedLimit, applying_to};
@@ -96,17 +96,24 @@ impl Limits {
     }
 
     /// One client's bucket under the limit of this name, to look at, take from, charge, refund or block. The client
-    /// is its plain key or its address, and is ignored for a global limit. Under a limit per key, text that reads as
-    /// an address stands for both that key and that address.
+    /// is its plain key or its address, and is ignored for a global limit.
+    ///
+    /// Under a limit per key, text that reads as an address could be either, and most calls reach both buckets. But
+    /// users may choose their own names, so `take` and `charge` reach only the key's. Use
+    /// [`client_at`](Self::client_at) for the address's.
     pub fn client(&self, limit: &str, client: &str) -> ClientBucket {
-        let in_force = self.0.clone();
         ClientBucket {
-            in_force,
+            in_force: self.0.clone(),
             limit: limit.into(),
             name: Some(client.into()),
-            key: None,
+            meaning: Meaning::KeyOrAddress,
             quota: None,
         }
+    }
+
+    /// [`client`](Self::client) for one that is known only by its address.
+    pub fn client_at(&self, limit: &str, address: IpAddr) -> ClientBucket {
+        ClientBucket { meaning: Meaning::Address, ..self.client(limit, &address.to_string()) }
     }
 
     /// Short for [`client`](Self::client) and [`ClientBucket::status`].
@@ -156,7 +163,7 @@ impl Limits {
     }
 
     /// Up to `count` clients of the limit of this name, from the one that has used most. Each comes with the tokens
-    /// that it lacks of a full bucket. An IPv6 client is named by the first address of its prefix.
+    /// that it lacks of a full bucket. An IPv6 client is named by the first address of its prefix, if that has at most 64 bits.
     ///
     /// A bucket keeps only a digest of its key. So the [names](ClientBucket::name) of keys that no plan lists are
     /// kept apart, for the few thousand that have used most, if they are at most 256 bytes long. After a
@@ -191,7 +198,7 @@ impl Limits {
         let most = clients.most_used(count);
         let names = active.client_texts(most.iter().map(|(key, _)| *key));
         let client = |((key, used), name)| {
-            (ClientBucket { name, key: Some(key), ..self.client(limit, "") }, used)
+            (ClientBucket { name, meaning: Meaning::Held(key), ..self.client(limit, "") }, used)
         };
         Ok(most.into_iter().zip(names).map(client).collect())
     }

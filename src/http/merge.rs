@@ -1,10 +1,12 @@
 //! Joining our `RateLimit` and `RateLimit-Policy` with those that the response had already.
 //!
 //! Each must end up as one valid list that has each name once. What is in an older draft's syntax has no name, and
-//! is left out. Of two items with one name, the one with fewer tokens left stays, and so does its policy.
+//! is left out. Of two items with one name, the one with fewer tokens left or else the longer wait stays, and so
+//! does its policy.
 
 use super::fields::{Field, HeaderList, Value};
 use sfv::{FieldType, List, ListEntry, Parser};
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 /// The last line of each field is ours.
@@ -17,8 +19,8 @@ pub(super) fn merge(headers: &mut dyn HeaderList) {
         });
     for (policy, state) in own_policies.into_iter().zip(own_states) {
         let is_namesake = |other: &ListEntry| name(other) == name(&state);
-        let inner = states.iter().find(|other| is_namesake(other)).and_then(remaining);
-        if inner.is_none_or(|inner| Some(inner) >= remaining(&state)) {
+        let inner = states.iter().find(|other| is_namesake(other)).and_then(room);
+        if inner.is_none_or(|inner| Some(inner) >= room(&state)) {
             policies.retain(|other| !is_namesake(other));
             states.retain(|other| !is_namesake(other));
             policies.push(policy);
@@ -48,7 +50,9 @@ fn name(entry: &ListEntry) -> Option<&str> {
     Some(item.bare_item.as_string()?.as_str())
 }
 
-fn remaining(entry: &ListEntry) -> Option<i64> {
+/// The tokens left, and the wait for another.
+fn room(entry: &ListEntry) -> Option<(i64, Reverse<i64>)> {
     let ListEntry::Item(item) = entry else { return None };
-    Some(item.params.get("r")?.as_integer()?.into())
+    let number = |name| Some(item.params.get(name)?.as_integer()?.into());
+    Some((number("r")?, Reverse(number("t").unwrap_or(i64::MAX))))
 }

@@ -283,9 +283,11 @@ fn drain_if<B: Body<Data = Bytes> + Unpin + Send + 'static>(body: &mut dyn Any) 
     let body = body.downcast_mut().and_then(Option::<B>::take).filter(|it| !it.is_end_stream());
     if let Some((mut body, runtime)) = body.zip(tokio::runtime::Handle::try_current().ok()) {
         let length = |frame: Frame<Bytes>| frame.data_ref().map_or(0, Bytes::len);
-        runtime.spawn(drain(move |context| {
+        let declared = body.size_hint().lower();
+        let poll = move |context: &mut Context<'_>| {
             Pin::new(&mut body).poll_frame(context).map(|next| next?.ok().map(length))
-        }));
+        };
+        drain(declared, poll).map(|task| runtime.spawn(task));
     }
 }
 

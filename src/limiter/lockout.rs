@@ -1,7 +1,7 @@
 //! Refusing a client for a while, because it has run out.
 //!
-//! A request in flight may yet be refunded, and then the client had not run out. So a refund lifts a lock-out.
-//! No request passes during one, so any that is refunded was in flight when it began.
+//! A request in flight may yet be refunded, and then the client had not run out. So a refund lifts a lock-out, if
+//! it leaves the bucket a token. No request passes during one, so any that is refunded was in flight when it began.
 //!
 //! The two can race. One side shuts the gate and then looks for tokens. The other gives tokens and then looks at
 //! the gate. Both write under the bucket's lock, so at least one of them sees the other.
@@ -29,7 +29,7 @@ pub(crate) fn lock_out(bucket: &dyn BucketAccess, n: u64, duration: Duration) ->
 pub(crate) fn after_refund(bucket: &dyn BucketAccess, tokens: u64) -> Status {
     bucket.tell_line(tokens);
     let status = bucket.status_for_headers();
-    if !status.is_paused() {
+    if !status.is_paused() || status.tokens() == 0 {
         return status;
     }
     bucket.change_gate(&Gate::without_lockout);

@@ -84,6 +84,9 @@ fn check_settings(limit: &Limit) -> Result<(), ConfigError> {
     let cause = match &limit.per {
         Per::ApiKey if headers.is_empty() => "header: an empty list names no header",
         Per::ApiKey if headers.len() < limit.key_headers.len() => "header: it names one twice",
+        Per::ApiKey if headers.len() > 1 && has_quota_of => {
+            "quota_of cannot say which of several headers holds the key; use plan_of, or a key function"
+        }
         Per::Global | Per::Address | Per::Key if !headers.is_empty() => {
             "header needs per = \"api-key\""
         }

@@ -10,15 +10,33 @@ pub(crate) fn media_type(content_type: &[u8]) -> Option<&str> {
     (is_plain && kinds.iter().any(|known| kind.eq_ignore_ascii_case(known))).then_some(media_type)
 }
 
-/// The service, if a path has the form of a call's, as `/shop.v1.Orders/Create` and `/Orders/Create` do.
-pub(super) fn service(path: &str) -> Option<&str> {
-    let (service, method) = path.strip_prefix('/')?.split_once('/')?;
+/// How like a call's a path is.
+#[derive(PartialEq, PartialOrd)]
+pub(super) enum Likeness {
+    None,
+    /// It has two names, as `/orders/create` does.
+    Possible,
+    /// Its service has a package or a capital, as in `/Orders/Create`.
+    Likely,
+    /// It has both, as `/shop.v1.Orders/Create` does.
+    Certain,
+}
+
+pub(super) fn likeness(path: &str) -> Likeness {
     let is_name = |text: &str| {
-        text.starts_with(|first: char| first.is_ascii_alphabetic())
+        text.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
     };
-    let has_capital = service.rsplit('.').next()?.starts_with(|it: char| it.is_ascii_uppercase());
-    (has_capital && is_name(method) && service.split('.').all(is_name)).then_some(service)
+    let names = path.strip_prefix('/').and_then(|rest| rest.split_once('/'));
+    let names =
+        names.filter(|(service, method)| is_name(method) && service.split('.').all(is_name));
+    let Some((service, _)) = names else { return Likeness::None };
+    let (package, name) = service.rsplit_once('.').unwrap_or(("", service));
+    match (!package.is_empty(), name.starts_with(|first: char| first.is_ascii_uppercase())) {
+        (true, true) => Likeness::Certain,
+        (false, false) => Likeness::Possible,
+        _ => Likeness::Likely,
+    }
 }
 
 /// The HTTP status that a `grpc-status` counts as, for refunds. Only a fault that no client can cause at

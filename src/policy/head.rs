@@ -1,6 +1,6 @@
 //! The start of a request, whichever framework it came from.
 
-use super::grpc;
+use super::grpc::{self, Likeness};
 #[cfg(feature = "tower")]
 use axum::extract::{NestedPath, OriginalUri};
 use http::header::CONTENT_TYPE;
@@ -122,11 +122,21 @@ impl<'a> Head<'a> {
     /// alone can be enough.
     pub(super) fn may_be_grpc(&self, path: &str) -> bool {
         self.grpc_type().is_some()
-            || grpc::service(path).is_some_and(|it| it.contains('.') || self.is_from_tonic())
+            || match grpc::likeness(path) {
+                Likeness::None => false,
+                Likeness::Possible | Likeness::Likely => self.is_from_tonic(),
+                Likeness::Certain => true,
+            }
+    }
+
+    /// Whether tonic is all but sure to run it as a call. Its server can have plain routes too.
+    pub(super) fn is_call_on_tonic(&self) -> bool {
+        self.is_from_tonic()
+            && (self.grpc_type().is_some() || grpc::likeness(self.path()) >= Likeness::Likely)
     }
 
     /// Whether tonic's own server took it in.
-    pub(super) fn is_from_tonic(&self) -> bool {
+    fn is_from_tonic(&self) -> bool {
         #[cfg(feature = "tonic")]
         if let Self::Http(.., extensions) = self {
             use tonic::transport::server;

@@ -109,6 +109,7 @@ impl Limit {
 
     /// Names another header in which a limit [per API key](Self::per_api_key) looks. The first to hold a known key
     /// counts, so list them in the order in which your server reads them. A key has one bucket in any of them.
+    /// Such a limit cannot have [`quota_of`](Self::quota_of), which would not say which key it knew.
     pub fn or_header(mut self, header: impl Into<String>) -> Self {
         self.key_headers.push(header.into());
         self
@@ -252,8 +253,8 @@ impl Limit {
     }
 
     /// Refuses a client for this long, from the first time that this limit refuses it. Later refusals do not
-    /// extend that. It can be up to 366 days. If a request that was in flight then is refunded, the client had not
-    /// really run out, and the block ends.
+    /// extend that. It can be up to 366 days. If a request that was in flight then is refunded, and that leaves the
+    /// client a token, it had not really run out and the block ends.
     pub fn block(mut self, duration: Duration) -> Self {
         self.block = Some(duration);
         self

@@ -27,6 +27,11 @@ impl Pattern {
         Self::read(text).map_err(|cause| format!("{:?} {cause}", start()))
     }
 
+    /// Whether it matches just one path.
+    pub(super) fn is_whole_path(&self) -> bool {
+        matches!(&self.routes[..], [route] if !route.contains([PARAMETER, REST].map(char::from)))
+    }
+
     /// It gives `false` only if no request could match both.
     pub(super) fn may_overlap(&self, other: &Self) -> bool {
         let has_common_method = match (self.method.as_deref(), other.method.as_deref()) {

@@ -1,7 +1,8 @@
 //! Which limits a request's method and path match.
 //!
 //! In doubt, a limit applies and an exemption does not. A request can have several *readings*, and a limit applies
-//! if its pattern matches any. An exemption, or a limit's exception, holds only if it matches them all.
+//! if its pattern matches any. An exemption, or a limit's exception, holds only if it matches them all, or is the
+//! very path that was sent.
 
 use super::error::ConfigError;
 use super::head::Head;
@@ -13,6 +14,8 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 use smallvec::SmallVec;
 use std::convert::identity;
 
+const MOST_PAIRS: usize = 2_500;
+
 /// Limits by their numbers.
 pub(crate) type Matched = SmallVec<[usize; 8]>;
 
@@ -22,6 +25,8 @@ pub(super) struct Patterns {
     /// Their routes are decoded and in lower case. Each is there with a final slash and without.
     limits: Option<Rules<usize>>,
     exemptions: Option<Rules<Exemption>>,
+    /// Those of them that have no parameter and no `*`.
+    whole_paths: Option<Rules<Exemption>>,
     /// Whether any pattern names a method.
     has_methods: bool,
 }
@@ -63,7 +68,10 @@ impl Patterns {
             matching.extend(patterns.iter().map(|it| (it, number)));
             exemptions.extend(exceptions.iter().map(|it| (it, Exemption::Limit(number))));
         }
+        let whole: Vec<_> =
+            exemptions.iter().copied().filter(|(it, _)| it.is_whole_path()).collect();
         let patterns = Self {
+            whole_paths: Rules::new(&whole, routes_of_exemption),
             everywhere: (0..limits.len()).filter(|it| limits[*it].patterns.is_none()).collect(),
             limits: Rules::new(&matching, routes_of_limit),
             exemptions: Rules::new(&exemptions, routes_of_exemption),
@@ -111,8 +119,9 @@ impl Patterns {
         let rewritten = head.rewritten_path(path);
         if is_post_too || rewritten.is_some() || !is_plain(path) {
             let methods = [method, "POST"];
-            let paths = [path].into_iter().chain(rewritten.as_deref()).flat_map(spellings);
-            self.read_each(&methods[..=is_post_too.into()], paths, matched, &mut exemptions);
+            for path in [path].into_iter().chain(rewritten.as_deref()) {
+                self.read_each(&methods[..=is_post_too.into()], path, matched, &mut exemptions);
+            }
         }
         if exemptions.contains(&Exemption::EveryLimit) {
             return None;
@@ -136,20 +145,25 @@ impl Patterns {
         self.add_exemptions(method, path, exemptions);
     }
 
-    /// Adds the limits that any of these readings matches, and keeps only the exemptions that they all do.
+    /// Adds the limits that any reading of a path matches, and keeps only the exemptions that hold for it. The first
+    /// of `methods` is the one that was sent.
     #[cold]
     fn read_each(
         &self,
         methods: &[&str],
-        paths: impl Iterator<Item = String>,
+        path: &str,
         matched: &mut Matched,
         exemptions: &mut Exemptions,
     ) {
-        for path in paths {
+        let mut as_sent = Exemptions::new();
+        if let Some(rules) = &self.whole_paths {
+            rules.find(|other| methods[0] == other, path, identity, |it| as_sent.push(it));
+        }
+        for path in spellings(path) {
             for method in methods {
                 self.add_limits(method, &in_lower_case(&path), matched);
                 // No route matches the empty path, which leaves the patterns that are for every path.
-                let mut own = Exemptions::new();
+                let mut own = as_sent.clone();
                 self.add_exemptions(method, if may_climb(&path) { "" } else { &path }, &mut own);
                 own.sort_unstable();
                 exemptions.retain(|exemption| own.binary_search(exemption).is_ok());
@@ -191,10 +205,12 @@ impl Patterns {
                 }
             }
         }
+        // Each pair is compared, so a limit with a great many is spared this.
+        let is_comparable = (1..=MOST_PAIRS).contains(&(matching.len() * exceptions.len()));
         for (text, exception) in limit.exceptions.iter().zip(exceptions) {
             if exception.method.is_none() && exception.routes.is_empty() {
                 return Err("except: it leaves out every request".into());
-            } else if !matching.is_empty() && !matching.iter().any(|it| it.may_overlap(exception)) {
+            } else if is_comparable && !matching.iter().any(|it| it.may_overlap(exception)) {
                 return Err(format!(
                     "except: {text:?} would do nothing, since match leaves it out"
                 ));

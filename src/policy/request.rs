@@ -17,11 +17,7 @@ impl<'a> Request<'a> {
     /// `"POST"`.
     #[must_use]
     pub fn method(&self) -> &'a str {
-        let is_call = || self.head.is_from_tonic() && self.head.may_be_grpc(self.path());
-        match self.head.method() {
-            method if method != "POST" && !is_call() => method,
-            _ => "POST",
-        }
+        if self.head.is_call_on_tonic() { "POST" } else { self.head.method() }
     }
 
     /// The whole path as the router reads it, without the query. It has the prefix of a nested router. On

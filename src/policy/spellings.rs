@@ -13,15 +13,16 @@ pub(super) fn is_plain(path: &str) -> bool {
     })
 }
 
-/// The path as it is, and every other reading of it. There are 13 at most.
+/// The path as it is, and every other reading of it. There are 17 at most.
 ///
 /// Each step is one that a server may or may not take. axum's `nest_service` drops just one extra slash.
 pub(super) fn spellings(path: &str) -> Vec<String> {
     let mut all = vec![decoded(path), percent_decode_str(path).decode_utf8_lossy().into_owned()];
     all.dedup();
     let with_fewer_slashes = all.iter().filter(|it| it.contains("//"));
-    let with_fewer_slashes =
-        with_fewer_slashes.flat_map(|it| [it.replacen("//", "/", 1), merged(it)]);
+    let with_fewer_slashes = with_fewer_slashes.flat_map(|it| {
+        [without_slash(it, it.find("//")), without_slash(it, it.rfind("//")), merged(it)]
+    });
     all.extend(with_fewer_slashes.collect::<Vec<_>>());
     let resolved = all.iter().filter(|it| it.contains("/.")).map(|it| merged(&without_dots(it)));
     all.extend(resolved.collect::<Vec<_>>());
@@ -40,6 +41,10 @@ pub(super) fn decoded(path: &str) -> String {
 /// Whether a server further on might find a step to a parent in it, as some do in `/static/..;/login`.
 pub(super) fn may_climb(path: &str) -> bool {
     path.split(['/', '\\', ';']).any(|part| part == "..")
+}
+
+fn without_slash(path: &str, place: Option<usize>) -> String {
+    place.map_or_else(|| path.into(), |place| [&path[..place], &path[place + 1..]].concat())
 }
 
 /// Makes each run of slashes one.

@@ -277,7 +277,8 @@ impl StepOutcome {
         };
         let passed = self.verdict != StepVerdict::Refused;
         // A sliding window's status can time only one take, and a layer's headers ask about the next token.
-        let next_token = |bucket: &StoredBucket| bucket.left.max(0) as u64 + 1;
+        let next_token =
+            |bucket: &StoredBucket| (bucket.left.max(0) as u64 + 1).min(bucket.quota.burst);
         Some(match operation {
             _ if part.buckets.quota.is_unlimited() && operation.takes() => {
                 reply(bucket, part.n, passed, if passed { part.n } else { 0 })

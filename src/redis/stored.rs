@@ -17,7 +17,7 @@ pub(super) struct StoredQuota {
     count: u64,
     /// In microseconds.
     pub(super) period: u64,
-    burst: u64,
+    pub(super) burst: u64,
 }
 
 /// A bucket as the script reports it. Its past is left out, since no answer depends on that.

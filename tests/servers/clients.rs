@@ -119,3 +119,23 @@ async fn a_sample_request_is_told_its_limits_and_changes_nothing() {
         (9, 0)
     );
 }
+
+#[tokio::test]
+async fn a_user_who_is_named_like_an_address_spends_only_their_own_bucket() {
+    let limits = Limits::new(Config::new().limit(per_user(quota("9 total")))).unwrap();
+    let user = limits.client("user", "192.0.2.1");
+    let address = limits.client_at("user", [192, 0, 2, 1].into());
+    user.take(4).await.unwrap();
+    user.charge(4).await.unwrap();
+    assert_eq!(address.take(2).await.unwrap().remaining(), 7);
+    assert_eq!(call_with_no_key(&limits).await, "\"user\";r=6");
+    limits.reset("user", "192.0.2.1").await.unwrap();
+    assert_eq!(user.status().await.unwrap().remaining(), 9);
+}
+
+async fn call_with_no_key(limits: &Limits) -> String {
+    use tower::{Layer, ServiceExt};
+    let app = tower::service_fn(async |_| Ok::<_, ()>(hyper::Response::new(String::new())));
+    let service = limits.layer(app).with_peer(([192, 0, 2, 1], 1).into());
+    crate::client::header(&service.oneshot(Request::new(())).await.unwrap(), "ratelimit")
+}

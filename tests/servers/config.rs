@@ -278,6 +278,8 @@ fn a_file_with_too_many_limits_is_refused_before_it_is_parsed() {
     ] {
         assert_eq!(config.unwrap_err().to_string(), "it has 5001 limits, and the most is 5000");
     }
+    let deep = format!("{}a = 1\n", "a.".repeat(60)).repeat(20_000);
+    assert!(Config::from_toml(&deep).unwrap_err().to_string().contains("1200000 tables and lists"));
 }
 
 #[test]
@@ -288,6 +290,7 @@ fn a_list_of_headers_or_exceptions_that_would_do_nothing_is_named() {
         (&format!("{plan}\nheader = ['x-key', ' X-Key']"), "header: it names one twice"),
         (&format!("{plan}\nheader = ['x-key', 'y: secret']"), "is not a header's name"),
         (&format!("{plan}\nheader = 7"), "a header's name, or a list of them"),
+        (&format!("{plan}\nheader = ['a', 'b']\nquota_of = 'plan'"), "cannot say which of several"),
         ("per = 'address'\nheader = ['x-key']", "header needs per"),
         ("per = 'address'\nexcept = ['*']", "except: it leaves out every request"),
         ("per = 'address'\nexcept = ['a']", "except: \"a\" must have a path"),
@@ -296,6 +299,7 @@ fn a_list_of_headers_or_exceptions_that_would_do_nothing_is_named() {
         ("per = 'address'\nmatch = ['GET /a']\nexcept = ['PUT /a']", "since match leaves it out"),
     ] {
         let config = Config::from_toml(&format!("[[limit]]\nname = 'a'\nquota = '1/s'\n{fields}"));
+        let config = config.map(|it| it.quota_function("plan", |_| None));
         let message = config.and_then(Limits::new).unwrap_err().to_string();
         assert!(message.contains(expected) && !message.contains("secret"), "{message}");
     }

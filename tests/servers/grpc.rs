@@ -137,6 +137,7 @@ async fn on_tonic_a_call_is_a_post_whatever_its_method_and_content_type() {
         ("PUT", "/grpc.health.v1.Health/Check", 429),
         ("OPTIONS", "/grpc.health.v1.Health/Check", 429),
         ("GET", "/Health/Check", 429),
+        ("PUT", "/shop.v1.orders/create", 429),
         ("GET", "/health", 200),
     ] {
         let request = hyper::Request::builder().method(method).uri(format!("http://test{path}"));

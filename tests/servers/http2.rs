@@ -12,6 +12,7 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 use tower::{Layer, ServiceExt};
 
@@ -56,25 +57,33 @@ async fn a_flood_of_refused_requests_whose_bodies_come_late_keeps_its_connection
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_refused_body_is_read_for_a_second_and_64_kib_at_most() {
+#[test]
+fn a_refused_body_is_read_only_so_far_and_so_long_and_needs_no_timer() {
     let limits = atomic_limiter::http::Limits::new(per_address("0/s")).unwrap();
     let app = tower::service_fn(async |_| Ok::<_, ()>(hyper::Response::new(String::new())));
-    for (part, pause, parts_read) in [(1_024, 0, 65), (0, 0, 65_538), (1, 300, 3)] {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
+    for (part, parts_sent, parts_read) in
+        [(1_024, usize::MAX, 65), (0, usize::MAX, 65_537), (1, 3, 3)]
+    {
         let read = Arc::new(AtomicUsize::new(0));
-        let endless = stream::repeat(read.clone()).then(move |read| async move {
-            if pause > 0 {
-                tokio::time::sleep(Duration::from_millis(pause)).await;
-            }
-            read.fetch_add(1, SeqCst);
+        let (sender, dropped) = std::sync::mpsc::channel::<()>();
+        let counter = read.clone();
+        let parts = stream::repeat(()).take(parts_sent).chain(stream::pending()).map(move |()| {
+            let _kept = &sender;
+            counter.fetch_add(1, SeqCst);
             Ok::<_, Infallible>(Bytes::from(vec![0; part]))
         });
         let request =
-            Request::post("/").version(hyper::Version::HTTP_2).body(Body::from_stream(endless));
+            Request::post("/").version(hyper::Version::HTTP_2).body(Body::from_stream(parts));
         let service = limits.layer(app).with_peer(([192, 0, 2, 1], 1).into());
-        assert_eq!(service.oneshot(request.unwrap()).await.unwrap().status(), 429);
-        assert_eq!(read.load(SeqCst), 0);
-        tokio::time::sleep(Duration::from_millis(1_001)).await;
-        assert_eq!((read.load(SeqCst), Arc::strong_count(&read)), (parts_read, 1));
+        let start = std::time::Instant::now();
+        assert_eq!(runtime.block_on(service.oneshot(request.unwrap())).unwrap().status(), 429);
+        assert_eq!(
+            dropped.recv_timeout(Duration::from_secs(30)),
+            Err(RecvTimeoutError::Disconnected)
+        );
+        assert_eq!(read.load(SeqCst), parts_read);
+        // A task that had panicked would have dropped a stalled body at once.
+        assert!(parts_sent > 3 || start.elapsed() >= Duration::from_millis(250));
     }
 }

@@ -122,3 +122,18 @@ fn inner_headers_are_merged_on_actix_too() {
         });
     }
 }
+
+#[tokio::test]
+async fn of_two_spent_items_with_one_name_the_longer_wait_stays() {
+    let app = service_fn(async |_| Ok::<_, ()>(Response::new(String::new())));
+    for texts in [["1/h", "1/s"], ["1/s", "1/h"]] {
+        let [inner, outer] = texts.map(|text| {
+            Limits::new(
+                Config::new().limit(Limit::global("own", quota(text))).clock(Clock::manual()),
+            )
+            .unwrap()
+        });
+        let response = outer.layer(inner.layer(app)).oneshot(Request::new(())).await.unwrap();
+        assert_eq!(header(&response, "ratelimit"), r#""own";r=0;t=3600"#);
+    }
+}

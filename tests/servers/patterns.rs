@@ -224,7 +224,8 @@ async fn an_encoded_path_is_exempt_only_where_the_router_decodes_it() {
 #[tokio::test]
 async fn a_limit_matches_every_spelling_and_an_exemption_only_its_own() {
     let spent = Limit::global("spent", quota("0 total"));
-    let limiting = spent.clone().matching(["POST /login", "/files/big/*", "/Café/{id}/"]);
+    let limiting =
+        spent.clone().matching(["POST /login", "/files/big/*", "/Café/{id}/", "/t/{id}/api/login"]);
     for server in servers(Config::new().limit(limiting)) {
         for (target, status) in [
             ("POST /login/", 429),
@@ -236,6 +237,7 @@ async fn a_limit_matches_every_spelling_and_an_exemption_only_its_own() {
             ("/files/./big/a", 429),
             ("/files//small/%2e%2e/big/a", 429),
             ("/files/big", 429),
+            ("/t//api//login", 429),
             ("/CAF%C3%89/a%2Fb", 429),
             ("POST /logins", 200),
             ("POST /login/a", 200),
@@ -245,14 +247,17 @@ async fn a_limit_matches_every_spelling_and_an_exemption_only_its_own() {
             assert_eq!(server.get(target).await.status(), status, "{target}");
         }
     }
-    let own = ["/health", "/static/*", "/café", "OPTIONS *"];
+    let own = ["/health", "/static/*", "/café", "OPTIONS *", "/a%2Fb//c"];
     let exempting = Config::new().limit(spent.clone()).exempt_paths(own);
     for server in servers(exempting).chain(servers(Config::new().limit(spent.except(own)))) {
-        for target in ["/health", "/static/", "/static/A%2Fb", "/caf%C3%A9", "OPTIONS /a/../b"] {
+        for target in
+            ["/health", "/static/", "/static/A%2Fb", "/caf%C3%A9", "OPTIONS /a/../b", "/a%2Fb//c"]
+        {
             assert_eq!(server.get(target).await.status(), 200, "{target}");
         }
         for target in [
             "/Health",
+            "/a/b/c",
             "/health/",
             "//health",
             "/./health",
@@ -300,4 +305,9 @@ fn thousands_of_patterns_each_match_only_their_own() {
     for number in [0, 4, 49, 499, 4_999] {
         assert_eq!(matched(&limits, &format!("GET /acme/things{number}/7")), [number]);
     }
+    let nested: Vec<_> = (1..2_040).map(|length| format!("/{}", "a".repeat(length))).collect();
+    assert_eq!(
+        matched(&self::limits(&nested).unwrap(), &format!("GET {}", nested[2_000])),
+        [2_000]
+    );
 }

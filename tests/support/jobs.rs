@@ -474,6 +474,22 @@ pub async fn a_refund_lifts_the_block_that_began_while_its_request_was_in_flight
     }
 }
 
+pub async fn a_refund_that_leaves_no_token_lifts_no_block(api: Api, _: Seen) {
+    api.load(LOGIN);
+    let client = api.limits.client("login", "198.51.100.7");
+    let closed = api.gate.write().await;
+    let slow = tokio::spawn(get(api.address, "/slow", &CLIENT));
+    eventually(async || client.status().await.unwrap().remaining() == 4).await;
+    (api.advance)(Duration::from_secs(1_000));
+    client.take(5).await.unwrap();
+    assert_eq!(api.login("/").await, (429, "3600".into()));
+    drop(closed);
+    slow.await.unwrap();
+    assert!(client.status().await.unwrap().is_paused());
+    client.reset().await.unwrap();
+    assert_eq!(header(&get(api.address, "/", &CLIENT).await, "ratelimit"), "\"login\";r=5;t=0");
+}
+
 pub async fn no_refund_lifts_an_operators_block(api: Api, _: Seen) {
     for seconds in [60, 3_600, 86_400] {
         let closed = api.gate.write().await;
@@ -587,6 +603,7 @@ macro_rules! for_each_job {
             a_shadow_blocks_nobody,
             an_operators_mistake_gets_an_error_that_holds_no_key,
             a_refund_lifts_the_block_that_began_while_its_request_was_in_flight,
+            a_refund_that_leaves_no_token_lifts_no_block,
             no_refund_lifts_an_operators_block,
             a_clients_bucket_by_name_is_the_one_that_its_requests_use,
             a_client_whose_quota_comes_from_a_closure_needs_it_only_to_count,

@@ -90,10 +90,11 @@ end
 return {
   give = function(bucket, step) return PASSED, (give(bucket, step.n, 1)) end,
   refund = function(bucket, step)
-    if bucket.lifted then
+    local verdict, tokens = refund(bucket, step, step.n)
+    if bucket.lifted and bucket.left > 0 then
       bucket.pause, bucket.lifted = bucket.lifted > now and bucket.lifted or nil, nil
     end
-    return refund(bucket, step, step.n)
+    return verdict, tokens
   end,
   undo = undo, add = add, late = add,
 }

@@ -14,7 +14,7 @@
 -- These leave the bucket under its own quota:
 --
 --   look    says what `check` would
---   refund  gives back N tokens that were paid at PAID_AT under the step's quota, and lifts any lock-out
+--   refund  gives back N tokens that were paid at PAID_AT under the step's quota. If a token is left, a lock-out ends.
 --   undo    gives back what has not refilled of such tokens
 --   add     charges N tokens on top of those, of which the bucket in force still counts MORE
 --   late    the same, for tokens that were also used at PAID_AT
