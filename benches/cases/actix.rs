@@ -1,11 +1,19 @@
-//! One call through the actix-web middleware. Building its request costs far more than tower's.
+//! One call through the actix-web middleware.
 
 use super::layer::{gateway, one_limit};
 use super::{Case, Expect, Group, case};
 use actix_web::dev::{Service, ServiceRequest, Transform, fn_service};
-use actix_web::{Error, HttpResponse, test::TestRequest};
+use actix_web::{Error, HttpRequest, HttpResponse, test::TestRequest};
 use atomic_limiter::http::{Headers, Limits};
 use futures_util::FutureExt;
+
+thread_local! {
+    /// To build one for each call would cost many times what is being timed.
+    static REQUEST: HttpRequest = TestRequest::get()
+        .peer_addr(([192, 0, 2, 1], 1000).into())
+        .insert_header(("x-api-key", "key-of-a-paying-client"))
+        .to_http_request();
+}
 
 pub(super) fn groups() -> Vec<Group> {
     let cases = || {
@@ -26,9 +34,7 @@ fn through(name: &'static str, limits: Option<Limits>) -> Case {
         let bare = fn_service(|request: ServiceRequest| {
             std::future::ready(Ok::<_, Error>(request.into_response(HttpResponse::Ok().finish())))
         });
-        let request = TestRequest::get().peer_addr(([192, 0, 2, 1], 1000).into());
-        let request =
-            request.insert_header(("x-api-key", "key-of-a-paying-client")).to_srv_request();
+        let request = ServiceRequest::from_request(REQUEST.with(HttpRequest::clone));
         let response = match &limits {
             Some(limits) => {
                 limits.new_transform(bare).into_inner().unwrap().call(request).now_or_never()
