@@ -145,6 +145,7 @@ impl Admission {
     }
 
     /// Whether it has nothing to do with the response.
+    #[cfg(feature = "tower")]
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         matches!(self, Self::Closed(Description::None))

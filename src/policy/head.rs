@@ -136,16 +136,18 @@ impl<'a> Head<'a> {
     }
 
     /// Whether tonic's own server took it in.
+    #[cfg(feature = "tonic")]
     fn is_from_tonic(&self) -> bool {
-        #[cfg(feature = "tonic")]
-        if let Self::Http(.., extensions) = self {
-            use tonic::transport::server;
-            #[cfg(unix)]
-            if extensions.get::<server::UdsConnectInfo>().is_some() {
-                return true;
-            }
-            return extensions.get::<server::TcpConnectInfo>().is_some();
+        use tonic::transport::server;
+        #[cfg(unix)]
+        if self.extension::<server::UdsConnectInfo>().is_some() {
+            return true;
         }
+        self.extension::<server::TcpConnectInfo>().is_some()
+    }
+
+    #[cfg(not(feature = "tonic"))]
+    fn is_from_tonic(&self) -> bool {
         false
     }
 }

@@ -136,6 +136,7 @@ impl Clients {
     }
 
     /// The keys held, and the new keys that have come past the cap.
+    #[cfg(feature = "metrics")]
     #[inline]
     pub(crate) fn counts(&self) -> (u64, u64) {
         let on_plans: u64 = self.plans.iter().map(|plan| plan.tally.held()).sum();
