@@ -68,10 +68,9 @@ async fn complete(bill: Bill, prompt: String) -> Body {
     }))
 }
 
-/// A spent budget gets a 402, and a header that keeps SDKs from sleeping until next month.
-fn ask_for_payment(refusal: &Refusal, response: &mut Response<Bytes>) {
+/// A spent budget gets its own text, and a header that keeps SDKs from sleeping until next month.
+fn explain_budget(refusal: &Refusal, response: &mut Response<Bytes>) {
     if refusal.limit() == "budget" && matches!(refusal.kind(), RefusalKind::Quota(_)) {
-        *response.status_mut() = StatusCode::PAYMENT_REQUIRED;
         response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
         *response.body_mut() = "this month's words are spent\n".into();
     }
@@ -83,7 +82,7 @@ fn limits(path: &Path) -> Result<Limits, Box<dyn Error>> {
     let config = Config::from_file(path)?
         .key_function("tenant", |request| Some(request.extension::<Tenant>()?.name.into()))
         .quota_function("plan", move |request| request.extension().map(monthly))
-        .refusal_response(|_, refusal, response| ask_for_payment(refusal, response));
+        .refusal_response(|_, refusal, response| explain_budget(refusal, response));
     Ok(Limits::new(config)?)
 }
 

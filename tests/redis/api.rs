@@ -85,6 +85,9 @@ async fn two_gateways_on_one_redis_are_one_api() {
         assert_eq!(answer.into_body().collect().await.unwrap().to_bytes().len(), 3_000);
     }
     eventually(async || get(address(0), "POST /complete", &free).await.status() == 429).await;
+    let spent =
+        get(address(1), "POST /complete", &[("authorization", b"Bearer demo-free-key")]).await;
+    assert_eq!(header(&spent, "x-should-retry"), "false");
     let other_tenant = get(address(1), "POST /complete", &pro).await;
     assert!(header(&other_tenant, "ratelimit").contains("\"budget\";r=999999;"));
 }
