@@ -178,13 +178,8 @@ impl ClientBucket {
             Meaning::KeyOrAddress => named.map_err(ControlError::new)?,
             Meaning::Address => named.map_err(ControlError::new)?.pop().into_iter().collect(),
             Meaning::Held(key) => {
-                vec![
-                    named
-                        .into_iter()
-                        .flatten()
-                        .find(|it| it.key == key)
-                        .unwrap_or(limit.bucket(key)),
-                ]
+                let listed = named.into_iter().flatten().find(|it| it.key == key);
+                vec![listed.unwrap_or(limit.bucket(key))]
             }
         };
         buckets.iter_mut().for_each(|bucket| bucket.quota = self.quota);

@@ -14,6 +14,7 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 use smallvec::SmallVec;
 use std::convert::identity;
 
+/// Each exception is checked against each `match` of its limit, unless that makes more pairs than this.
 const MOST_PAIRS: usize = 2_500;
 
 /// Limits by their numbers.
@@ -111,7 +112,8 @@ impl Patterns {
         let method = head.method();
         let path = head.path();
         let mut exemptions = Exemptions::new();
-        self.read(method, path, matched, &mut exemptions);
+        self.add_limits(method, path, matched);
+        self.add_exemptions(method, path, &mut exemptions);
         if self.limits.is_none() && exemptions.is_empty() {
             return Some(&self.everywhere);
         }
@@ -136,13 +138,6 @@ impl Patterns {
             matched.retain(|limit| exemptions.binary_search(&Exemption::Limit(*limit)).is_err());
         }
         Some(matched)
-    }
-
-    /// Adds the limits and the exemptions that one reading matches.
-    #[inline(always)]
-    fn read(&self, method: &str, path: &str, matched: &mut Matched, exemptions: &mut Exemptions) {
-        self.add_limits(method, path, matched);
-        self.add_exemptions(method, path, exemptions);
     }
 
     /// Adds the limits that any reading of a path matches, and keeps only the exemptions that hold for it. The first
@@ -205,7 +200,6 @@ impl Patterns {
                 }
             }
         }
-        // Each pair is compared, so a limit with a great many is spared this.
         let is_comparable = (1..=MOST_PAIRS).contains(&(matching.len() * exceptions.len()));
         for (text, exception) in limit.exceptions.iter().zip(exceptions) {
             if exception.method.is_none() && exception.routes.is_empty() {
