@@ -83,7 +83,7 @@ mod policy;
 pub mod http;
 
 #[cfg(feature = "redis")]
-pub use self::redis::{Outage, RedisError, RedisLimiter, RedisStore};
+pub use self::redis::{Outage, RedisCredentials, RedisError, RedisLimiter, RedisStore};
 pub use bucket::{AtomicBucket, Denied, Rate, Reason, Status};
 #[cfg(feature = "sharded")]
 pub use limiter::ShardedLimiter;

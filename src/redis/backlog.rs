@@ -24,6 +24,8 @@ pub(super) struct Backlog {
     silence: Duration,
     /// No call here has a shorter timeout.
     shortest_timeout: Duration,
+    /// No call that has ever come had a longer one.
+    pub(super) longest_timeout: Duration,
 }
 
 struct BacklogProgress(Notify);
@@ -36,12 +38,19 @@ impl Wake for BacklogProgress {
 
 impl Backlog {
     pub(super) fn new(inbox: UnboundedReceiver<Call>) -> Self {
-        let (waiting, in_flight) = Default::default();
-        Self { inbox, waiting, in_flight, silence: Duration::ZERO, shortest_timeout: Duration::MAX }
+        Self {
+            inbox,
+            waiting: VecDeque::new(),
+            in_flight: VecDeque::new(),
+            silence: Duration::ZERO,
+            shortest_timeout: Duration::MAX,
+            longest_timeout: Duration::ZERO,
+        }
     }
 
     pub(super) fn push(&mut self, call: Call) {
         self.shortest_timeout = self.shortest_timeout.min(call.timeout);
+        self.longest_timeout = self.longest_timeout.max(call.timeout);
         self.waiting.push_back(call);
     }
 

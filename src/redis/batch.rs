@@ -1,6 +1,6 @@
 //! Calls that go to a server together, and their replies.
 
-use super::call::{Call, RETRY_TIME};
+use super::call::{Call, RETRY_TIME, SpentMarker};
 use super::failure::Failure;
 use super::link::Link;
 use super::script::Script;
@@ -23,12 +23,12 @@ impl Batch {
     /// With `sends_source`, it also leaves the script on the server. It deletes the `spent_markers` on its way.
     pub(super) fn new(
         calls: Vec<Call>,
-        spent_markers: Vec<String>,
+        spent_markers: Vec<SpentMarker>,
         mut link: Link,
-        is_cluster: bool,
+        is_sharded: bool,
         sends_source: bool,
     ) -> Self {
-        let mut scripts = group(calls, is_cluster);
+        let mut scripts = group(calls, is_sharded);
         let (mut commands, mut places) = (redis::pipe(), Vec::new());
         for script in &mut scripts {
             if script.calls().any(|call| call.trip.is_asking()) {
@@ -39,8 +39,14 @@ impl Batch {
             commands.add_command(command);
             script.calls().for_each(|call| call.trip.is_in_flight = true);
         }
-        for markers in spent_markers.chunks(if is_cluster { 1 } else { usize::MAX }) {
-            commands.cmd("DEL").arg(markers);
+        if is_sharded {
+            // Behind a proxy, a marker is on the server of its bucket, and only a script can be sent there.
+            for SpentMarker { key, bucket_key } in &spent_markers {
+                let delete = "return redis.call('DEL', KEYS[2])";
+                commands.cmd("EVAL").arg(delete).arg(2).arg(bucket_key).arg(key);
+            }
+        } else if !spent_markers.is_empty() {
+            commands.cmd("DEL").arg(Vec::from_iter(spent_markers.iter().map(|it| &it.key)));
         }
         let replies = Box::pin(async move {
             let mut replies = link.send_packed_commands(&commands, 0, commands.len()).await?;
@@ -82,12 +88,12 @@ impl Batch {
     }
 }
 
-/// Puts calls in one script if they can be. A cluster needs a script for each key.
-fn group(calls: Vec<Call>, is_cluster: bool) -> Vec<Script> {
+/// Puts calls in one script if they can be. A cluster or a proxy needs a script for each key.
+fn group(calls: Vec<Call>, is_sharded: bool) -> Vec<Script> {
     let (mut scripts, mut places) = (Vec::new(), HashMap::<_, _, ahash::RandomState>::default());
     let count = calls.len();
     // If only some went apart, a later call on a key could overtake an earlier one.
-    let goes_apart = is_cluster || calls.iter().any(|call| call.trip.goes_apart);
+    let goes_apart = is_sharded || calls.iter().any(|call| call.trip.goes_apart);
     for call in calls {
         let kind = goes_apart.then(|| (call.parts[0].bucket_id(), call.trip.is_asking()));
         let place = *places.entry(kind).or_insert_with(|| {

@@ -65,6 +65,9 @@ pub(super) struct Trip {
     troubled_since: Option<Instant>,
     /// How many times that has happened.
     pub(super) retries: u32,
+    /// The router's number for the node that has it, and for those that knew of no node for its key.
+    pub(super) node: usize,
+    pub(super) passed_over: Vec<usize>,
     /// Where a cluster said to send it.
     pub(super) redirect: Option<Box<Redirect>>,
     /// The id of the key that stops it from being applied twice, once it has been sent.
@@ -77,6 +80,8 @@ pub(super) struct Trip {
     pub(super) is_in_flight: bool,
     /// It was sent once, and no reply to that came in time.
     pub(super) may_have_run: bool,
+    /// The node that has it has sent it again already, after a link closed.
+    pub(super) is_repeat: bool,
     has_failed: bool,
 }
 
@@ -84,6 +89,11 @@ pub(super) struct Redirect {
     pub(super) address: NodeAddress,
     /// The slot is still moving, so only this call should go there.
     pub(super) is_asking: bool,
+}
+
+pub(super) struct SpentMarker {
+    pub(super) key: String,
+    pub(super) bucket_key: String,
 }
 
 /// What Redis said of one part.
@@ -349,9 +359,10 @@ impl Call {
     }
 
     /// The marker of a call that has been answered, if it would last long and nothing can repeat the call.
-    pub(super) fn spent_marker(&self) -> Option<String> {
+    pub(super) fn spent_marker(&self) -> Option<SpentMarker> {
         let is_spent = self.marker_life() == Some(LONG_LIFE) && !self.trip.may_have_run;
-        is_spent.then(|| self.marker_key()).flatten()
+        let key = is_spent.then(|| self.marker_key())??;
+        Some(SpentMarker { key, bucket_key: self.parts[0].redis_key() })
     }
 
     /// The call for whatever follows one that has been answered.

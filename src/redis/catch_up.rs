@@ -3,7 +3,8 @@
 use super::call::WeakQueue;
 use super::due::Account;
 use super::ledger::Ledger;
-use super::node::{MAX_BATCH, PAUSE};
+use super::link::PAUSE;
+use super::node::MAX_BATCH;
 use super::part::{Part, RedisOperation};
 use std::sync::Arc;
 

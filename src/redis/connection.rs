@@ -3,21 +3,20 @@
 use super::call::CallQueue;
 use super::caps::Caps;
 use super::catch_up::catch_up;
-use super::error::RedisError;
+use super::endpoint::Endpoint;
 use super::failure::Failure;
 use super::fallback::Fallback;
 use super::ledger::Ledger;
-use super::link::NodeAddress;
 use super::router::route;
 use crate::sync::{Mutex, locked};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, RwLock};
 
 pub(super) struct Connection {
-    urls: Vec<String>,
-    addresses: Vec<NodeAddress>,
-    /// A plain URL turns this on when its server says so. It guards no other data.
-    is_cluster: Arc<AtomicBool>,
+    pub(super) endpoint: Endpoint,
+    /// Whether the keys may be on different servers. A plain URL turns this on when it finds a cluster or a proxy.
+    /// It guards no other data.
+    is_sharded: Arc<AtomicBool>,
     /// The queue, and the process whose thread serves it. A forked process must start its own.
     queue: RwLock<Option<(u32, CallQueue)>>,
     pub(super) fallback: Arc<Fallback>,
@@ -30,15 +29,11 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(urls: Vec<String>, is_cluster: bool) -> Result<Self, RedisError> {
-        if urls.is_empty() {
-            return Err(RedisError::Invalid("a cluster needs the URL of at least one node".into()));
-        }
+    pub(super) fn new(endpoint: Endpoint) -> Self {
         let fallback = Arc::new(Fallback::new());
-        Ok(Self {
-            addresses: urls.iter().map(|url| NodeAddress::parse(url)).collect::<Result<_, _>>()?,
-            urls,
-            is_cluster: Arc::new(is_cluster.into()),
+        Self {
+            is_sharded: Arc::new(endpoint.is_cluster.into()),
+            endpoint,
             queue: RwLock::default(),
             ledger: Arc::new(Ledger::new(fallback.clock.clone())),
             fallback,
@@ -46,7 +41,7 @@ impl Connection {
             failures: Mutex::default(),
             #[cfg(feature = "tracing")]
             is_failing: AtomicBool::new(false),
-        })
+        }
     }
 
     pub(super) fn set_max_keys(&self, keys: usize) {
@@ -54,16 +49,8 @@ impl Connection {
         self.ledger.set_max_keys(keys);
     }
 
-    pub(super) fn is_cluster(&self) -> bool {
-        self.is_cluster.load(Relaxed)
-    }
-
-    pub(super) fn url_count(&self) -> usize {
-        self.urls.len()
-    }
-
-    pub(super) fn has_same_urls(&self, other: &Self) -> bool {
-        self.urls == other.urls
+    pub(super) fn is_sharded(&self) -> bool {
+        self.is_sharded.load(Relaxed)
     }
 
     /// The queue, whose thread starts at the first call.
@@ -91,7 +78,7 @@ impl Connection {
     fn start_thread(&self) -> std::io::Result<CallQueue> {
         let (queue, calls) = CallQueue::new(self.ledger.clone());
         let catching_up = catch_up(self.ledger.clone(), queue.downgrade());
-        let router = route(calls, self.addresses.clone(), self.is_cluster.clone());
+        let router = route(calls, self.endpoint.clone(), self.is_sharded.clone());
         // The runtime is made on its own thread, since tokio forbids dropping one in a user's task.
         let (report, started) = std::sync::mpsc::channel();
         std::thread::Builder::new().name("atomic-limiter-redis".into()).spawn(move || {

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// Replies from a server that is set up rightly, but cannot work just now.
-const FAILING: [&str; 10] = [
+const FAILING: [&str; 17] = [
     "BUSY",
     "CLUSTERDOWN",
     "LOADING",
+    "MASTERDOWN",
     "MISCONF",
     "NOREPLICAS",
     "OOM ",
@@ -15,6 +16,13 @@ const FAILING: [&str; 10] = [
     "max number of clients",
     "Redis is busy",
     "Redis is loading",
+    // These are from a proxy that cannot reach its server.
+    "Connection refused",
+    "Connection reset",
+    "Connection timed out",
+    "Broken pipe",
+    "unreachable",
+    "upstream",
 ];
 
 /// How TLS errors read. They arrive as I/O errors, but they come from a setting.
@@ -30,7 +38,7 @@ pub(super) enum Failure {
     TurnedAway(Arc<str>),
     /// The value at this key is not a bucket.
     Foreign(String),
-    /// The server is part of a cluster, so the call's keys must be sent one by one.
+    /// The keys are spread over several servers, so the call's keys must be sent one by one.
     NeedsSplitting,
     /// The call found no place in the queue.
     Overloaded,
@@ -39,6 +47,10 @@ pub(super) enum Failure {
 impl Failure {
     pub(super) fn silence(deadline: Duration) -> Self {
         Self::Outage(format!("no answer within {deadline:?}").into())
+    }
+
+    pub(super) fn stopped() -> Self {
+        Self::Outage("the connection's thread has stopped".into())
     }
 }
 

@@ -19,6 +19,8 @@ const MAX_LEASES: usize = 10_000;
 const MAX_KEY_BYTES: usize = 128;
 /// A lease that has not been renewed for this long is dropped when a new one is made.
 const IDLE: u64 = SECOND;
+/// A refusal is remembered for no longer than this, since another replica may reset or refund the key.
+const REFUSAL_TIME: u64 = SECOND / 2;
 
 pub(super) struct Leases {
     size: u64,
@@ -172,7 +174,9 @@ impl Lease {
         };
         let worth_asking_at =
             self.redis_full_at.load(Relaxed).saturating_sub(refill.time_for(spare * token, 0)?);
-        let wait = worth_asking_at.checked_sub(self.now())?;
+        let now = self.now();
+        let is_recent = now < self.answered_at.load(Relaxed) + REFUSAL_TIME;
+        let wait = worth_asking_at.checked_sub(now).filter(|_| is_recent)?;
         // A status in which `n` tokens are just that long away.
         let missing = (capacity - n * token + 1).saturating_add(refill.position(wait).0);
         Some(self.scale.status(missing, 0).deny(n))

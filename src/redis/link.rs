@@ -1,79 +1,143 @@
-//! From a URL to an open connection.
+//! From a server's address to an open connection.
 
-use super::error::RedisError;
+use super::credentials::LatestCredentials;
 use super::failure::Failure;
 use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
+use redis::io::AsyncDNSResolver;
+use redis::{AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, RedisFuture};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 pub(super) type Link = MultiplexedConnection;
 
+/// The least time that an attempt to connect is given, once the server's name has been looked up.
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The least time between two such attempts.
+pub(super) const PAUSE: Duration = Duration::from_millis(250);
+
 /// A server, and how to log in to it.
 #[derive(Clone)]
-pub(super) struct NodeAddress(ConnectionInfo);
+pub(super) struct NodeAddress {
+    pub(super) info: ConnectionInfo,
+    /// The host in the user's URL. Its certificate is also good for a node that is known only by its IP address.
+    url_host: String,
+    pub(super) credentials: Option<LatestCredentials>,
+}
+
+/// What a name was found to stand for.
+#[derive(Clone)]
+struct Sockets(Vec<SocketAddr>);
 
 impl NodeAddress {
-    pub(super) fn parse(url: &str) -> Result<Self, RedisError> {
-        let scheme = url.split(':').next().unwrap_or_default().to_lowercase();
-        if !cfg!(feature = "redis-tls") && ["rediss", "valkeys"].contains(&&*scheme) {
-            return Err(RedisError::Invalid(format!(
-                "a {scheme}:// URL needs atomic-limiter's `redis-tls` feature"
-            )));
-        }
-        let info = url.into_connection_info().map_err(|error| {
-            RedisError::Invalid(format!(
-                "expected a URL such as redis://127.0.0.1:6379, with any password \
-                 percent-encoded: {error}"
-            ))
-        })?;
-        // Naming the library would need one more permission.
-        let settings = info.redis_settings().clone().set_skip_set_lib_name();
-        let tcp = TcpSettings::default().set_nodelay(true);
-        Ok(Self(info.set_redis_settings(settings).set_tcp_settings(tcp)))
+    pub(super) fn new(info: ConnectionInfo) -> Self {
+        let url_host = host_and_port(&info).map(|(host, _)| host.into()).unwrap_or_default();
+        Self { info, url_host, credentials: None }
     }
 
     /// Another node of the same cluster, from the `host:port` in a redirect. No host means this one.
     pub(super) fn of_node(&self, node: &str) -> Option<Self> {
-        let (new_host, new_port) = node.rsplit_once(':')?;
-        let mut place = self.0.addr().clone();
-        let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) =
+        let (host, port) = node.rsplit_once(':')?;
+        let host = if host.is_empty() { host_and_port(&self.info)?.0 } else { host };
+        Some(self.at(host.trim_matches(['[', ']']), port.parse().ok()?))
+    }
+
+    /// Another server with the same settings.
+    pub(super) fn at(&self, new_host: &str, new_port: u16) -> Self {
+        let mut place = self.info.addr().clone();
+        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
             &mut place
-        else {
-            return None;
-        };
-        if !new_host.is_empty() {
-            *host = new_host.trim_matches(['[', ']']).into();
+        {
+            *host = new_host.into();
+            *port = new_port;
         }
-        *port = new_port.parse().ok()?;
-        Some(Self(self.0.clone().set_addr(place)))
+        Self { info: self.info.clone().set_addr(place), ..self.clone() }
     }
 
     pub(super) fn is_same_server(&self, other: &Self) -> bool {
-        self.0.addr() == other.0.addr()
+        self.info.addr() == other.info.addr()
     }
 
-    /// Gives a link that has answered, since a server that has stopped still accepts connections. It sets
-    /// no deadline, on connecting or on any reply.
+    fn is_tls(&self) -> bool {
+        matches!(self.info.addr(), ConnectionAddr::TcpTls { .. })
+    }
+
+    /// Gives a link that has logged in and has answered a ping, since a server that has stopped still accepts
+    /// connections. The link sets no deadline on a reply.
     ///
-    /// A server whose writes are paused still answers a ping, but holds back scripts. So after an outage
-    /// it must answer one of those too, or each new link would lose more takes.
-    pub(super) async fn connect(self, is_after_outage: bool) -> Result<Link, Failure> {
+    /// The `deadline` leaves out the time to look up the name and to get credentials. Each of those has a limit of
+    /// its own, and starting it again would not make it quicker.
+    pub(super) async fn open(&self, deadline: Duration) -> Result<Link, Failure> {
         #[cfg(feature = "redis-tls")]
-        if matches!(self.0.addr(), ConnectionAddr::TcpTls { .. }) {
+        if self.is_tls() {
             check_tls_provider()?;
         }
-        let config =
+        let mut config =
             AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        let link = async {
-            let client = Client::open(self.0)?;
-            let mut link = client.get_multiplexed_async_connection_with_config(&config).await?;
-            redis::cmd("PING").exec_async(&mut link).await?;
-            if is_after_outage {
-                link.send_packed_command(redis::cmd("EVAL").arg("return 0").arg(0)).await?;
+        if let Some(credentials) = &self.credentials {
+            credentials.wait().await?;
+            config = config.set_credentials_provider(credentials.clone());
+        }
+        let mut under_url_host = None;
+        if let Some((host, port)) = host_and_port(&self.info) {
+            let sockets = tokio::net::lookup_host((host, port)).await;
+            let sockets = sockets.map_err(|error| Failure::from(&error.into()))?;
+            config = config.set_dns_resolver(Sockets(sockets.collect()));
+            if self.is_tls() && host != self.url_host && host.parse::<IpAddr>().is_ok() {
+                under_url_host = Some(self.at(&self.url_host, port));
             }
+        }
+        let link = within(deadline, async {
+            match &under_url_host {
+                Some(named) => match named.log_in(&config).await {
+                    Err(Failure::TurnedAway(_)) => self.log_in(&config).await,
+                    outcome => outcome,
+                },
+                None => self.log_in(&config).await,
+            }
+        });
+        let link = link.await;
+        if let (Some(credentials), Err(Failure::TurnedAway(_))) = (&self.credentials, &link) {
+            credentials.doubt();
+        }
+        link
+    }
+
+    async fn log_in(&self, config: &AsyncConnectionConfig) -> Result<Link, Failure> {
+        let link = async {
+            let client = Client::open(self.info.clone())?;
+            let mut link = client.get_multiplexed_async_connection_with_config(config).await?;
+            redis::cmd("PING").exec_async(&mut link).await?;
             Ok(link)
         };
         link.await.map_err(|error| Failure::from(&error))
+    }
+}
+
+impl AsyncDNSResolver for Sockets {
+    fn resolve<'a, 'b: 'a>(
+        &'a self,
+        _host: &'b str,
+        _port: u16,
+    ) -> RedisFuture<'a, Box<dyn Iterator<Item = SocketAddr> + Send + 'a>> {
+        Box::pin(async { Ok(Box::new(self.0.iter().copied()) as Box<_>) })
+    }
+}
+
+/// Waits for an answer, and takes the lack of one for an outage.
+pub(super) async fn within<T>(
+    deadline: Duration,
+    answer: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    tokio::time::timeout(deadline, answer).await.unwrap_or_else(|_| Err(Failure::silence(deadline)))
+}
+
+fn host_and_port(info: &ConnectionInfo) -> Option<(&str, u16)> {
+    match info.addr() {
+        ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
+            Some((host, *port))
+        }
+        _ => None,
     }
 }
 

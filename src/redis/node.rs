@@ -6,9 +6,11 @@
 
 use super::backlog::Backlog;
 use super::batch::{Batch, Replies};
-use super::call::{Call, RETRY_TIME, Redirect};
+use super::call::{Call, RETRY_TIME, Redirect, SpentMarker};
 use super::failure::Failure;
-use super::link::{Link, NodeAddress};
+use super::link::{CONNECT_TIMEOUT, Link, NodeAddress, PAUSE};
+use super::probe::{Probe, ServerKind};
+use super::sentinel::Sentinels;
 use redis::{ErrorKind, ServerErrorKind, Value};
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -16,9 +18,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
-use std::time::Duration;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
 /// The most calls in a batch. Even on as many keys, it holds up Redis for only a millisecond or two.
 pub(super) const MAX_BATCH: usize = 256;
@@ -26,14 +27,11 @@ pub(super) const MAX_BATCH: usize = 256;
 /// The most batches in flight. With two, Redis can run one while this process deals with the other.
 const MAX_IN_FLIGHT: usize = 2;
 
-/// How long an attempt to end an outage may take.
-pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// The least time between two such attempts.
-pub(super) const PAUSE: Duration = Duration::from_millis(250);
-
 /// A call that keeps coming back gets at least this many more tries.
 const RETRIES: u32 = 8;
+
+/// When more nodes than this know of none for a key, the cluster really is down.
+const MAX_PASSED_OVER: usize = 4;
 
 /// From worst to best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,22 +48,30 @@ pub(super) struct NodeHandle {
     pub(super) health: watch::Receiver<Health>,
 }
 
+/// What the nodes of a connection share.
+#[derive(Clone)]
+pub(super) struct Surroundings {
+    /// Whether the keys may be on different servers, as in a cluster or behind a proxy.
+    pub(super) is_sharded: Arc<AtomicBool>,
+    pub(super) sentinels: Option<Sentinels>,
+}
+
 struct Node {
     address: NodeAddress,
     backlog: Backlog,
     /// Calls to send again. Nothing is sent until the batches behind them are back, to keep the order.
     retries: Vec<Call>,
     /// The markers of calls that were answered, which the next batch deletes.
-    spent_markers: Vec<String>,
+    spent_markers: Vec<SpentMarker>,
     health: watch::Sender<Health>,
-    is_cluster: Arc<AtomicBool>,
+    surroundings: Surroundings,
     link: Option<Link>,
     next_attempt: Instant,
     lacks_script: bool,
-    has_had_outage: bool,
+    probe: Probe,
 }
 
-pub(super) fn start(address: NodeAddress, is_cluster: Arc<AtomicBool>) -> NodeHandle {
+pub(super) fn start(address: NodeAddress, surroundings: Surroundings) -> NodeHandle {
     let (inbox, calls) = mpsc::unbounded_channel();
     let health = watch::Sender::new(Health::Unknown);
     let handle = NodeHandle { address: address.clone(), inbox, health: health.subscribe() };
@@ -75,11 +81,11 @@ pub(super) fn start(address: NodeAddress, is_cluster: Arc<AtomicBool>) -> NodeHa
         retries: Vec::new(),
         spent_markers: Vec::new(),
         health,
-        is_cluster,
+        surroundings,
         link: None,
         next_attempt: Instant::now(),
         lacks_script: false,
-        has_had_outage: false,
+        probe: Probe { is_proxy: false, stalled_key: None },
     };
     tokio::spawn(node.run());
     handle
@@ -93,9 +99,13 @@ impl Node {
                 let Some(call) = self.backlog.inbox.recv().await else { return };
                 self.backlog.push(call);
             }
+            let first = &self.backlog.waiting[0].parts[0];
+            let buckets = first.buckets.clone();
+            let key = first.key;
             let outcome = self.serve().await;
             self.backlog.push_back_in(std::mem::take(&mut self.retries));
             if let Err(failure) = outcome {
+                self.probe.stalled_key = Some(buckets.redis_key(key));
                 self.sit_out(failure).await;
             }
         }
@@ -104,9 +114,9 @@ impl Node {
     /// Sends calls until none is in flight. An error means that the server is out of reach.
     async fn serve(&mut self) -> Result<(), Failure> {
         if self.link.is_none() {
-            let connecting = self.address.clone().connect(self.has_had_outage);
-            let link = self.backlog.wait_for(connecting).await??;
-            self.end_attempt(Some(link));
+            let connecting = self.connect();
+            let connected = self.backlog.wait_for(connecting).await??;
+            self.end_attempt(Some(connected));
         }
         loop {
             let wants_calls = self.send_batches();
@@ -119,12 +129,26 @@ impl Node {
         }
     }
 
+    fn connect(&self) -> impl Future<Output = Result<(Link, ServerKind), Failure>> + use<> {
+        let mut address = self.address.clone();
+        let probe = self.probe.clone();
+        let sentinels = self.surroundings.sentinels.clone();
+        let deadline = self.backlog.longest_timeout.max(CONNECT_TIMEOUT);
+        async move {
+            if let Some(sentinels) = sentinels {
+                let (host, port) = sentinels.master().await?;
+                address = address.at(&host, port);
+            }
+            probe.connect(&address, deadline).await
+        }
+    }
+
     /// Says whether there is room for another.
     fn send_batches(&mut self) -> bool {
         let Some(link) = self.link.as_ref().filter(|_| self.retries.is_empty()) else {
             return false;
         };
-        let is_cluster = self.is_cluster.load(Relaxed);
+        let is_sharded = self.surroundings.is_sharded.load(Relaxed);
         self.backlog.read_inbox();
         let Backlog { waiting, in_flight, .. } = &mut self.backlog;
         let has_room = |in_flight: &mut VecDeque<Batch>| {
@@ -135,13 +159,13 @@ impl Node {
                     .any(|call| call.holds_up_later_calls())
         };
         while has_room(in_flight) {
-            let calls = next_calls(waiting, is_cluster);
+            let calls = next_calls(waiting, is_sharded);
             if calls.is_empty() {
                 return true;
             }
             let markers = std::mem::take(&mut self.spent_markers);
             let sends_source = std::mem::take(&mut self.lacks_script);
-            in_flight.push_back(Batch::new(calls, markers, link.clone(), is_cluster, sends_source));
+            in_flight.push_back(Batch::new(calls, markers, link.clone(), is_sharded, sends_source));
         }
         false
     }
@@ -173,6 +197,7 @@ impl Node {
                 // The name may lead to another server by now, as it does after a failover.
                 self.link.take_if(|_| Instant::now() >= self.next_attempt);
             } else if error.is_cluster_error() {
+                call.trip.is_repeat = false;
                 call.send();
             } else {
                 self.retries.push(call);
@@ -191,16 +216,22 @@ impl Node {
             ServerErrorKind::NoScript => self.lacks_script = true,
             // The permission that is missing may be for another call's key.
             ServerErrorKind::NoPerm if !trip.goes_apart => trip.goes_apart = true,
-            ServerErrorKind::CrossSlot => self.is_cluster.store(true, Relaxed),
+            ServerErrorKind::CrossSlot => self.surroundings.is_sharded.store(true, Relaxed),
             // Neither end of a moving slot runs a script if only some of its keys are there.
             ServerErrorKind::TryAgain if !(needs_marker && trip.may_have_run) => {
-                self.is_cluster.store(true, Relaxed);
+                self.surroundings.is_sharded.store(true, Relaxed);
                 (trip.goes_unmarked, trip.redirect) = (true, None);
+            }
+            // The node may have been taken out of the cluster.
+            ServerErrorKind::ClusterDown if trip.passed_over.len() < MAX_PASSED_OVER => {
+                self.surroundings.is_sharded.store(true, Relaxed);
+                trip.passed_over.push(trip.node);
+                trip.redirect = None;
             }
             ServerErrorKind::Moved | ServerErrorKind::Ask => {
                 let node = error.redirect_node().and_then(|(node, _)| self.address.of_node(node));
                 let Some(address) = node else { return false };
-                self.is_cluster.store(true, Relaxed);
+                self.surroundings.is_sharded.store(true, Relaxed);
                 let is_asking = kind == ServerErrorKind::Ask;
                 trip.redirect = Some(Box::new(Redirect { address, is_asking }));
             }
@@ -209,18 +240,19 @@ impl Node {
         true
     }
 
-    /// Queues a batch again after its link has closed, as an idle one often does. No call is repeated
-    /// twice, and none that needs a marker and had none.
+    /// Queues a batch again after its link has closed, as an idle one often does. No node repeats a call
+    /// twice, or one that needs a marker and had none.
     fn repeat(&mut self, batch: Batch, failure: Failure) -> Result<(), Failure> {
         self.link = None;
         let mut outcome = Ok(());
         for mut call in batch.scripts.into_iter().flat_map(|script| script.into_calls()) {
             let is_unsafe = call.needs_marker() && call.trip.goes_unmarked;
-            if call.count_retry() > RETRY_TIME || is_unsafe || call.trip.may_have_run {
+            if call.count_retry() > RETRY_TIME || is_unsafe || call.trip.is_repeat {
                 call.fail(&failure);
                 outcome = Err(failure.clone());
             } else {
                 call.trip.may_have_run = true;
+                call.trip.is_repeat = true;
                 self.retries.push(call);
             }
         }
@@ -229,7 +261,7 @@ impl Node {
 
     /// Turns calls away at once, and tries to connect, until that works or no calls are coming.
     async fn sit_out(&mut self, mut failure: Failure) {
-        (self.link, self.has_had_outage) = (None, true);
+        self.link = None;
         self.health.send_replace(Health::Down);
         for batch in self.backlog.in_flight.drain(..) {
             tokio::spawn(batch.abandon(failure.clone()));
@@ -238,10 +270,11 @@ impl Node {
             for call in std::mem::take(&mut self.backlog.waiting) {
                 self.turn_away(call, &failure);
             }
-            let (address, due) = (self.address.clone(), self.next_attempt);
+            let connecting = self.connect();
+            let due = self.next_attempt;
             let mut attempt = pin!(async {
                 sleep_until(due).await;
-                timeout(CONNECT_TIMEOUT, address.connect(true)).await
+                connecting.await
             });
             let mut is_needed = !self.backlog.waiting.is_empty();
             let outcome = poll_fn(|context| {
@@ -254,7 +287,7 @@ impl Node {
                 }
                 outcome
             });
-            match outcome.await.unwrap_or(Err(Failure::silence(CONNECT_TIMEOUT))) {
+            match outcome.await {
                 Err(latest) if is_needed => {
                     (failure, self.next_attempt) = (latest, Instant::now() + PAUSE);
                 }
@@ -263,15 +296,22 @@ impl Node {
         }
     }
 
-    fn end_attempt(&mut self, link: Option<Link>) {
+    fn end_attempt(&mut self, connected: Option<(Link, ServerKind)>) {
+        let (link, kind) = connected.unzip();
+        if kind.is_some_and(|kind| kind != ServerKind::Single) {
+            self.surroundings.is_sharded.store(true, Relaxed);
+        }
+        self.probe.is_proxy |= kind == Some(ServerKind::Proxy);
         self.health.send_replace(if link.is_some() { Health::Up } else { Health::Unknown });
-        (self.link, self.next_attempt) = (link, Instant::now() + PAUSE);
+        self.link = link;
+        self.next_attempt = Instant::now() + PAUSE;
     }
 
     /// Deals with a call while the server is out of reach.
     fn turn_away(&mut self, mut call: Call, failure: &Failure) {
         let troubled_for = call.count_retry();
-        let may_be_elsewhere = self.is_cluster.load(Relaxed) && call.trip.redirect.is_none();
+        let may_be_elsewhere =
+            self.surroundings.is_sharded.load(Relaxed) && call.trip.redirect.is_none();
         if may_be_elsewhere && call.trip.retries <= RETRIES {
             call.send();
         } else if call.is_undo() && troubled_for < RETRY_TIME {
@@ -283,13 +323,13 @@ impl Node {
 }
 
 /// Takes the calls for one batch from the front of the queue, each behind any dues of its keys.
-fn next_calls(waiting: &mut VecDeque<Call>, is_cluster: bool) -> Vec<Call> {
+fn next_calls(waiting: &mut VecDeque<Call>, is_sharded: bool) -> Vec<Call> {
     let mut calls = Vec::with_capacity(waiting.len().min(MAX_BATCH));
     while calls.len() < MAX_BATCH
         && !calls.last().is_some_and(Call::will_go_on)
         && let Some(mut call) = waiting.pop_front()
     {
-        if is_cluster && call.parts.len() > 1 {
+        if is_sharded && call.parts.len() > 1 {
             call.fail(&Failure::NeedsSplitting);
         }
         if call.prepare() {

@@ -113,17 +113,19 @@ impl Script {
             if call.moves_key() {
                 steps.push((first.redis_key(), StepDescription { n: 0, ..check }));
             }
+            let mut marker_key = None;
             if let Some(life) = call.marker_life() {
                 // This thread's random keys are its own, even in a process that was forked.
                 call.trip.marker.get_or_insert_with(|| RandomState::new().hash_one(0));
                 let n = life.as_millis() as u64;
                 let once = StepDescription { operation: "once", is_joined: true, n, ..check };
-                steps.extend(call.marker_key().map(|key| (key, once)));
+                steps.push((first.redis_key(), once));
+                marker_key = call.marker_key();
             }
             for (index, part) in call.parts.iter().enumerate() {
                 let step = StepDescription::new(call.operation, part, *times);
                 steps.push((
-                    part.redis_key(),
+                    marker_key.take().unwrap_or_else(|| part.redis_key()),
                     StepDescription { is_joined: index + 1 < call.parts.len(), ..step },
                 ));
             }

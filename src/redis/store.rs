@@ -3,9 +3,11 @@
 use super::buckets::Buckets;
 use super::call::{Answer, Load};
 use super::connection::Connection;
+use super::credentials::RedisCredentials;
+use super::endpoint::Endpoint;
 use super::error::RedisError;
 use super::failure::Failure;
-use super::node::CONNECT_TIMEOUT;
+use super::link::CONNECT_TIMEOUT;
 use super::part::{Part, RedisOperation};
 use crate::quota::Quota;
 use std::fmt;
@@ -65,12 +67,13 @@ pub enum Outage {
 
 impl RedisStore {
     /// The server at `redis://[user][:password]@host[:port][/db]`, or with the `redis-tls` feature at
-    /// `rediss://`. If it turns out to be part of a cluster, the store finds the other nodes.
+    /// `rediss://`. If it turns out to be part of a cluster, the store finds the other nodes. With
+    /// `redis+sentinel://host:port,host:port/name`, it follows the master that those Sentinels know by that name.
     ///
     /// # Errors
     /// If the URL cannot be read. This does not connect: see [`ping`](Self::ping).
     pub fn open(url: &str) -> Result<Self, RedisError> {
-        Connection::new(vec![url.trim().into()], false).map(Self::new)
+        Endpoint::new(vec![url.trim().into()], false).map(Self::new)
     }
 
     /// A cluster, found through any of these nodes.
@@ -78,18 +81,83 @@ impl RedisStore {
     /// # Errors
     /// If there is no URL, or one cannot be read.
     pub fn cluster(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, RedisError> {
-        Connection::new(urls.into_iter().map(|url| url.as_ref().trim().into()).collect(), true)
+        Endpoint::new(urls.into_iter().map(|url| url.as_ref().trim().into()).collect(), true)
             .map(Self::new)
     }
 
-    fn new(connection: Connection) -> Self {
+    fn new(endpoint: Endpoint) -> Self {
         Self {
-            connection: Arc::new(connection),
+            connection: Arc::new(Connection::new(endpoint)),
             prefix: "atomic-limiter".into(),
             timeout: Duration::from_millis(100),
             outage: Outage::default(),
             history: Arc::default(),
         }
+    }
+
+    /// Checks the server's certificate against these authorities, instead of the system's. They are PEM.
+    ///
+    /// # Errors
+    /// If they cannot be read, or the URL is not one for TLS.
+    #[cfg(feature = "redis-tls")]
+    pub fn ca_certificates(self, pem: impl Into<Vec<u8>>) -> Result<Self, RedisError> {
+        let endpoint = self.connection.endpoint.with_certificates(|it| it.roots = Some(pem.into()));
+        Ok(self.through(endpoint?))
+    }
+
+    /// Shows this certificate to a server that asks for one. The chain and its private key are PEM.
+    ///
+    /// # Errors
+    /// If they cannot be read, or the URL is not one for TLS.
+    #[cfg(feature = "redis-tls")]
+    pub fn client_certificate(
+        self,
+        chain: impl Into<Vec<u8>>,
+        key: impl Into<Vec<u8>>,
+    ) -> Result<Self, RedisError> {
+        let client = Some((chain.into(), key.into()));
+        let endpoint = self.connection.endpoint.with_certificates(|it| it.client = client);
+        Ok(self.through(endpoint?))
+    }
+
+    /// Logs in with what `fetch` gives, for tokens that expire. The store calls it at first use, when half of the
+    /// last token's lifetime has gone, and when Redis turns a token down. Open connections log in again, so no call
+    /// waits for that.
+    ///
+    /// It runs on the store's own thread, in a tokio runtime, and must not block. If it fails or takes 30 seconds,
+    /// the store keeps the last token and tries again each second. Having none yet is an outage.
+    ///
+    /// ```
+    /// use atomic_limiter::{RedisCredentials, RedisStore};
+    /// use std::time::Duration;
+    ///
+    /// # async fn new_token() -> std::io::Result<String> { Ok(String::new()) }
+    /// let store = RedisStore::open("redis://cache.example")?.credentials(|| async {
+    ///     new_token().await.map(|token| RedisCredentials::new("limiter", token, Duration::from_secs(900)))
+    /// })?;
+    /// # Ok::<(), atomic_limiter::RedisError>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the URL has a password too.
+    pub fn credentials<F, E>(
+        self,
+        fetch: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Result<Self, RedisError>
+    where
+        F: Future<Output = Result<RedisCredentials, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        let endpoint = self.connection.endpoint.with_credentials(Arc::new(move || {
+            let credentials = fetch();
+            Box::pin(async { credentials.await.map_err(|error| error.to_string()) })
+        }));
+        Ok(self.through(endpoint?))
+    }
+
+    /// The same settings, on a connection of their own.
+    fn through(self, endpoint: Endpoint) -> Self {
+        Self { connection: Arc::new(Connection::new(endpoint)), history: Arc::default(), ..self }
     }
 
     /// Starts every key with this, instead of `atomic-limiter`. It may not contain braces.
@@ -136,7 +204,7 @@ impl RedisStore {
         let patient = self.clone().prefix(&self.prefix).timeout(self.timeout.max(CONNECT_TIMEOUT));
         let mut outcome = take_all(&patient).await;
         // A node that is silent uses up one try, and the next goes to another.
-        for _ in 1..self.connection.url_count() {
+        for _ in 1..self.connection.endpoint.urls.len() {
             if matches!(outcome, Err(Failure::Outage(_))) {
                 outcome = take_all(&patient).await;
             }
@@ -207,8 +275,7 @@ impl RedisStore {
         #[cfg(feature = "tracing")]
         let on_recovery = self.connection.on_recovery();
         async move {
-            let stopped = |_| Failure::Outage("the connection's thread has stopped".into());
-            let answer = answer?.await.map_err(stopped)??;
+            let answer = answer?.await.map_err(|_| Failure::stopped())??;
             #[cfg(feature = "tracing")]
             on_recovery.into_iter().for_each(|report| report());
             if let Some(history) = unproven
@@ -253,9 +320,9 @@ impl RedisStore {
 /// What only a server's limits need.
 #[cfg(feature = "_http")]
 impl RedisStore {
-    /// Carries on where the store that this replaces left off, if they have the same URLs.
+    /// Carries on where the store that this replaces left off, if they reach the same servers in the same way.
     pub(crate) fn carry_on_from(&mut self, old: &Self) {
-        if self.connection.has_same_urls(&old.connection) {
+        if self.connection.endpoint.is_same(&old.connection.endpoint) {
             self.connection = old.connection.clone();
             if self.prefix == old.prefix {
                 self.history = old.history.clone();

@@ -61,7 +61,8 @@ impl Target<'_> {
     pub(super) fn is_same(&self, other: &Self) -> bool {
         self.has_same_key(other)
             && self.sources.buckets.quota == other.sources.buckets.quota
-            && self.sources.store.connection.has_same_urls(&other.sources.store.connection)
+            && self.sources.store.connection.endpoint.urls
+                == other.sources.store.connection.endpoint.urls
     }
 
     fn has_same_key(&self, other: &Self) -> bool {
@@ -120,7 +121,7 @@ impl RedisAttempt<'_, '_> {
         let connection = |index| &target(index).sources.store.connection;
         indices.iter().enumerate().skip(1).all(|(place, index)| {
             Arc::ptr_eq(connection(index), connection(&indices[0]))
-                && !connection(index).is_cluster()
+                && !connection(index).is_sharded()
                 && !indices[..place].iter().any(|other| target(other).has_same_key(&target(index)))
         })
     }

@@ -22,7 +22,8 @@
 --   lock    begins a lock-out, which is a pause of MORE microseconds, unless there is a pause or N tokens are there
 --   resume  ends any pause
 --   reset   makes the bucket as new
---   once    passes unless its key was used in the last N milliseconds, which stops a repeat of the step it joins
+--   once    passes unless a marker was set in the last N milliseconds, which stops a repeat of the step it joins. The
+--           two steps have each other's keys, since a proxy sends a script to the server of its first key.
 --
 -- A step whose JOINED is 1 passes or fails together with the next. The reply is one string: the time, and
 -- for each step but `once` its verdict, its tokens, and its bucket in the stored format.
@@ -109,7 +110,7 @@ end
 -- Runs step i and the later ones that are joined to it. `passed` says whether the earlier ones could pass. It
 -- gives whether they all did, and the last of them.
 local latest
-local function run(i, passed)
+local function run(i, passed, key)
   local text, last = descriptions[i], i
   local step = text == '' and latest or steps[text] or parse(text)
   latest = step
@@ -117,10 +118,10 @@ local function run(i, passed)
     -- Filling its places in order keeps the reply an array.
     reply[2 * i], reply[2 * i + 1] = '', ''
     if step.operation == 'once' then
-      return run(i + 1, call('SET', keys[i], '', 'NX', 'PX', format('%.0f', step.n)))
+      return run(i + 1, call('SET', keys[i + 1], '', 'NX', 'PX', format('%.0f', step.n)), keys[i])
     end
   end
-  local bucket, verdict, tokens = bucket_for(keys[i], step), REFUSED, 0
+  local bucket, verdict, tokens = bucket_for(key or keys[i], step), REFUSED, 0
   if not bucket or (step.needs_tokens and (bucket.pause or (step.n > bucket.left and not step.is_off))) then
     passed = false
   end
