@@ -83,7 +83,10 @@ mod policy;
 pub mod http;
 
 #[cfg(feature = "redis")]
-pub use self::redis::{Outage, RedisCredentials, RedisError, RedisLimiter, RedisStore};
+pub use self::redis::{
+    Outage, RedisConcurrencyLimiter, RedisCredentials, RedisError, RedisLimiter, RedisPermit,
+    RedisStore,
+};
 pub use bucket::{AtomicBucket, Denied, Rate, Reason, Status};
 #[cfg(feature = "sharded")]
 pub use limiter::ShardedLimiter;
@@ -123,5 +126,3 @@ pub use {
 #[doc = include_str!("../docs/snapshots.md")]
 #[doc = include_str!("../docs/how-it-works.md")]
 mod manual {}
-#[cfg(atomic_limiter_loom)]
-pub use wait::Rooms;

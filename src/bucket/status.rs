@@ -145,11 +145,18 @@ impl Status {
         Denied { status: self, wanted }
     }
 
-    /// The refusal of a take that must leave `ahead` tokens for others.
-    #[cfg(all(feature = "redis", feature = "_http"))]
-    pub(crate) fn deny_behind(self, ahead: u64, wanted: u64) -> Denied {
-        Self { missing: self.missing.saturating_add(ahead.saturating_mul(self.token)), ..self }
-            .deny(wanted)
+    /// What a take of `wanted` tokens is told, if this bucket has waiters. It will be as `tail` when the last of
+    /// them has passed, in `ahead` nanoseconds.
+    #[cfg(feature = "redis")]
+    pub(crate) fn behind(self, tail: Self, ahead: u64, wanted: u64) -> Self {
+        if ahead == 0 {
+            return core::cmp::max_by_key(tail, self, |status| status.missing);
+        }
+        let until_enough = ahead.saturating_add(tail.deny(wanted).wait().unwrap_or(0));
+        let until_full = ahead.saturating_add(tail.reset_after().map_or(0, crate::quota::nanos));
+        // A total has waiters only in a pause, and whether it will have the tokens depends on what they leave.
+        let missing = if self.refills() { self.missing.max(self.capacity) } else { tail.missing };
+        Self { missing, waits: Waits::Known { until_enough, until_full, is_paused: false }, ..self }
     }
 
     /// The whole seconds until there is one more token, or else until the bucket is full. They are rounded up.

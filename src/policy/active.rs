@@ -28,6 +28,8 @@ pub(crate) struct ActiveLimit {
     pub(crate) settings: Limit,
     pub(crate) buckets: LimitBuckets,
     pub(super) permits: Option<Arc<KeyedConcurrencyLimiter<Digest>>>,
+    /// Whether it caps the requests in progress, in this process or in Redis.
+    pub(super) has_cap: bool,
     /// Its own rule or the config's, if either can give a refund.
     pub(super) refund: Option<RefundWhen>,
     /// How long a request may be made to wait, and how long a client is locked out. A shadow does neither.
@@ -66,6 +68,7 @@ impl ActiveLimit {
         Ok(Self {
             number,
             permits,
+            has_cap: settings.max_concurrent.or(settings.max_concurrent_shared).is_some(),
             refund: config.refund_rule(&settings),
             max_delay: settings.max_delay.filter(|_| !config.shadow),
             block: settings.block.filter(|_| !config.shadow),

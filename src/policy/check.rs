@@ -31,12 +31,16 @@ pub(super) fn check(config: &Config) -> Result<(), ConfigError> {
         return Err(ConfigError::new("refusal_body: the content type must be printable ASCII"));
     }
     check_prefix(config).map_err(|cause| ConfigError::new(cause).at("ipv6_prefix"))?;
+    #[cfg(feature = "redis")]
+    let has_redis = config.store().is_some();
+    #[cfg(not(feature = "redis"))]
+    let has_redis = false;
     let mut names = HashSet::new();
     for limit in &config.limits {
         if !names.insert(&limit.name) {
             return Err(ConfigError::new(format!("two limits are named {:?}", limit.name)));
         }
-        check_settings(limit).map_err(|error| error.in_limit(&limit.name))?;
+        check_settings(limit, has_redis).map_err(|error| error.in_limit(&limit.name))?;
     }
     Ok(())
 }
@@ -71,7 +75,7 @@ fn check_prefix(Config { ipv6_prefix, limits, .. }: &Config) -> Result<(), Strin
     }
 }
 
-fn check_settings(limit: &Limit) -> Result<(), ConfigError> {
+fn check_settings(limit: &Limit, has_redis: bool) -> Result<(), ConfigError> {
     check_name(&limit.name).map_err(ConfigError::new)?;
     check_count(limit.key_headers.len(), MAX_KEY_HEADERS, "headers")?;
     let headers = limit.key_headers.iter().map(|text| header_name(text));
@@ -113,6 +117,12 @@ fn check_settings(limit: &Limit) -> Result<(), ConfigError> {
             "max_delay: it would do nothing, since a total never refills"
         }
         _ if limit.max_concurrent == Some(0) => "max_concurrent: zero would refuse every request",
+        _ if limit.max_concurrent_shared == Some(0) => {
+            "max_concurrent_shared: zero would refuse every request"
+        }
+        _ if limit.max_concurrent_shared.is_some() && !has_redis => {
+            "max_concurrent_shared: it needs Redis; for a cap in this process, use max_concurrent"
+        }
         _ => return Ok(()),
     };
     Err(ConfigError::new(cause))

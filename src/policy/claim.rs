@@ -31,6 +31,15 @@ pub(crate) struct Claim {
 pub(crate) struct HeldPermits {
     pub(super) of_process: Option<OwnedPermit>,
     pub(super) of_clients: Vec<KeyedPermit<Digest>>,
+    #[cfg(feature = "redis")]
+    pub(super) shared: Vec<SharedPermit>,
+}
+
+/// A client's permit under a `max_concurrent_shared`. It is `None` until Redis has granted it.
+#[cfg(feature = "redis")]
+pub(super) struct SharedPermit {
+    pub(super) bucket: BucketName,
+    pub(super) permit: Option<crate::redis::RedisPermit>,
 }
 
 /// What one take really cost.
@@ -73,6 +82,10 @@ impl Claim {
 
     #[inline(always)]
     pub(crate) fn has_permits(&self) -> bool {
+        #[cfg(feature = "redis")]
+        if !self.permits.shared.is_empty() {
+            return true;
+        }
         self.permits.of_process.is_some() || !self.permits.of_clients.is_empty()
     }
 

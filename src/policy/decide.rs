@@ -2,7 +2,7 @@
 
 use super::active::ActiveLimit;
 use super::bucket_name::BucketName;
-use super::claim::Claim;
+use super::claim::{Claim, HeldPermits};
 use super::engine::Policy;
 use super::in_process;
 use super::patterns::Matched;
@@ -42,14 +42,27 @@ fn fill(policy: &Policy, request: &Request<'_>, claim: &mut Claim) -> Verdict {
         limit
             .identify(request, Some(&policy.reports), bucket)
             .ok_or_else(|| Box::new(Cause::NoAddress))?;
-        if let Some(permits) = &limit.permits {
-            let permit =
-                permits.try_acquire(&bucket.key, 1).map_err(|_| Cause::ClientBusy(*bucket))?;
-            claim.permits.of_clients.push(permit);
+        if limit.has_cap {
+            let bucket = *bucket;
+            take_client_permits(limit, bucket, &mut claim.permits)?;
         }
         claim.confirm(limit);
     }
     take_permit(policy, claim)
+}
+
+/// One that is in Redis is only noted, since it needs a round trip.
+#[inline(never)]
+fn take_client_permits(limit: &ActiveLimit, bucket: BucketName, held: &mut HeldPermits) -> Verdict {
+    if let Some(permits) = &limit.permits {
+        let permit = permits.try_acquire(&bucket.key, 1).map_err(|_| Cause::ClientBusy(bucket))?;
+        held.of_clients.push(permit);
+    }
+    #[cfg(feature = "redis")]
+    if limit.settings.max_concurrent_shared.is_some() {
+        held.shared.push(super::claim::SharedPermit { bucket, permit: None });
+    }
+    Ok(())
 }
 
 #[inline(always)]
@@ -65,7 +78,7 @@ fn take_permit(policy: &Policy, claim: &mut Claim) -> Verdict {
 pub(crate) fn take_now(policy: &Policy, claim: &mut Claim) -> Option<Verdict> {
     #[cfg(feature = "redis")]
     if policy.config.store().is_some() {
-        return claim.takes.is_empty().then_some(Ok(()));
+        return (claim.takes.is_empty() && claim.permits.shared.is_empty()).then_some(Ok(()));
     }
     let limits = &policy.limits[..];
     let takes = &mut claim.takes[..];
@@ -81,6 +94,10 @@ pub(crate) fn take_now(policy: &Policy, claim: &mut Claim) -> Option<Verdict> {
 
 /// Dropping the future gives back whatever it has taken.
 pub(crate) async fn decide_later(policy: &Policy, claim: &mut Claim) -> Verdict {
+    #[cfg(feature = "redis")]
+    if let Err(cause) = super::in_redis::hold(&policy.limits, &mut claim.permits.shared).await {
+        return refuse(policy, claim, cause.into());
+    }
     // If it kept this while it was delayed, one client could hold every permit of the process.
     let needs_permit = claim.permits.of_process.take_if(|_| claim.may_wait).is_some();
     match take_later(policy, &mut claim.takes).await {

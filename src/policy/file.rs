@@ -35,6 +35,10 @@ struct File {
     redis_prefix: Option<String>,
     redis_timeout_ms: Option<u64>,
     redis_outage: Option<String>,
+    redis_replicas: Option<u32>,
+    redis_ca_file: Option<String>,
+    redis_cert_file: Option<String>,
+    redis_key_file: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -59,6 +63,7 @@ struct FileLimit {
     block: Option<String>,
     max_delay: Option<String>,
     max_concurrent: Option<u64>,
+    max_concurrent_shared: Option<u64>,
     #[serde(default)]
     settle: bool,
 }
@@ -227,7 +232,44 @@ impl File {
         if let Some(outage) = &self.redis_outage {
             store = store.on_outage(word("redis_outage", outage)?);
         }
-        Ok(Some(store))
+        if let Some(replicas) = self.redis_replicas {
+            store = store.replicas(replicas);
+        }
+        self.add_certificates(store).map(Some)
+    }
+
+    #[cfg(feature = "redis-tls")]
+    fn add_certificates(&self, mut store: RedisStore) -> Result<RedisStore, ConfigError> {
+        let pem = |field, path: &str| {
+            let path = path.trim();
+            let text = read(path.as_ref()).map(|it| it.trim_start_matches('\u{feff}').to_owned());
+            // Someone may have put a key here, in place of its file's name.
+            let place = if path.contains("-----") { "expected the name of a file" } else { path };
+            text.map_err(|error| error.at(place).at(field))
+        };
+        let invalid =
+            |error: crate::redis::RedisError| ConfigError::caused_by(error.to_string(), error);
+        if let Some(path) = &self.redis_ca_file {
+            let added = store.ca_certificates(pem("redis_ca_file", path)?);
+            store = added.map_err(|error| invalid(error).at("redis_ca_file"))?;
+        }
+        match (&self.redis_cert_file, &self.redis_key_file) {
+            (None, None) => Ok(store),
+            (Some(chain), Some(key)) => store
+                .client_certificate(pem("redis_cert_file", chain)?, pem("redis_key_file", key)?)
+                .map_err(|error| invalid(error).at("redis_cert_file and redis_key_file")),
+            _ => {
+                Err(ConfigError::new("set both of redis_cert_file and redis_key_file, or neither"))
+            }
+        }
+    }
+
+    #[cfg(all(feature = "redis", not(feature = "redis-tls")))]
+    fn add_certificates(&self, store: RedisStore) -> Result<RedisStore, ConfigError> {
+        match (&self.redis_ca_file, &self.redis_cert_file, &self.redis_key_file) {
+            (None, None, None) => Ok(store),
+            _ => Err(ConfigError::new("certificates need a build with the `redis-tls` feature")),
+        }
     }
 
     /// Finds a setting for Redis that would do nothing.
@@ -247,6 +289,10 @@ impl File {
             ("redis_prefix", self.redis_prefix.is_some()),
             ("redis_timeout_ms", self.redis_timeout_ms.is_some()),
             ("redis_outage", self.redis_outage.is_some()),
+            ("redis_replicas", self.redis_replicas.is_some()),
+            ("redis_ca_file", self.redis_ca_file.is_some()),
+            ("redis_cert_file", self.redis_cert_file.is_some()),
+            ("redis_key_file", self.redis_key_file.is_some()),
         ];
         match settings.into_iter().find(|(_, is_set)| *is_set) {
             Some((name, _)) => {
@@ -291,6 +337,7 @@ impl FileLimit {
             block: self.block.map(|text| duration("block", &text)).transpose()?,
             max_delay: self.max_delay.map(|text| duration("max_delay", &text)).transpose()?,
             max_concurrent: self.max_concurrent,
+            max_concurrent_shared: self.max_concurrent_shared,
             is_settled: self.settle,
             ..Limit::new(name, self.quota, per)
         })

@@ -43,6 +43,7 @@ pub struct Limit {
     pub(super) block: Option<Duration>,
     pub(super) max_delay: Option<Duration>,
     pub(super) max_concurrent: Option<u64>,
+    pub(super) max_concurrent_shared: Option<u64>,
     /// Whether a handler can say what its request really cost.
     pub(super) is_settled: bool,
     pub(super) functions: Functions,
@@ -150,6 +151,7 @@ impl Limit {
             block: None,
             max_delay: None,
             max_concurrent: None,
+            max_concurrent_shared: None,
             is_settled: false,
             functions: Functions::default(),
             hooks: LimitHooks::default(),
@@ -270,6 +272,14 @@ impl Limit {
     /// Limits the requests that each client of this limit has in progress in this process.
     pub fn max_concurrent(mut self, requests: u64) -> Self {
         self.max_concurrent = Some(requests);
+        self
+    }
+
+    /// Limits the requests that each client of this limit has in progress on all replicas together. It needs a Redis
+    /// store, and works as a [`RedisConcurrencyLimiter`](crate::RedisConcurrencyLimiter) does.
+    #[cfg(feature = "redis")]
+    pub fn max_concurrent_shared(mut self, requests: u64) -> Self {
+        self.max_concurrent_shared = Some(requests);
         self
     }
 

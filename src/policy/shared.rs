@@ -3,10 +3,9 @@
 use super::bucket_name::{BucketName, Order};
 use super::limit::Limit;
 use crate::bucket::Status;
-use crate::limiter::named::{Digest, Settlement};
+use crate::limiter::named::Settlement;
 use crate::quota::Quota;
-use crate::redis::{RedisError, RedisStore, Sources};
-use crate::wait::Rooms;
+use crate::redis::{RedisConcurrencyLimiter, RedisError, RedisStore, Sources};
 use arc_swap::ArcSwap;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,8 +18,9 @@ pub(crate) struct SharedBuckets {
     plan_names: Vec<Option<String>>,
     /// The quota in force for each plan, which a request from before a reload must follow. Reloads share it.
     quotas: Arc<ArcSwap<HashMap<Option<String>, Quota, ahash::RandomState>>>,
-    /// The requests that are being delayed. Reloads share it too.
-    pub(super) delayed: Arc<Rooms<Digest>>,
+    /// Its `max_concurrent_shared`.
+    pub(super) cap: Option<RedisConcurrencyLimiter>,
+    store: RedisStore,
 }
 
 impl SharedBuckets {
@@ -35,19 +35,24 @@ impl SharedBuckets {
             Ok(if limit.leased { sources.leased() } else { sources })
         });
         let names = limit.named_plans().map(|(name, _)| Some(name.into()));
+        let new_cap = |most| RedisConcurrencyLimiter::new(redis, &limit.name, most);
         Ok(Self {
             plans: plans.collect::<Result<_, RedisError>>()?,
             plan_names: [None].into_iter().chain(names).collect(),
             quotas: old.map(|old| old.quotas.clone()).unwrap_or_default(),
-            delayed: old.map(|old| old.delayed.clone()).unwrap_or_default(),
+            cap: limit.max_concurrent_shared.map(new_cap).transpose()?,
+            store: redis.clone(),
         })
     }
 
     /// A key in Redis learns of its new plan at its next take, and so does its fallback.
     pub(super) fn take_over(&self) {
         let quotas = self.plan_names.iter().cloned().zip(self.plans.iter().map(Sources::quota));
-        self.quotas.store(Arc::new(quotas.collect()));
-        self.delayed.nudge_all();
+        let quotas = Arc::new(HashMap::from_iter(quotas));
+        let earlier = self.quotas.swap(quotas.clone());
+        if !earlier.is_empty() && earlier != quotas {
+            self.store.nudge_waiters();
+        }
     }
 
     /// The limit under a quota that is not that of the bucket's plan here: one that the program gave, or that a
@@ -78,25 +83,20 @@ impl SharedBuckets {
         duration: Duration,
     ) -> Result<Status, RedisError> {
         let given = self.given(name)?;
-        let status =
-            self.sources(name, &given).lock_out(&name.key.to_be_bytes(), n, duration).await;
-        self.delayed.nudge(&name.key);
-        status
+        self.sources(name, &given).lock_out(&name.key.to_be_bytes(), n, duration).await
     }
 
     pub(super) async fn obey(&self, name: &BucketName, order: Order) -> Result<(), RedisError> {
         let given = self.given(name)?;
         let sources = self.sources(name, &given);
         let key = &name.key.to_be_bytes();
-        let outcome = match order {
+        match order {
             Order::Charge(n) => sources.charge(key, n).await.map(drop),
             Order::Refund(n) => sources.refund(key, n).await,
             Order::Pause(duration) => sources.pause_for(key, duration).await,
             Order::Resume => sources.resume(key).await,
             Order::Reset => sources.reset(key).await,
-        };
-        self.delayed.nudge(&name.key);
-        outcome
+        }
     }
 
     /// Starts to take the steps of a settlement, and does not wait for them.

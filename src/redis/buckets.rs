@@ -1,7 +1,7 @@
 //! Where one limit's buckets are in Redis, and under which quota.
 
 use super::fallback::FallbackBuckets;
-use super::stored::{MAX_TOKENS, StoredBucket, StoredQuota};
+use super::stored::{MAX_TOKENS, StoredBucket, StoredQuota, StoredValue};
 use crate::bucket::{Date, History, Level, Outlook, Scale, Status};
 use crate::limiter::named::{Digest, digest};
 use crate::quota::{MINUTE, Quota};
@@ -9,6 +9,8 @@ use crate::quota::{MINUTE, Quota};
 pub(super) struct Buckets {
     /// The start of each key: the store's prefix, a colon and the limit's name.
     pub(super) stem: String,
+    /// The end of each key, which keeps a limit's permits apart from its tokens.
+    suffix: &'static str,
     stem_digest: Digest,
     pub(super) quota: Quota,
     pub(super) stored_quota: StoredQuota,
@@ -32,16 +34,27 @@ impl Buckets {
         }
         let stem_digest = digest(stem.as_bytes());
         let scale = Scale::new(quota);
-        Ok(Self { stem, stem_digest, quota, stored_quota: quota.into(), scale, local })
+        Ok(Self { stem, suffix: "", stem_digest, quota, stored_quota: quota.into(), scale, local })
+    }
+
+    /// Those that count a limit's permits. Each is a total of `limit` that no take draws on.
+    pub(super) fn of_permits(stem: String, limit: u64) -> Result<Self, String> {
+        if limit > MAX_TOKENS {
+            return Err(format!("a limit of {limit} at once is above 1_000_000_000_000_000"));
+        }
+        let buckets = Self::new(stem, Quota::total(limit), None)?;
+        Ok(Self { suffix: ":permits", stem_digest: !buckets.stem_digest, ..buckets })
     }
 
     pub(super) fn redis_key(&self, key: Digest) -> String {
-        let mut text = String::with_capacity(self.stem.len() + ":{}".len() + 32);
+        let mut text =
+            String::with_capacity(self.stem.len() + ":{}".len() + 32 + self.suffix.len());
         text.push_str(&self.stem);
         text.push_str(":{");
         let digit = |place: u32| b"0123456789abcdef"[(key >> (4 * place)) as usize % 16];
         text.extend((0..32).rev().map(|place| char::from(digit(place))));
         text.push('}');
+        text.push_str(self.suffix);
         text
     }
 
@@ -52,14 +65,24 @@ impl Buckets {
     }
 
     /// The status of a bucket at the microsecond `now`, which can say when it will have `wanted` tokens.
-    pub(super) fn status(&self, bucket: &StoredBucket, now: u64, wanted: u64) -> Status {
-        let status = self.unpaused_status(bucket, now, wanted);
-        let rest = bucket.pause_end.map(|end| end.saturating_sub(now).saturating_mul(1_000));
+    pub(super) fn status(&self, value: &StoredValue, now: u64, wanted: u64) -> Status {
+        let status = self.unpaused_status(value, now, wanted);
+        let rest = value.bucket.pause_end.map(|end| end.saturating_sub(now).saturating_mul(1_000));
         rest.map_or(status, |rest| status.paused_for(rest, wanted))
     }
 
-    /// [`status`](Self::status) as if there were no pause. The bucket may be under another quota than this one.
-    pub(super) fn unpaused_status(&self, bucket: &StoredBucket, now: u64, wanted: u64) -> Status {
+    /// [`status`](Self::status) as if there were no pause.
+    pub(super) fn unpaused_status(&self, value: &StoredValue, now: u64, wanted: u64) -> Status {
+        let status = self.plain_status(&value.bucket, now, wanted);
+        let Some(tail) = value.tail.as_ref().filter(|_| !self.quota.is_unlimited()) else {
+            return status;
+        };
+        let ahead = tail.stamp.saturating_sub(now).saturating_mul(1_000);
+        status.behind(self.plain_status(tail, tail.stamp.max(now), wanted), ahead, wanted)
+    }
+
+    /// The same as if there were no waiters either. The bucket may be under another quota than this one.
+    pub(super) fn plain_status(&self, bucket: &StoredBucket, now: u64, wanted: u64) -> Status {
         if self.quota.is_unlimited() {
             return Level::full(self.scale, 0).status();
         }

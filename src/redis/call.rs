@@ -2,23 +2,25 @@
 //!
 //! Whoever owns an [`Answer`] owns its tokens, and dropping it gives them back. So it does not matter
 //! when a caller leaves: the answer is dropped by the channel, or by whichever end comes last. In the same way,
-//! a call that carries use owns it until it is answered, and one that fails leaves it in the ledger.
+//! a call that carries use owns it until it is answered, and one that fails leaves it in the ledger. And
+//! whoever owns a [`HeldBooking`] gives it up by dropping it.
 
 use super::due::{Account, Due};
 use super::failure::Failure;
 use super::ledger::{Ledger, OnItsWay};
 use super::link::NodeAddress;
-use super::part::{Part, RedisOperation};
-use super::stored::StoredBucket;
+use super::part::{Booking, Part, RedisOperation};
+use super::stored::{StoredQuota, StoredValue};
 use crate::bucket::{Change, Destination, Issuer, Receipt, Status};
 #[cfg(feature = "_http")]
 use crate::limiter::named::Settlement;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
-/// The most calls that one connection holds, counting those whose answers have not been read.
-pub(super) const MAX_WAITING: usize = 1_000_000;
+/// The most calls that one connection holds, counting those whose answers have not been read, and bookings.
+const MAX_WAITING: usize = 1_000_000;
 
 /// How long a call may still be sent, after a failure. It is well within the life of a marker.
 pub(super) const RETRY_TIME: Duration = Duration::from_secs(30);
@@ -105,12 +107,27 @@ pub(super) struct Reply {
     pub(super) tokens: u64,
     /// In nanoseconds since 1970, on the server's clock.
     pub(super) time: u64,
+    /// The quota that the bucket is under, and the number of any line that it has.
+    pub(super) quota: StoredQuota,
+    pub(super) line: Option<u64>,
+    /// One that the part has been given or still has, and how far off it is.
+    pub(super) booking: Option<(Booking, Duration)>,
+}
+
+pub(super) struct HeldBooking {
+    pub(super) booking: Booking,
+    /// It is `None` once a call has taken the booking over.
+    part: Option<Part>,
+    timeout: Duration,
+    queue: CallQueue,
 }
 
 pub(super) struct Answer {
     pub(super) passed: bool,
     /// One for each part.
     pub(super) replies: Vec<Reply>,
+    /// The same, if any part has a booking.
+    pub(super) bookings: Vec<Option<HeldBooking>>,
     /// The parts to give back if this is dropped.
     unclaimed: Vec<Part>,
     timeout: Duration,
@@ -120,10 +137,16 @@ pub(super) struct Answer {
 /// The way to a connection's thread. Every call and answer holds a clone, which is how they are
 /// counted, and the thread ends with the last one.
 #[derive(Clone)]
-pub(super) struct CallQueue(Arc<(mpsc::UnboundedSender<Call>, Arc<Ledger>)>);
+pub(super) struct CallQueue(Arc<QueueEnd>);
+
+struct QueueEnd {
+    calls: mpsc::UnboundedSender<Call>,
+    ledger: Arc<Ledger>,
+    runtime: Handle,
+}
 
 /// A queue that does not keep its thread from ending.
-pub(super) struct WeakQueue(Weak<(mpsc::UnboundedSender<Call>, Arc<Ledger>)>);
+pub(super) struct WeakQueue(Weak<QueueEnd>);
 
 impl Trip {
     pub(super) fn is_asking(&self) -> bool {
@@ -132,9 +155,27 @@ impl Trip {
 }
 
 impl CallQueue {
-    pub(super) fn new(ledger: Arc<Ledger>) -> (Self, mpsc::UnboundedReceiver<Call>) {
-        let (sender, receiver) = mpsc::unbounded_channel();
-        (Self(Arc::new((sender, ledger))), receiver)
+    pub(super) fn new(
+        ledger: Arc<Ledger>,
+        runtime: Handle,
+    ) -> (Self, mpsc::UnboundedReceiver<Call>) {
+        let (calls, receiver) = mpsc::unbounded_channel();
+        (Self(Arc::new(QueueEnd { calls, ledger, runtime })), receiver)
+    }
+
+    /// The thread's runtime. A task on any executor can sleep on its timers.
+    pub(super) fn runtime(&self) -> &Handle {
+        &self.0.runtime
+    }
+
+    /// The queue, if it has room for one more caller.
+    pub(super) fn if_not_full(self) -> Result<Self, Failure> {
+        // One clone is the connection's own.
+        if Arc::strong_count(&self.0) > MAX_WAITING + 1 {
+            Err(Failure::Overloaded)
+        } else {
+            Ok(self)
+        }
     }
 
     pub(super) fn downgrade(&self) -> WeakQueue {
@@ -148,15 +189,19 @@ impl CallQueue {
         parts: Vec<Part>,
         timeout: Duration,
         load: Option<Load>,
-    ) -> Result<oneshot::Receiver<Result<Answer, Failure>>, Failure> {
-        // One clone is the connection's own.
-        if Arc::strong_count(&self.0) > MAX_WAITING + 1 {
-            return Err(Failure::Overloaded);
-        }
+    ) -> oneshot::Receiver<Result<Answer, Failure>> {
         let (caller, answer) = oneshot::channel();
-        let (caller, trip) = (Some(caller), Trip::default());
-        Call { operation, parts, timeout, trip, load, caller, queue: self }.send();
-        Ok(answer)
+        Call {
+            operation,
+            parts,
+            timeout,
+            trip: Trip::default(),
+            load,
+            caller: Some(caller),
+            queue: self,
+        }
+        .send();
+        answer
     }
 
     /// A call that nobody waits for. It may go in a full queue, since there can be no more of those than takes
@@ -174,7 +219,7 @@ impl CallQueue {
     }
 
     fn ledger(&self) -> &Ledger {
-        &self.0.1
+        &self.0.ledger
     }
 }
 
@@ -188,7 +233,7 @@ impl Call {
     /// Puts it at the back of its connection's queue.
     pub(super) fn send(self) {
         let queue = self.queue.clone();
-        let _ = queue.0.0.send(self);
+        let _ = queue.0.calls.send(self);
     }
 
     pub(super) fn is_undo(&self) -> bool {
@@ -224,6 +269,7 @@ impl Call {
     pub(super) fn needs_marker(&self) -> bool {
         match self.operation {
             RedisOperation::Look | RedisOperation::Check | RedisOperation::Pause => false,
+            RedisOperation::Hold { .. } => false,
             #[cfg(feature = "_http")]
             RedisOperation::LockOut { .. } => false,
             operation => !operation.takes(),
@@ -241,14 +287,14 @@ impl Call {
     }
 
     /// Makes it ready to be sent, and says whether there is any point in that. A charge, a refund or a pause is
-    /// due even if its caller has gone.
+    /// due even if its caller has gone, and so is the end of a booking.
     pub(super) fn prepare(&mut self) -> bool {
         #[cfg(feature = "_http")]
         if let Some(Load::Settlement { settlement, .. }) = &self.load {
             let Some(step) = settlement.next_step() else { return false };
             self.operation = RedisOperation::settle(step, false);
         }
-        let is_for_caller = self.operation.takes()
+        let is_for_caller = (self.operation.takes() && !self.parts.iter().any(Part::has_booking))
             || matches!(self.operation, RedisOperation::Look | RedisOperation::Check);
         self.is_undo() || !(self.trip.has_failed || (is_for_caller && self.is_left()))
     }
@@ -263,7 +309,7 @@ impl Call {
         let dues = self.parts.iter().flat_map(|part| self.queue.ledger().take(part.bucket_id()));
         dues.map(|due| {
             let Account { buckets, key, timeout } = due.account.clone();
-            let part = Part { buckets, key, n: 0, lease: None };
+            let part = Part::new(buckets, key, 0);
             let trip =
                 Trip { marker: due.marker, may_have_run: due.marker.is_some(), ..Trip::default() };
             let operation = RedisOperation::settle(due.step(), true);
@@ -293,7 +339,8 @@ impl Call {
     }
 
     /// Passes what Redis says of one part's bucket to its lease and its fallback. `taken` is what the step took.
-    pub(super) fn follow(&mut self, index: usize, bucket: &StoredBucket, taken: u64, now: u64) {
+    pub(super) fn follow(&mut self, index: usize, value: &StoredValue, taken: u64, now: u64) {
+        let bucket = &value.bucket;
         let part = &mut self.parts[index];
         let id = part.bucket_id();
         let buckets = &part.buckets;
@@ -301,7 +348,7 @@ impl Call {
         if !is_same_quota || (part.lease.is_none() && buckets.local.is_none()) {
             return;
         }
-        let status = buckets.unpaused_status(bucket, now, 0);
+        let status = buckets.unpaused_status(value, now, 0);
         // The fallback has counted what Redis has yet to hear of, and an answer that came too late is stale.
         let is_behind = self.trip.has_failed || self.queue.ledger().holds(id);
         if let Some(local) = &buckets.local {
@@ -349,13 +396,35 @@ impl Call {
             _ => {}
         }
         let passed = replies.iter().all(|reply| reply.passed);
+        let bookings = self.hold_bookings(&replies);
         let has_tokens = passed && self.operation.takes();
         let unclaimed = if has_tokens { std::mem::take(&mut self.parts) } else { Vec::new() };
-        let answer =
-            Answer { passed, replies, unclaimed, timeout: self.timeout, queue: self.queue.clone() };
+        let answer = Answer {
+            passed,
+            replies,
+            bookings,
+            unclaimed,
+            timeout: self.timeout,
+            queue: self.queue.clone(),
+        };
         if let Some(caller) = self.caller.take() {
             let _ = caller.send(Ok(answer));
         }
+    }
+
+    fn hold_bookings(&self, replies: &[Reply]) -> Vec<Option<HeldBooking>> {
+        if replies.iter().all(|reply| reply.booking.is_none()) {
+            return Vec::new();
+        }
+        let hold = |(part, reply): (&Part, &Reply)| {
+            Some(HeldBooking {
+                booking: reply.booking?.0,
+                part: Some(Part::new(part.buckets.clone(), part.key, part.n)),
+                timeout: self.timeout,
+                queue: self.queue.clone(),
+            })
+        };
+        self.parts.iter().zip(replies).map(hold).collect()
     }
 
     /// The marker of a call that has been answered, if it would last long and nothing can repeat the call.
@@ -403,7 +472,7 @@ impl Call {
                     if is_lost {
                         return (ledger.lose(step), None);
                     }
-                    let due = Due::new(account.clone(), &step, account.used(), ledger.now());
+                    let due = Due::new(account.clone(), &step, account.used(0), ledger.now());
                     let settled = ledger.keep(due.sent_as(marker.take(), moves_key), step);
                     let local = part.buckets.local.as_ref();
                     (settled, local.map(|it| it.key(&part.bucket_id()).settle(step).1))
@@ -416,6 +485,23 @@ impl Call {
 impl Reply {
     pub(super) fn receipt(&self) -> Receipt {
         Receipt { issuer: Issuer::Server, tokens: self.tokens, start: 0, time: self.time }
+    }
+}
+
+impl HeldBooking {
+    /// Hands the booking to a call.
+    pub(super) fn into_booking(mut self) -> Booking {
+        self.part = None;
+        self.booking
+    }
+}
+
+impl Drop for HeldBooking {
+    fn drop(&mut self) {
+        if let Some(part) = self.part.take() {
+            let leave = RedisOperation::Leave(self.booking);
+            self.queue.clone().errand(leave, part, self.timeout, None).send();
+        }
     }
 }
 

@@ -16,8 +16,8 @@ pub(super) async fn catch_up(ledger: Arc<Ledger>, queue: WeakQueue) -> Option<()
         }
         let mut looks = Vec::new();
         for Account { buckets, key, timeout } in ledger.next_accounts(MAX_BATCH) {
-            let part = Part { buckets, key, n: 0, lease: None };
-            looks.extend(queue.upgrade()?.call(RedisOperation::Look, vec![part], timeout, None));
+            let part = Part::new(buckets, key, 0);
+            looks.push(queue.upgrade()?.call(RedisOperation::Look, vec![part], timeout, None));
         }
         let mut is_answered = false;
         for look in looks {

@@ -6,6 +6,7 @@ use super::catch_up::catch_up;
 use super::endpoint::Endpoint;
 use super::failure::Failure;
 use super::fallback::Fallback;
+use super::keeper::Keeper;
 use super::ledger::Ledger;
 use super::router::route;
 use crate::sync::{Mutex, locked};
@@ -17,8 +18,8 @@ pub(super) struct Connection {
     /// Whether the keys may be on different servers. A plain URL turns this on when it finds a cluster or a proxy.
     /// It guards no other data.
     is_sharded: Arc<AtomicBool>,
-    /// The queue, and the process whose thread serves it. A forked process must start its own.
-    queue: RwLock<Option<(u32, CallQueue)>>,
+    /// The ways to the thread, and the process that it is in. A forked process must start its own.
+    thread: RwLock<Option<(u32, CallQueue, Keeper)>>,
     pub(super) fallback: Arc<Fallback>,
     pub(super) ledger: Arc<Ledger>,
     pub(super) caps: Caps,
@@ -34,7 +35,7 @@ impl Connection {
         Self {
             is_sharded: Arc::new(endpoint.is_cluster.into()),
             endpoint,
-            queue: RwLock::default(),
+            thread: RwLock::default(),
             ledger: Arc::new(Ledger::new(fallback.clock.clone())),
             fallback,
             caps: Caps::default(),
@@ -53,45 +54,58 @@ impl Connection {
         self.is_sharded.load(Relaxed)
     }
 
-    /// The queue, whose thread starts at the first call.
     pub(super) fn queue(&self) -> Result<CallQueue, Failure> {
+        self.visit_thread(|queue, _| queue.clone())
+    }
+
+    pub(super) fn thread(&self) -> Result<(CallQueue, Keeper), Failure> {
+        self.visit_thread(|queue, keeper| (queue.clone(), keeper.clone()))
+    }
+
+    /// The thread starts at the first call.
+    fn visit_thread<T>(&self, visit: impl Fn(&CallQueue, &Keeper) -> T) -> Result<T, Failure> {
         let process = std::process::id();
-        let ours = |queue: Option<&(u32, CallQueue)>| {
-            queue.filter(|(owner, _)| *owner == process).map(|(_, queue)| queue.clone())
+        let ours = |thread: Option<&(u32, CallQueue, Keeper)>| {
+            thread.filter(|(owner, ..)| *owner == process).map(|(_, queue, it)| visit(queue, it))
         };
-        if let Some(queue) = ours(locked(self.queue.read()).as_ref()) {
-            return Ok(queue);
+        if let Some(found) = ours(locked(self.thread.read()).as_ref()) {
+            return Ok(found);
         }
-        let mut current = locked(self.queue.write());
-        if let Some(queue) = ours(current.as_ref()) {
-            return Ok(queue);
+        let mut current = locked(self.thread.write());
+        if let Some(found) = ours(current.as_ref()) {
+            return Ok(found);
         }
         if current.is_some() {
             self.ledger.clear();
         }
         // This fails only if the process has run out of threads or files.
-        let queue = self.start_thread().map_err(|_| Failure::Overloaded)?;
-        *current = Some((process, queue.clone()));
-        Ok(queue)
+        let (queue, keeper) = self.start_thread().map_err(|_| Failure::Overloaded)?;
+        let found = visit(&queue, &keeper);
+        // The parent's runtime may have been locked when this process was forked, so it is never touched.
+        std::mem::forget(current.replace((process, queue, keeper)));
+        Ok(found)
     }
 
-    fn start_thread(&self) -> std::io::Result<CallQueue> {
-        let (queue, calls) = CallQueue::new(self.ledger.clone());
-        let catching_up = catch_up(self.ledger.clone(), queue.downgrade());
-        let router = route(calls, self.endpoint.clone(), self.is_sharded.clone());
+    fn start_thread(&self) -> std::io::Result<(CallQueue, Keeper)> {
+        let ledger = self.ledger.clone();
+        let endpoint = self.endpoint.clone();
+        let is_sharded = self.is_sharded.clone();
         // The runtime is made on its own thread, since tokio forbids dropping one in a user's task.
         let (report, started) = std::sync::mpsc::channel();
         std::thread::Builder::new().name("atomic-limiter-redis".into()).spawn(move || {
             match tokio::runtime::Builder::new_current_thread().enable_all().build() {
                 Ok(runtime) => {
-                    let _ = report.send(Ok(()));
-                    runtime.spawn(catching_up);
-                    runtime.block_on(router);
+                    let (queue, calls) = CallQueue::new(ledger.clone(), runtime.handle().clone());
+                    let (keeper, keeping) = Keeper::new();
+                    runtime.spawn(catch_up(ledger, queue.downgrade()));
+                    runtime.spawn(keeping);
+                    let _ = report.send(Ok((queue, keeper)));
+                    runtime.block_on(route(calls, endpoint, is_sharded));
                 }
                 Err(error) => _ = report.send(Err(error)),
             }
         })?;
-        started.recv().map_err(std::io::Error::other)?.map(|()| queue)
+        started.recv().map_err(std::io::Error::other)?
     }
 
     pub(super) fn failures(&self) -> (u64, Option<Arc<str>>) {

@@ -37,10 +37,10 @@ pub(super) struct Due {
 }
 
 impl Account {
-    /// The units that this process knows the key to have used.
-    pub(super) fn used(&self) -> u64 {
+    /// The units that this process knows the key to have used, before its latest `taken` tokens.
+    pub(super) fn used(&self, taken: u64) -> u64 {
         let local = self.buckets.local.as_ref();
-        local.map_or(0, |local| local.used(&self.buckets.bucket_id(self.key)))
+        local.map_or(0, |local| local.used(&self.buckets.bucket_id(self.key), taken))
     }
 }
 

@@ -96,14 +96,14 @@ impl Ledger {
     /// Keeps a take or a charge of `n` tokens, of which the fallback has `counted` so many already. With a
     /// `marker`, Redis may have made it.
     pub(super) fn keep_use(&self, account: Account, n: u64, counted: u64, marker: Option<u64>) {
-        let Buckets { quota, scale, .. } = &*account.buckets;
+        let Buckets { quota, .. } = &*account.buckets;
         let now = self.now();
         if quota.is_unlimited() {
             return;
         }
         let change = Change::Charge { n, still_counted: 0 };
         let step = Step { stamp: Stamp::at_date(*quota, now), change };
-        let used = account.used().saturating_sub(counted.saturating_mul(scale.token));
+        let used = account.used(counted);
         let kept = self.keep(Due::new(account, &step, used, now).sent_as(marker, true), step);
         if kept.tokens < n {
             self.lock().counts.drop_tokens(n - kept.tokens);

@@ -4,6 +4,7 @@ use super::error::RedisError;
 use super::sources::Sources;
 use super::store::RedisStore;
 use super::take::{Target, take_all};
+use super::wait::RedisWait;
 use crate::bucket::Status;
 use crate::limiter::Refused;
 use crate::limiter::all::Take;
@@ -100,6 +101,57 @@ impl RedisLimiter {
             let mut takes = [Take::new(Target { sources: &self.0, key }, n)];
             take_all(&mut takes).await.map_err(|error| error.map(|refused| refused.denied))?;
             Ok(takes[0].taken.expect("the take passed").0)
+        })
+        .await
+    }
+
+    /// Waits for `n` of the key's tokens, and takes them. Callers pass in about the order that they came, from every
+    /// replica. It makes one call to Redis if the tokens are there, and otherwise two. It works on any executor.
+    ///
+    /// ```no_run
+    /// # use atomic_limiter::*;
+    /// # async fn crawl(store: &RedisStore) -> Result<(), RedisError> {
+    /// let hosts = RedisLimiter::new(store, "hosts", Quota::per_second(10))?;
+    /// let status = hosts.acquire("example.com", 1).await?;
+    /// println!("held up for {:?}", status.waited());
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    /// Dropping the future costs no tokens. Its place goes to a later caller, and those behind it keep their times.
+    ///
+    /// # Errors
+    /// If no wait will help, or if Redis gives no answer and the [`Outage`](crate::Outage) policy gives none in its
+    /// place.
+    pub async fn acquire(&self, key: impl AsRef<[u8]>, n: u64) -> Result<Status, RedisError> {
+        self.acquire_timeout(key, n, Duration::MAX).await
+    }
+
+    /// [`acquire`](Self::acquire), if the tokens come within `timeout` of Redis's first answer. Otherwise it fails
+    /// at once, and costs nothing. A caller that has been told to wait is refused only if the key is then paused, or
+    /// moves to a lower quota or another shape.
+    ///
+    /// # Cancel safety
+    /// As [`acquire`](Self::acquire).
+    ///
+    /// # Errors
+    /// As [`acquire`](Self::acquire), and if the tokens would come too late.
+    pub async fn acquire_timeout(
+        &self,
+        key: impl AsRef<[u8]>,
+        n: u64,
+        timeout: Duration,
+    ) -> Result<Status, RedisError> {
+        let key = key.as_ref();
+        let leases = self.0.leases.as_ref();
+        if let Some(Ok(status)) = leases.and_then(|leases| leases.try_locally(key, n)) {
+            return Ok(status);
+        }
+        Box::pin(async move {
+            let mut takes = [Take::new(Target { sources: &self.0, key }, n)];
+            let mut wait = RedisWait::new([timeout]);
+            while !wait.step(&mut takes).await.map_err(|error| error.map(|it| it.denied))? {}
+            Ok(takes[0].status())
         })
         .await
     }

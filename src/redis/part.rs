@@ -6,6 +6,7 @@ use crate::bucket::{Change, Step};
 use crate::limiter::named::Digest;
 use crate::quota::Quota;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// Its times are in nanoseconds since 1970.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,6 +40,34 @@ pub(super) enum RedisOperation {
     },
     Resume,
     Reset,
+    Leave(Booking),
+    /// Says that this replica has so many permits, and asks for up to `wanted` more. It wants none if fewer than the
+    /// part's number are free.
+    Hold {
+        holder: u64,
+        held: u64,
+        wanted: u64,
+        lifetime: Duration,
+    },
+}
+
+/// A waiter's place in a line in Redis.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Booking {
+    pub(super) line: u64,
+    /// The microsecond on the server's clock at which its tokens will have come.
+    pub(super) time: u64,
+}
+
+/// How a take gets its tokens.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Queueing {
+    /// If they are not there, it makes a booking within so many microseconds.
+    Within(u64),
+    /// The same for a waiter who has lost its booking, and who leaves the key under whatever quota it has now.
+    Again(u64),
+    /// It has a booking whose time has come. The call owns that until it is answered.
+    Turn(Booking),
 }
 
 pub(super) struct Part {
@@ -47,6 +76,7 @@ pub(super) struct Part {
     pub(super) n: u64,
     /// The key's lease, which is told the answer and gets any extra tokens that it has room for.
     pub(super) lease: Option<Reservation>,
+    pub(super) queueing: Queueing,
 }
 
 impl RedisOperation {
@@ -60,6 +90,14 @@ impl RedisOperation {
 }
 
 impl Part {
+    pub(super) fn new(buckets: Arc<Buckets>, key: Digest, n: u64) -> Self {
+        Self { buckets, key, n, lease: None, queueing: Queueing::Within(0) }
+    }
+
+    pub(super) fn has_booking(&self) -> bool {
+        matches!(self.queueing, Queueing::Turn(_))
+    }
+
     pub(super) fn bucket_id(&self) -> Digest {
         self.buckets.bucket_id(self.key)
     }

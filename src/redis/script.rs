@@ -3,14 +3,15 @@
 use super::call::{Call, Reply};
 use super::failure::Failure;
 use super::lua::SOURCE;
-use super::part::{Part, RedisOperation};
-use super::stored::{MAX_TOKENS, Reader, StoredBucket, StoredQuota, write_numbers};
+use super::part::{Booking, Part, Queueing, RedisOperation};
+use super::stored::{MAX_TOKENS, Reader, StoredBucket, StoredQuota, StoredValue, write_numbers};
 use crate::bucket::{Change, Destination, Stamp};
 use crate::limiter::named::Digest;
 use redis::{Cmd, Value};
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 static HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_hash().into());
 
@@ -45,16 +46,18 @@ struct StepDescription {
     times: u64,
     more: u64,
     paid_at: u64,
+    wait: u64,
     quota: StoredQuota,
 }
 
 /// What the script says of one step.
-#[derive(Clone, Copy)]
-struct StepOutcome {
+struct StepOutcome<'a> {
     verdict: StepVerdict,
     tokens: u64,
     /// A foreign value has none.
-    bucket: Option<StoredBucket>,
+    value: Option<StoredValue>,
+    /// The time of each booking that it made.
+    bookings: Reader<'a>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,6 +69,8 @@ enum StepVerdict {
     /// These two have passed, and are as for [`Destination`].
     Remembered,
     Later,
+    /// A take that has passed for any tokens that it has, and has made bookings for others.
+    Booked,
 }
 
 impl Script {
@@ -107,23 +112,23 @@ impl Script {
     /// The command that runs it. With `sends_source`, it also leaves the script on the server.
     pub(super) fn command(&mut self, sends_source: bool) -> Cmd {
         let mut steps = Vec::with_capacity(self.replies);
+        let first_line = random_number();
         for Member { call, times, .. } in self.calls.iter_mut().filter(|member| member.turn == 0) {
             let first = &call.parts[0];
-            let check = StepDescription::new(RedisOperation::Check, first, 0);
+            let check = StepDescription::new(RedisOperation::Check, first, 0, 0);
             if call.moves_key() {
                 steps.push((first.redis_key(), StepDescription { n: 0, ..check }));
             }
             let mut marker_key = None;
             if let Some(life) = call.marker_life() {
-                // This thread's random keys are its own, even in a process that was forked.
-                call.trip.marker.get_or_insert_with(|| RandomState::new().hash_one(0));
+                call.trip.marker.get_or_insert_with(random_number);
                 let n = life.as_millis() as u64;
                 let once = StepDescription { operation: "once", is_joined: true, n, ..check };
                 steps.push((first.redis_key(), once));
                 marker_key = call.marker_key();
             }
             for (index, part) in call.parts.iter().enumerate() {
-                let step = StepDescription::new(call.operation, part, *times);
+                let step = StepDescription::new(call.operation, part, *times, first_line);
                 steps.push((
                     marker_key.take().unwrap_or_else(|| part.redis_key()),
                     StepDescription { is_joined: index + 1 < call.parts.len(), ..step },
@@ -150,8 +155,8 @@ impl Script {
         // Leases and the fallback learn of every answer before any caller can come back to them.
         for Member { call, reply, .. } in self.calls.iter_mut().filter(|member| member.turn == 0) {
             for (index, outcome) in outcomes[*reply..][..call.parts.len()].iter().enumerate() {
-                if let Some(bucket) = &outcome.bucket {
-                    call.follow(index, bucket, outcome.tokens, now);
+                if let Some(value) = &outcome.value {
+                    call.follow(index, value, outcome.tokens, now);
                 }
             }
         }
@@ -170,6 +175,12 @@ impl Script {
     }
 }
 
+/// It is below [`MAX_ARGUMENT`], with room to count on from it. A connection's thread has random keys of its own, even in a
+/// process that was forked.
+pub(super) fn random_number() -> u64 {
+    RandomState::new().hash_one(0) >> 13
+}
+
 /// Whether a call can share the step of the last one on its bucket.
 fn can_merge(earlier: &Call, call: &Call) -> bool {
     let ([a], [b]) = (&earlier.parts[..], &call.parts[..]) else { return false };
@@ -177,7 +188,8 @@ fn can_merge(earlier: &Call, call: &Call) -> bool {
         && a.buckets.quota == b.buckets.quota
         && match call.operation {
             RedisOperation::Take => {
-                a.n == b.n && a.n > 0 && a.room() + b.room() == 0 && same_lease(a, b)
+                let is_alike = a.n == b.n && a.queueing == b.queueing && !a.has_booking();
+                is_alike && a.n > 0 && a.room() + b.room() == 0 && same_lease(a, b)
             }
             // An undo that has been sent has a marker, which stands for just the tokens that it had.
             RedisOperation::Undo { .. } => earlier.trip.retries + call.trip.retries == 0,
@@ -191,19 +203,35 @@ fn same_lease(a: &Part, b: &Part) -> bool {
 }
 
 impl StepDescription {
-    fn new(operation: RedisOperation, part: &Part, times: u64) -> Self {
+    /// If it makes a line, that is numbered from `first_line`.
+    fn new(operation: RedisOperation, part: &Part, mut times: u64, first_line: u64) -> Self {
         let tokens = part.n;
         let mut quota = part.buckets.stored_quota;
+        let mut wait = 0;
         let (operation, n, more, paid_at) = match operation {
             RedisOperation::Look => ("look", tokens, 0, 0),
             RedisOperation::Check => ("check", tokens, 0, 0),
-            RedisOperation::Take => ("take", tokens, part.room(), 0),
+            RedisOperation::Take => match part.queueing {
+                Queueing::Turn(booking) => ("turn", tokens, booking.line, 0),
+                Queueing::Within(patience) | Queueing::Again(patience) => {
+                    wait = patience.min(MAX_ARGUMENT);
+                    let is_again = matches!(part.queueing, Queueing::Again(_));
+                    (if is_again { "retake" } else { "take" }, tokens, part.room(), first_line)
+                }
+            },
+            RedisOperation::Leave(booking) => ("leave", tokens, booking.line, booking.time),
+            RedisOperation::Hold { holder, held, wanted, lifetime } => {
+                times = wanted.min(MAX_ARGUMENT);
+                wait = lifetime.as_micros() as u64;
+                ("hold", tokens, held, holder)
+            }
             RedisOperation::TakeUpTo => ("take", 0, tokens, 0),
             RedisOperation::Charge => ("charge", 0, tokens, 0),
             RedisOperation::Refund => ("give", tokens, 0, 0),
-            RedisOperation::Undo { taken_at } => ("undo", tokens, 0, taken_at),
+            RedisOperation::Undo { taken_at } => ("undo", tokens, 0, taken_at / 1_000),
             RedisOperation::Settle { change, quota: paid_under, paid_at, is_late } => {
                 quota = paid_under.into();
+                let paid_at = paid_at / 1_000;
                 match change {
                     Change::Refund { n } => ("refund", n, 0, paid_at),
                     Change::Charge { n, still_counted } => {
@@ -218,14 +246,14 @@ impl StepDescription {
             RedisOperation::Reset => ("reset", 0, 0, 0),
         };
         let [n, more] = [n, more].map(|tokens| tokens.min(MAX_ARGUMENT));
-        Self { operation, is_joined: false, n, times, more, paid_at: paid_at / 1_000, quota }
+        Self { operation, is_joined: false, n, times, more, paid_at, wait, quota }
     }
 
     fn to_bytes(self) -> Vec<u8> {
-        let Self { operation, is_joined, n, times, more, paid_at, quota } = self;
-        let mut bytes = Vec::with_capacity(72);
+        let Self { operation, is_joined, n, times, more, paid_at, wait, quota } = self;
+        let mut bytes = Vec::with_capacity(80);
         bytes.push(is_joined.into());
-        write_numbers(&mut bytes, [n, times, more, paid_at]);
+        write_numbers(&mut bytes, [n, times, more, paid_at, wait]);
         quota.write(&mut bytes);
         bytes.extend(operation.as_bytes());
         bytes
@@ -233,76 +261,104 @@ impl StepDescription {
 }
 
 /// The microsecond on the server's clock, and so many outcomes.
-fn read_reply(reply: &Value, count: usize) -> Option<(u64, Vec<StepOutcome>)> {
+fn read_reply(reply: &Value, count: usize) -> Option<(u64, Vec<StepOutcome<'_>>)> {
     let Value::BulkString(bytes) = reply else { return None };
     let mut reader = Reader(bytes);
     let now = reader.number()? as u64;
     let mut outcomes = Vec::with_capacity(count);
     for _ in 0..count {
-        use StepVerdict::{Foreign, Later, Passed, Refused, Remembered};
+        use StepVerdict::{Booked, Foreign, Later, Passed, Refused, Remembered};
         let [verdict] = reader.array()?;
-        let verdict = *[Passed, Refused, Foreign, Remembered, Later].get(usize::from(verdict))?;
+        let verdict =
+            *[Passed, Refused, Foreign, Remembered, Later, Booked].get(usize::from(verdict))?;
         let tokens = reader.number()? as u64;
         let value = reader.sized()?;
-        let bucket = if verdict == Foreign { None } else { Some(StoredBucket::read(value)?) };
-        outcomes.push(StepOutcome { verdict, tokens, bucket });
+        let value = if verdict == Foreign { None } else { Some(StoredValue::read(value)?) };
+        let bookings = if verdict == Booked { reader.sized()? } else { Reader(&[]) };
+        outcomes.push(StepOutcome { verdict, tokens, value, bookings });
     }
     Some((now, outcomes))
 }
 
-impl StepOutcome {
+impl StepOutcome<'_> {
     /// Where the tokens of a settlement's step are counted.
     fn destination(&self) -> Destination {
-        let stamp = |bucket: &StoredBucket| {
+        let stamp = |StoredValue { bucket, .. }: &StoredValue| {
             Some(Stamp::at_date(bucket.quota.to_quota()?, bucket.stamp.saturating_mul(1_000)))
         };
         match self.verdict {
             StepVerdict::Remembered => Destination::Remembered,
-            StepVerdict::Later => self
-                .bucket
-                .as_ref()
-                .and_then(stamp)
-                .map_or(Destination::InForce, Destination::Later),
+            StepVerdict::Later => {
+                self.value.as_ref().and_then(stamp).map_or(Destination::InForce, Destination::Later)
+            }
             _ => Destination::InForce,
         }
     }
 
     /// One part's share of it, or `None` for a foreign value.
     fn reply(&self, operation: RedisOperation, part: &Part, turn: u64, now: u64) -> Option<Reply> {
-        let bucket = self.bucket.as_ref()?;
-        let time = bucket.stamp.saturating_mul(1_000);
-        let reply = |bucket, wanted, passed, tokens| Reply {
-            status: part.buckets.status(bucket, now, wanted),
+        let value = self.value.as_ref()?;
+        let bucket = &value.bucket;
+        let reply = |status, passed, tokens| Reply {
+            status,
             passed,
-            time,
             tokens,
+            time: bucket.stamp.saturating_mul(1_000),
+            quota: bucket.quota,
+            line: bucket.line,
+            booking: None,
+        };
+        let status = |wanted| part.buckets.status(value, now, wanted);
+        let booked = |booking: Option<Booking>| Reply {
+            booking: booking.map(|it| (it, Duration::from_micros(it.time.saturating_sub(now)))),
+            ..reply(status(part.n), false, 0)
         };
         let passed = self.verdict != StepVerdict::Refused;
         // A sliding window's status can time only one take, and a layer's headers ask about the next token.
         let next_token =
             |bucket: &StoredBucket| (bucket.left.max(0) as u64 + 1).min(bucket.quota.burst);
-        Some(match operation {
-            _ if part.buckets.quota.is_unlimited() && operation.takes() => {
-                reply(bucket, part.n, passed, if passed { part.n } else { 0 })
+        Some(match (operation, part.queueing) {
+            (RedisOperation::Take, Queueing::Turn(booking)) if !passed => {
+                booked(Some(booking).filter(|it| bucket.line == Some(it.line)))
             }
-            RedisOperation::Take if passed => {
+            _ if part.buckets.quota.is_unlimited() && operation.takes() => {
+                reply(status(part.n), passed, if passed { part.n } else { 0 })
+            }
+            (RedisOperation::Take, _) if passed => {
                 // What the step took after this turn was still there when this take had passed.
-                let Some(later) = self.tokens.checked_sub(part.n.saturating_mul(turn + 1)) else {
-                    return Some(reply(bucket, part.n, false, 0));
+                let later = self.tokens.checked_sub(part.n.saturating_mul(turn + 1));
+                let is_booked = self.verdict == StepVerdict::Booked && self.tokens == 0;
+                let Some(later) = later.filter(|_| !is_booked) else {
+                    return Some(booked(self.booking(turn - self.tokens / part.n.max(1), bucket)));
                 };
+                if value.tail.is_some() {
+                    return Some(reply(status(1), true, part.n));
+                }
                 let mut bucket =
                     StoredBucket { left: bucket.left.saturating_add_unsigned(later), ..*bucket };
                 if let Some([current, ..]) = &mut bucket.slices {
                     *current = current.saturating_sub(later);
                 }
-                reply(&bucket, next_token(&bucket), true, part.n)
+                reply(part.buckets.plain_status(&bucket, now, next_token(&bucket)), true, part.n)
             }
-            RedisOperation::Charge if !passed => reply(bucket, 0, true, part.n),
-            RedisOperation::Settle { change, .. } => {
+            (RedisOperation::Charge, _) if !passed => reply(status(0), true, part.n),
+            (RedisOperation::Settle { change, .. }, _) => {
                 let tokens = change.tokens().min(if passed { self.tokens } else { u64::MAX });
-                reply(bucket, next_token(bucket), true, tokens)
+                reply(status(next_token(bucket)), true, tokens)
             }
-            _ => reply(bucket, part.n, passed, self.tokens),
+            (RedisOperation::Hold { .. }, _) => {
+                let quota = part.buckets.stored_quota;
+                let left = quota.burst.saturating_sub(bucket.permits) as i64;
+                let free = StoredBucket { quota, left, ..*bucket };
+                reply(part.buckets.plain_status(&free, now, 0), true, self.tokens)
+            }
+            _ => reply(status(part.n), passed, self.tokens),
         })
+    }
+
+    /// One of those that it made, by their order.
+    fn booking(&self, index: u64, bucket: &StoredBucket) -> Option<Booking> {
+        let time = Reader(self.bookings.0.get(8 * index as usize..)?).number()? as u64;
+        Some(Booking { line: bucket.line?, time })
     }
 }

@@ -7,7 +7,7 @@ use super::error::RedisError;
 use super::lease::{Lease, Leases};
 use super::part::{Part, RedisOperation};
 use super::store::{Outage, RedisStore};
-use crate::bucket::{Level, Status};
+use crate::bucket::{Level, Receipt, Status};
 use crate::limiter::Key;
 use crate::limiter::named::{Digest, check_name, digest};
 use crate::quota::{Quota, nanos};
@@ -33,7 +33,7 @@ impl Sources {
         // A total has no local buckets, since each replica would sell the whole stock.
         let is_total = quota.period().is_none() && !quota.is_unlimited();
         let is_local = store.outage == Outage::Local && !is_total;
-        let local = is_local.then(|| store.connection.fallback.under(quota));
+        let local = is_local.then(|| store.connection.fallback.under(quota, store.replica_count()));
         let buckets = Buckets::new(stem, quota, local).map_err(RedisError::Invalid)?;
         Ok(Self { store: store.clone(), buckets: Arc::new(buckets), leases: None })
     }
@@ -82,15 +82,29 @@ impl Sources {
         self.store.connection.ledger.keep_use(account, n, n, None);
     }
 
+    /// Counts here the tokens of a booking whose time has come in an outage. It gives `None` if the key is paused.
+    pub(super) fn pay_booking_locally(&self, key: &[u8], n: u64) -> Option<(Status, Receipt)> {
+        let full = self.full();
+        let status = self.local(key, |key| {
+            if key.status().is_paused() {
+                return None;
+            }
+            let _ = key.charge(n);
+            Some(key.status())
+        });
+        let empty = full.scale.status(full.scale.capacity, full.phase);
+        Some((status.unwrap_or(Some(empty))?, full.receipt(n)))
+    }
+
+    /// Has this process's waiters for the key look at it again.
+    fn nudge(&self, key: &[u8]) {
+        self.store.connection.fallback.nudges.nudge(self.buckets.bucket_id(digest(key)));
+    }
+
     /// A part that asks for nothing on behalf of the key's lease.
     pub(super) fn part(&self, key: &[u8], n: u64) -> Part {
         let lease = self.leases.as_ref().and_then(|leases| leases.get(key));
-        Part {
-            buckets: self.buckets.clone(),
-            key: digest(key),
-            n,
-            lease: lease.map(Lease::watcher),
-        }
+        Part { lease: lease.map(Lease::watcher), ..Part::new(self.buckets.clone(), digest(key), n) }
     }
 
     /// Runs an operation on one key in Redis.
@@ -116,7 +130,7 @@ impl Sources {
 
     pub(crate) async fn reset(&self, key: &[u8]) -> Result<(), RedisError> {
         self.local(key, |key| key.reset());
-        self.run(RedisOperation::Reset, key, 0).await.map(drop)
+        self.run(RedisOperation::Reset, key, 0).await.map(|_| self.nudge(key))
     }
 
     pub(crate) async fn pause_for(&self, key: &[u8], duration: Duration) -> Result<(), RedisError> {
@@ -147,7 +161,7 @@ impl Sources {
 
     pub(crate) async fn resume(&self, key: &[u8]) -> Result<(), RedisError> {
         self.local(key, |key| key.resume());
-        self.run(RedisOperation::Resume, key, 0).await.map(drop)
+        self.run(RedisOperation::Resume, key, 0).await.map(|_| self.nudge(key))
     }
 
     pub(crate) async fn refund(&self, key: &[u8], n: u64) -> Result<(), RedisError> {

@@ -1,7 +1,7 @@
 //! Where the buckets are, and what to do when that is out of reach.
 
 use super::buckets::Buckets;
-use super::call::{Answer, Load};
+use super::call::{Answer, CallQueue, Load};
 use super::connection::Connection;
 use super::credentials::RedisCredentials;
 use super::endpoint::Endpoint;
@@ -17,6 +17,8 @@ use std::time::Duration;
 
 /// Enough keys that a ping all but surely reaches each node of a small cluster.
 const PING_KEYS: u128 = 64;
+
+const MAX_REPLICAS: u32 = 10_000;
 
 /// A Redis or Valkey server or cluster. Clones share one connection, which is made at the first
 /// call and made again whenever it fails. It runs on a thread of its own, so calls work on any executor.
@@ -37,6 +39,8 @@ pub struct RedisStore {
     pub(super) prefix: String,
     pub(super) timeout: Duration,
     pub(super) outage: Outage,
+    /// How many processes share the quotas, if the user has said.
+    replicas: Option<u32>,
     history: Arc<StoreHistory>,
 }
 
@@ -55,8 +59,8 @@ struct StoreHistory {
 #[non_exhaustive]
 pub enum Outage {
     /// Each replica enforces the quota by itself, starting from what Redis last told it. So the service
-    /// stays up, and the fleet admits at most the quota for each replica. A total sells nothing, and
-    /// answers as under `Refuse`.
+    /// stays up, and the fleet admits at most the quota for each replica. With [`RedisStore::replicas`], each keeps
+    /// to its part instead. A total sells nothing, and answers as under `Refuse`.
     #[default]
     Local,
     /// Every take that fits the burst passes, even from a total.
@@ -91,6 +95,7 @@ impl RedisStore {
             prefix: "atomic-limiter".into(),
             timeout: Duration::from_millis(100),
             outage: Outage::default(),
+            replicas: None,
             history: Arc::default(),
         }
     }
@@ -179,6 +184,16 @@ impl RedisStore {
         Self { outage, ..self }
     }
 
+    /// Says how many processes share the limits, from 1 to 10,000. While Redis is away, each then keeps to its part of
+    /// every quota and cap, and not to the whole. It needs [`Outage::Local`].
+    ///
+    /// A part is rounded down, but has room for at least one token or permit. In an outage, a take that fits the
+    /// quota's burst and not its part fails with [`RedisError::Unavailable`].
+    #[must_use]
+    pub fn replicas(self, count: u32) -> Self {
+        Self { replicas: Some(count), ..self }
+    }
+
     /// Checks that takes work, by making some on keys of its own that expire at once. Call it at
     /// start-up, where a wrong address should be an error and not an outage.
     ///
@@ -193,7 +208,7 @@ impl RedisStore {
         let buckets = Buckets::new(self.stem("")?, Quota::per_second(1_000_000), None);
         let buckets = Arc::new(buckets.map_err(RedisError::Invalid)?);
         let take_all = async |store: &Self| {
-            let part = |key| Part { buckets: buckets.clone(), key, n: 1, lease: None };
+            let part = |key| Part::new(buckets.clone(), key, 1);
             let takes = (0..PING_KEYS).map(|key| store.call(RedisOperation::Take, vec![part(key)]));
             for take in takes.collect::<Vec<_>>() {
                 take.await?.claim();
@@ -250,7 +265,21 @@ impl RedisStore {
         if self.timeout.is_zero() {
             return Err(RedisError::Invalid("the Redis timeout must be more than zero".into()));
         }
-        Ok(format!("{}:{name}", self.prefix))
+        let cause = match self.replicas {
+            Some(count) if !(1..=MAX_REPLICAS).contains(&count) => {
+                format!("the number of replicas must be 1 to {MAX_REPLICAS}, and it is {count}")
+            }
+            Some(_) if self.outage != Outage::Local => {
+                "the number of replicas would do nothing, since the outage policy is not local"
+                    .into()
+            }
+            _ => return Ok(format!("{}:{name}", self.prefix)),
+        };
+        Err(RedisError::Invalid(cause))
+    }
+
+    pub(super) fn replica_count(&self) -> u64 {
+        self.replicas.unwrap_or(1).into()
     }
 
     /// Queues a call at once, and gives the future of its answer.
@@ -270,7 +299,10 @@ impl RedisStore {
             has_worked,
             _on_its_way: self.connection.ledger.on_its_way(parts[0].n),
         });
-        let answer = queue.and_then(|queue| queue.call(operation, parts, self.timeout, load));
+        // A waiter has been counted since it was booked.
+        let is_counted = parts.iter().any(Part::has_booking);
+        let queue = if is_counted { queue } else { queue.and_then(CallQueue::if_not_full) };
+        let answer = queue.map(|queue| queue.call(operation, parts, self.timeout, load));
         let unproven = (!has_worked).then(|| self.history.clone());
         #[cfg(feature = "tracing")]
         let on_recovery = self.connection.on_recovery();
@@ -279,11 +311,18 @@ impl RedisStore {
             #[cfg(feature = "tracing")]
             on_recovery.into_iter().for_each(|report| report());
             if let Some(history) = unproven
-                && answer.replies.iter().any(|reply| reply.tokens > 0)
+                && answer.replies.iter().any(|reply| reply.tokens > 0 || reply.booking.is_some())
             {
                 history.has_worked.store(true, Relaxed);
             }
             Ok(answer)
+        }
+    }
+
+    /// Notes that Redis has made a write for this store.
+    pub(super) fn count_write(&self) {
+        if !self.history.has_worked.load(Relaxed) {
+            self.history.has_worked.store(true, Relaxed);
         }
     }
 
@@ -330,6 +369,11 @@ impl RedisStore {
         }
     }
 
+    /// Has every waiter in this process look at its key again, since a quota has changed.
+    pub(crate) fn nudge_waiters(&self) {
+        self.connection.fallback.nudges.nudge_all();
+    }
+
     pub(crate) fn set_max_local_keys(&self, share: &super::caps::CapShare, keys: usize) {
         self.connection.caps.set(share, keys, |sum| self.connection.set_max_keys(sum));
     }
@@ -341,6 +385,7 @@ impl fmt::Debug for RedisStore {
             .field("prefix", &self.prefix)
             .field("timeout", &self.timeout)
             .field("outage", &self.outage)
+            .field("replicas", &self.replicas)
             .finish_non_exhaustive()
     }
 }

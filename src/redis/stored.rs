@@ -9,6 +9,9 @@ pub(super) const MAX_TOKENS: u64 = 1_000_000_000_000_000;
 /// A total has no period, but its fraction of a token needs a denominator.
 const TOTAL_PERIOD: u64 = 1_000_000_000_000;
 
+/// The bytes of a line between its tail's time and its slices: three numbers and a quota.
+const UNREAD_OF_LINE: usize = 3 * 8 + 28;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct StoredQuota {
     shape: u8,
@@ -35,9 +38,20 @@ pub(super) struct StoredBucket {
     pub(super) pause_end: Option<u64>,
     /// Whether that pause is a lock-out and nothing else.
     pub(super) is_locked_out: bool,
+    /// The number of its line of waiters, if it has one.
+    pub(super) line: Option<u64>,
+    /// The permits that all replicas hold.
+    pub(super) permits: u64,
+}
+
+/// A bucket, and the same as it will be when the last of any waiters has passed.
+pub(super) struct StoredValue {
+    pub(super) bucket: StoredBucket,
+    pub(super) tail: Option<Box<StoredBucket>>,
 }
 
 /// The bytes that are still to be read. Every number in them is little-endian.
+#[derive(Clone, Copy)]
 pub(super) struct Reader<'a>(pub(super) &'a [u8]);
 
 impl From<Quota> for StoredQuota {
@@ -89,7 +103,7 @@ pub(super) fn write_numbers<const N: usize>(bytes: &mut Vec<u8>, numbers: [u64; 
     bytes.extend(numbers.map(|number| (number as f64).to_le_bytes()).as_flattened());
 }
 
-impl StoredBucket {
+impl StoredValue {
     pub(super) fn read(mut value: Reader<'_>) -> Option<Self> {
         let [_version, shape, day] = value.array()?;
         let quota = StoredQuota {
@@ -100,7 +114,8 @@ impl StoredBucket {
             period: (value.number()? as u64).max(1),
             burst: value.number()? as u64,
         };
-        let mut bucket = Self {
+        let mut tail = None;
+        let mut bucket = StoredBucket {
             quota,
             left: value.number()? as i64,
             fraction: value.number()? as u64,
@@ -108,18 +123,32 @@ impl StoredBucket {
             slices: (shape == b's').then(Slices::default),
             pause_end: None,
             is_locked_out: false,
+            line: None,
+            permits: 0,
         };
         while let Some(([tag], mut field)) = value.array().zip(value.sized()) {
             match (tag, &mut bucket.slices) {
                 (b'p', _) => bucket.pause_end = Some(field.number()? as u64),
                 (b'l', _) => bucket.is_locked_out = field.number()? == 0.0,
-                (b's', Some(slices)) => {
-                    slices.fill_with(|| (field.number().unwrap_or(0.0) as u64).min(3 * MAX_TOKENS));
+                (b's', Some(slices)) => *slices = field.slices(),
+                (b'w', _) => {
+                    bucket.line = Some(field.number()? as u64);
+                    let left = field.number()? as i64;
+                    let fraction = field.number()? as u64;
+                    let stamp = field.number()? as u64;
+                    field.array::<UNREAD_OF_LINE>()?;
+                    let slices = bucket.slices.map(|_| field.slices());
+                    tail = Some(Box::new(StoredBucket { left, fraction, stamp, slices, ..bucket }));
+                }
+                (b'o', _) => {
+                    while let Some([_holder, count, _end]) = field.numbers() {
+                        bucket.permits = bucket.permits.saturating_add(count as u64);
+                    }
                 }
                 _ => {}
             }
         }
-        Some(bucket)
+        Some(Self { bucket, tail })
     }
 }
 
@@ -132,6 +161,14 @@ impl Reader<'_> {
 
     pub(super) fn number(&mut self) -> Option<f64> {
         self.array().map(f64::from_le_bytes)
+    }
+
+    fn numbers(&mut self) -> Option<[f64; 3]> {
+        Some([self.number()?, self.number()?, self.number()?])
+    }
+
+    fn slices(&mut self) -> Slices {
+        std::array::from_fn(|_| (self.number().unwrap_or(0.0) as u64).min(3 * MAX_TOKENS))
     }
 
     /// Bytes that come after their length.

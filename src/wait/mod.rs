@@ -5,7 +5,7 @@
 //! a waiter that is in several lines. `access.rs` is the way to a bucket and its line, and `seat.rs` is what
 //! one waiter does there. `timer.rs` and `thread.rs` put a waiter to sleep.
 //!
-//! The queue knows nothing of buckets, so `permits.rs` and `rooms.rs` use it too.
+//! The queue knows nothing of buckets, so `permits.rs` uses it too.
 
 mod access;
 mod aside;
@@ -13,8 +13,6 @@ mod line;
 mod permits;
 mod queue;
 mod request;
-#[cfg(any(all(feature = "redis", feature = "_http"), atomic_limiter_loom))]
-mod rooms;
 mod seat;
 mod sums;
 mod thread;
@@ -27,8 +25,6 @@ pub(crate) use access::{BucketAccess, LineCount, is_same_bucket};
 pub(crate) use line::Line;
 pub(crate) use permits::{AboveLimit, Permits};
 pub(crate) use request::{Patience, Want, largest_take};
-#[cfg(any(all(feature = "redis", feature = "_http"), atomic_limiter_loom))]
-pub use rooms::{RoomPlace, Rooms};
 pub(crate) use seat::{Attempt, Seat};
 pub(crate) use thread::{Polled, block_on};
 #[cfg(feature = "_async")]

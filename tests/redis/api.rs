@@ -33,7 +33,6 @@ macro_rules! in_redis {
                 $($job,)*
                 two_gateways_on_one_redis_are_one_api,
                 a_delayed_request_that_is_not_polled_stops_no_other,
-                requests_that_two_limits_delay_all_get_their_turn,
                 an_outage_gets_the_custom_body_and_fails_a_ping,
                 buckets_for_a_64_are_found_again_with_that_prefix,
             ]
@@ -90,19 +89,6 @@ async fn two_gateways_on_one_redis_are_one_api() {
     assert_eq!(header(&spent, "x-should-retry"), "false");
     let other_tenant = get(address(1), "POST /complete", &pro).await;
     assert!(header(&other_tenant, "ratelimit").contains("\"budget\";r=999999;"));
-}
-
-async fn requests_that_two_limits_delay_all_get_their_turn() {
-    let (server, delay) = (Server::start(&[]), std::time::Duration::from_secs(30));
-    let own = Limit::per_key("own", "20/s burst 1".parse().unwrap(), |it| Some(it.path().into()));
-    let shared = Limit::global("shared", "40/s burst 1".parse().unwrap());
-    let config = Config::new().limit(own.max_delay(delay)).limit(shared.max_delay(delay));
-    let limits = Limits::new(config.redis(server.store())).unwrap();
-    let address = serve(FRAMEWORKS[0], [limits, transparent()], Gate::default());
-    let requests = (0..24).map(|turn| get(address, ["/a", "/b", "/c"][turn / 8], &[]));
-    for response in futures_util::future::join_all(requests).await {
-        assert_eq!(response.status(), 200);
-    }
 }
 
 async fn a_delayed_request_that_is_not_polled_stops_no_other() {

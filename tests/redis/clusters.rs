@@ -7,7 +7,7 @@ use atomic_limiter::{Outage, Quota, RedisError, RedisLimiter, RedisStore};
 use futures_util::future::join_all;
 use std::time::Duration;
 
-const SETTINGS: [&str; 6] = [
+pub const SETTINGS: [&str; 6] = [
     "--cluster-enabled",
     "yes",
     "--cluster-node-timeout",
@@ -18,7 +18,15 @@ const SETTINGS: [&str; 6] = [
 
 /// The first `shards` nodes share the slots evenly, and the rest have none.
 async fn cluster<const N: usize>(shards: usize) -> [Server; N] {
-    let nodes = [(); N].map(|()| Server::start(&SETTINGS));
+    join([(); N].map(|()| Server::start(&SETTINGS)), shards, None).await
+}
+
+/// Under TLS, the others meet the first node at its port for that.
+pub async fn join<const N: usize>(
+    nodes: [Server; N],
+    shards: usize,
+    tls_port: Option<u16>,
+) -> [Server; N] {
     for (shard, node) in nodes[..shards].iter().enumerate() {
         let slots = 16_384 * shard / shards..16_384 * (shard + 1) / shards;
         let slots: Vec<_> = slots.map(|slot| slot.to_string()).collect();
@@ -26,7 +34,12 @@ async fn cluster<const N: usize>(shards: usize) -> [Server; N] {
         node.run::<()>(&["CLUSTER", "ADDSLOTS"].into_iter().chain(slots).collect::<Vec<_>>());
     }
     for node in &nodes[1..] {
-        node.run::<()>(&["CLUSTER", "MEET", "127.0.0.1", &nodes[0].port.to_string()]);
+        node.run::<()>(&[
+            "CLUSTER",
+            "MEET",
+            "127.0.0.1",
+            &tls_port.unwrap_or(nodes[0].port).to_string(),
+        ]);
     }
     let known = format!("cluster_known_nodes:{N}");
     eventually(async || {
@@ -60,6 +73,9 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_node_that_is_down_is_an_outage_for_its_own_keys_alone,
         every_operation_works_while_its_slot_moves,
         a_ping_finds_a_wrong_setting_on_any_node,
+        a_listed_node_that_has_left_the_cluster_is_passed_over,
+        a_redirect_passes_when_every_link_was_closed_as_idle,
+        requests_wait_for_two_limits_in_a_cluster,
     ]
 }
 
@@ -189,4 +205,37 @@ async fn a_ping_finds_a_wrong_setting_on_any_node() {
         node.run::<()>(&["ACL", "SETUSER", "default", "+@scripting"]);
     }
     nodes[0].store().ping().await.unwrap();
+}
+
+async fn a_listed_node_that_has_left_the_cluster_is_passed_over() {
+    let nodes = cluster::<2>(2).await;
+    let removed = Server::start(&SETTINGS);
+    let store = RedisStore::cluster([removed.url(), nodes[0].url()]).unwrap().timeout(PATIENT);
+    let stock = limiter(&store, "1 total");
+    for key in 0..100 {
+        assert_eq!(admitted(&stock, &key.to_string(), 2).await, 1);
+    }
+    assert_eq!((store.ping().await, store.failures()), (Ok(()), 0));
+    let alone = limiter(&removed.store(), "1 total").try_acquire("key", 1).await;
+    assert!(matches!(alone, Err(RedisError::Unavailable(cause)) if cause.contains("CLUSTERDOWN")));
+}
+
+async fn a_redirect_passes_when_every_link_was_closed_as_idle() {
+    let nodes = cluster::<3>(3).await;
+    let store = nodes[0].store();
+    store.ping().await.unwrap();
+    let stock = limiter(&store, "5 total");
+    for key in (0..30).map(|key| key.to_string()) {
+        for node in &nodes {
+            node.run::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
+        }
+        stock.charge(&key, 2).await.unwrap();
+        assert_eq!(stock.try_acquire(&key, 1).await.unwrap().remaining(), 2);
+    }
+    assert_eq!(store.failures(), 0);
+}
+
+async fn requests_wait_for_two_limits_in_a_cluster() {
+    let nodes = cluster::<2>(2).await;
+    crate::waits::two_limits_delay_and_refuse_nobody(nodes[0].store()).await;
 }

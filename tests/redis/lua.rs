@@ -20,7 +20,7 @@ const SERVER: &str = "
       for place, text in ipairs { ... } do
         local words = {}
         text:gsub('%S+', function(word) words[#words + 1] = word end)
-        ARGV[place] = string.pack('<Bddddc1BHddd', words[2] == 'j' and 1 or 0, table.unpack(words, 3)) .. words[1]
+        ARGV[place] = string.pack('<Bdddddc1BHddd', words[2] == 'j' and 1 or 0, table.unpack(words, 3)) .. words[1]
       end
       local reply, place, words = assert(load(os.getenv('SCRIPT')))(), 9, {}
       while place <= #reply do
@@ -30,14 +30,14 @@ const SERVER: &str = "
       end
       print(table.concat(words, ', '))
     end
-    local large = 'take - 1000000000000000 1 0 0 r 0 0 999999999999989 86400000000 1000000000000000'
-    run(0, 'take - 2 1 0 0 r 0 0 3 1000000 3', 'check - 0 1 0 0 r 0 0 10 1000000 20')
-    run(0, 'charge j 0 1 4 0 r 0 0 3 1000000 3', 'reset - 0 1 0 0 r 0 0 10 1000000 20')
-    run(100001, 'undo - 2 1 0 1800000000000000 r 0 0 3 1000000 3', large)
-    run(100002, 'give - 5 1 0 0 r 0 0 3 1000000 3', large)
-    run(100003, 'take - 1 1 0 0 s 0 0 3 1000000 3', 'look - 0 1 0 0 f 0 0 7 1000000 7')
-    run(100004, 'take - 2 1 0 0 c 20 420 7 2678400000000 7', 'pause - 9 1 0 0 u 0 0 0 1000000 0')
-    run(100005, 'add - 2 1 0 1800000000100003 s 0 0 3 1000000 3', 'take - 1 1 0 0 t 0 0 0 1000000 5')";
+    local large = 'take - 1000000000000000 1 0 0 0 r 0 0 999999999999989 86400000000 1000000000000000'
+    run(0, 'take - 2 1 0 0 0 r 0 0 3 1000000 3', 'check - 0 1 0 0 0 r 0 0 10 1000000 20')
+    run(0, 'charge j 0 1 4 0 0 r 0 0 3 1000000 3', 'reset - 0 1 0 0 0 r 0 0 10 1000000 20')
+    run(100001, 'undo - 2 1 0 1800000000000000 0 r 0 0 3 1000000 3', large)
+    run(100002, 'give - 5 1 0 0 0 r 0 0 3 1000000 3', large)
+    run(100003, 'take - 1 1 0 0 0 s 0 0 3 1000000 3', 'look - 0 1 0 0 0 f 0 0 7 1000000 7')
+    run(100004, 'take - 2 1 0 0 0 c 20 420 7 2678400000000 7', 'pause - 9 1 0 0 0 u 0 0 0 1000000 0')
+    run(100005, 'add - 2 1 0 1800000000100003 0 s 0 0 3 1000000 3', 'take - 1 1 0 0 0 t 0 0 0 1000000 5')";
 
 pub fn trials() -> Vec<Trial> {
     vec![Trial::ignorable_test("the_script_runs_on_lua_5_4", || {

@@ -24,17 +24,24 @@ mod layer_subject;
 mod layers;
 mod leased;
 mod ledger;
+mod logins;
 mod lua;
+mod names;
 mod outages;
 mod pauses;
+mod permits;
 mod proxy;
 #[path = "../support/redis_server.rs"]
 mod redis_server;
 #[path = "../../src/redis/lua/mod.rs"]
 mod script;
+mod sentinel;
 #[path = "../support/series.rs"]
 mod series;
 mod settings;
+mod shares;
+mod twemproxy;
+mod waits;
 mod windows;
 
 use atomic_limiter::{RedisError, RedisLimiter, RedisStore};
@@ -146,6 +153,13 @@ fn main() {
         lua::trials(),
         layers::trials(),
         api::trials(),
+        waits::trials(),
+        permits::trials(),
+        shares::trials(),
+        sentinel::trials(),
+        twemproxy::trials(),
+        logins::trials(),
+        names::trials(),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
 }

@@ -4,7 +4,9 @@ use crate::client::{get, header};
 use crate::frameworks::{FRAMEWORKS, serve, transparent};
 use crate::{PATIENT, Server, admitted, limiter};
 use atomic_limiter::http::{Config, Limits};
-use atomic_limiter::{Outage, Quota, RedisError, RedisLimiter, RedisStore};
+use atomic_limiter::{
+    Outage, Quota, RedisConcurrencyLimiter, RedisError, RedisLimiter, RedisStore,
+};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![
@@ -12,6 +14,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_store_that_is_turned_away_refuses_with_the_cause_under_any_policy,
         a_wrong_password_in_a_file_passes_nobody_and_says_why,
         a_forbidden_prefix_fails_alone,
+        a_replica_that_has_lost_its_master_is_an_outage_even_for_a_new_store,
         a_store_that_has_worked_falls_back_when_it_is_turned_away,
     ]
 }
@@ -43,6 +46,14 @@ pub async fn use_every_operation(store: RedisStore, key: &str) {
     stock.refund(key, 12).await.unwrap();
     assert_eq!(stock.status(key).await.unwrap().remaining(), 3);
     stock.reset(key).await.unwrap();
+    let paced = RedisLimiter::new(&store, "paced", "20/s burst 1".parse().unwrap()).unwrap();
+    let waits = futures_util::future::join_all([(); 3].map(|()| paced.acquire(key, 1))).await;
+    assert!(waits.into_iter().any(|status| !status.unwrap().waited().is_zero()));
+    let cap = RedisConcurrencyLimiter::new(&store, "test", 2).unwrap();
+    let permit = cap.try_acquire(key, 2).await.unwrap();
+    assert!(matches!(cap.try_acquire(key, 1).await, Err(RedisError::Denied(_))));
+    drop(permit);
+    assert_eq!(cap.remaining(key).await, Ok(2));
     assert_eq!((admitted(&stock, key, 10).await, store.failures()), (9, 0));
 }
 
@@ -153,4 +164,13 @@ async fn a_store_that_has_worked_falls_back_when_it_is_turned_away() {
     server.run::<()>(&["ACL", "SETUSER", "default", "-@scripting"]);
     assert_eq!(admitted(&limiter, "key", 5).await, 3);
     assert!(store.last_failure().unwrap().contains("NOPERM"));
+}
+
+async fn a_replica_that_has_lost_its_master_is_an_outage_even_for_a_new_store() {
+    let nowhere = crate::redis_server::free_port().to_string();
+    let replica =
+        Server::start(&["--replicaof", "127.0.0.1", &nowhere, "--replica-serve-stale-data", "no"]);
+    let store = replica.store().on_outage(Outage::Allow);
+    assert_eq!(admitted(&limiter(&store, "1/day"), "key", 3).await, 3);
+    assert!(store.last_failure().unwrap().contains("MASTERDOWN"));
 }

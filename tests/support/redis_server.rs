@@ -1,7 +1,7 @@
 //! A real server on a free loopback port, stopped when it is dropped.
 
 use std::net::{TcpListener, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::Duration;
@@ -20,7 +20,7 @@ pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
     let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
     let candidates = std::iter::repeat_with(|| {
-        11_000 + (std::process::id() % 40) as u16 * 200 + NEXT.fetch_add(1, Relaxed)
+        11_000 + (std::process::id() % 20) as u16 * 450 + NEXT.fetch_add(1, Relaxed)
     });
     candidates.take(1_000).find(|port| is_free(*port) && is_free(port + 10_000)).unwrap()
 }
@@ -35,14 +35,22 @@ pub struct Server {
 
 impl Server {
     pub fn start(settings: &[&str]) -> Self {
+        Self::start_with(|port, _| {
+            let mut command =
+                Command::new(program().expect("install redis-server or valkey-server"));
+            command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
+            command.args(settings);
+            command
+        })
+    }
+
+    /// Runs any program that listens on the port, in a folder of its own.
+    pub fn start_with(command: impl FnOnce(u16, &Path) -> Command) -> Self {
         let port = free_port();
         let folder = std::env::temp_dir()
             .join(format!("atomic-limiter-redis-{}-{port}", std::process::id()));
         std::fs::create_dir_all(&folder).unwrap();
-        let mut command = Command::new(program().expect("install redis-server or valkey-server"));
-        command
-            .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""])
-            .args(settings);
+        let mut command = command(port, &folder);
         let child = command.current_dir(&folder).stdout(Stdio::null()).spawn().unwrap();
         let server = Self { port, child, command, folder };
         server.wait_until_listening();

@@ -16,7 +16,6 @@ mod leases;
 mod pauses;
 mod permits;
 mod plans;
-mod rooms;
 mod settling;
 mod sharded;
 mod sliding;

@@ -1,10 +1,17 @@
 //! Settling a request. A lost wake-up shows as a deadlock, which loom reports.
 
-use crate::rooms::Unpark;
 use crate::{Rig, Subject, exactly, explore_within};
 use loom_tests::Settlement;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::{Poll, Wake, Waker};
+
+struct Unpark(loom::thread::Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
 
 type Request = (Rig, Settlement);
 

@@ -150,7 +150,7 @@ impl ConcurrencyLimiter {
 
     #[inline]
     fn take(&self, n: u64) -> Result<(), Busy> {
-        self.0.take(n).map_err(|remaining| Busy { remaining, above: None })
+        self.0.take(n).map_err(Busy::with)
     }
 
     async fn wait(&self, n: u64) -> Result<(), Busy> {
@@ -263,6 +263,15 @@ pub struct Busy {
 }
 
 impl Busy {
+    pub(crate) fn with(remaining: u64) -> Self {
+        Self { remaining, above: None }
+    }
+
+    #[cfg(feature = "redis")]
+    pub(crate) fn above_limit(n: u64, limit: u64) -> Self {
+        Self { remaining: 0, above: Some(AboveLimit { n, limit }) }
+    }
+
     /// The tokens that were free, which were too few.
     #[must_use]
     pub fn remaining(&self) -> u64 {

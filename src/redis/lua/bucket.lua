@@ -3,7 +3,7 @@
 -- Times are in microseconds. Takes and refills are in exact integers. A change of quota is in doubles, which are
 -- within a microsecond of refill. On some servers %d holds only 32 bits, and division by an integer zero is an
 -- error, so every number here is a double.
-local PASSED, REFUSED, FOREIGN, REMEMBERED, LATER = 0, 1, 2, 3, 4
+local PASSED, REFUSED, FOREIGN, REMEMBERED, LATER, BOOKED = 0, 1, 2, 3, 4, 5
 local SLICES, NEVER, NOISE = 20, math.huge, 1e-6
 local floor, ceil, min, max, format = math.floor, math.ceil, math.min, math.max, string.format
 local pack, unpack, call, try_call = struct.pack, struct.unpack, redis.call, redis.pcall
@@ -63,7 +63,7 @@ local function muldiv(a, b, r, c)
 end
 
 -- It has `left` whole tokens, and `fraction` over the period of another. While it `is_plain`, it has no slices, no
--- pause and no past. Naming `value` and `write` here spares the table from growing.
+-- pause, no line and no past. Naming `value` and `write` here spares the table from growing.
 local function new_bucket(quota, left, fraction, stamp)
   local slices = quota.shape == 's' and {}
   return {
@@ -111,17 +111,15 @@ local function decode(value, step)
     -- The clock has stepped back. A window that has been granted stays in force until it has ended, but after a
     -- long step any other quota counts from now, and does not wait for the old time.
     if not (quota.shape == 'c' or (quota.is_fixed and stamp - now <= quota.period)) then
-      bucket.stamp, bucket.write = now, try_call
+      bucket.stamp, bucket.write, bucket.line = now, try_call, nil
     end
     return bucket
   end
   local whole, part = 0, fraction
   if quota.shape == 'r' then
     whole, part = muldiv(now - stamp, quota.count, fraction, quota.period)
-  elseif quota.is_fixed and stamp < quota.opens then
-    whole = (quota.window - use('windows').window_of(quota, stamp)) * quota.count
-  elseif bucket.slices then
-    bucket.slices, whole = use('windows').aged(bucket.slices, quota, stamp)
+  elseif bucket.slices or (quota.is_fixed and stamp < quota.opens) then
+    whole = use('windows').returned_by(bucket, now)
   end
   if left + whole < quota.burst then
     bucket.stamp, bucket.left, bucket.fraction = now, left + whole, part
@@ -147,8 +145,11 @@ local function lifetime_of(bucket)
     -- The extra microsecond covers what the sum rounds away.
     ends = now + 1 + lacking * quota.period / quota.count
   end
-  if not bucket.is_plain and (bucket.pause or bucket.hidden or budget or bucket.unstocked) then
-    ends = max(ends, bucket.pause or 0, use('past').time_when_gone(bucket, lacking))
+  if not bucket.is_plain then
+    ends = max(ends, use('fields').time_when_gone(bucket))
+    if bucket.hidden or budget or bucket.unstocked then
+      ends = max(ends, use('past').time_when_gone(bucket, lacking))
+    end
   end
   return (ends - now) / 1000
 end

@@ -3,6 +3,9 @@
 -- Those that are one number. During a lock-out, `lifted` is when the pause would end without it.
 local NUMBERS = { p = 'pause', l = 'lifted', u = 'unstocked' }
 
+-- How long a line outlives its last booking, for a waiter who is late.
+local GRACE = 2e6
+
 local function pack_all(numbers)
   local bytes = ''
   for _, number in ipairs(numbers or {}) do
@@ -23,6 +26,42 @@ local function field(tag, bytes)
   return pack('<c1H', tag, #bytes) .. bytes
 end
 
+local function encode_line(line)
+  local tail, gaps = line.tail, {}
+  for _, gap in ipairs(line.gaps) do
+    gaps[#gaps + 1] = gap.n > 0 and gap.at >= now and pack('<dd', gap.at, gap.n) or nil
+  end
+  local head = pack('<ddddddd', line.id, tail.left, tail.fraction, tail.stamp, line.waiters, line.changed, line.ends)
+  return field('w', head .. line.quota.bytes .. pack_all(tail.slices)) .. (gaps[1] and field('g', table.concat(gaps)) or '')
+end
+
+local function decode_line(bytes, quota)
+  local id, left, fraction, stamp, waiters, changed, ends, first = unpack('<dddddddc28', bytes)
+  local tail = new_bucket(quota, left, fraction, stamp)
+  tail.slices, first = tail.slices and unpack_all(bytes, 85), quota_of(first)
+  local is_sound = first and left <= quota.burst and fraction < quota.period and max(stamp, ends) - left < 2 ^ 53
+  if is_sound and ends + GRACE > now then
+    return { id = id, tail = tail, waiters = waiters, changed = changed, ends = ends, quota = first, gaps = {} }
+  end
+end
+
+local function encode_holders(holders)
+  local records = {}
+  for place, holder in ipairs(holders) do
+    records[place] = pack('<ddd', holder.id, holder.count, holder.ends)
+  end
+  return field('o', table.concat(records))
+end
+
+local function decode_holders(bytes)
+  local holders = {}
+  for place = 1, #bytes - 23, 24 do
+    local id, count, ends = unpack('<ddd', bytes, place)
+    holders[#holders + 1] = ends > now and { id = id, count = count, ends = ends } or nil
+  end
+  return holders[1] and holders
+end
+
 local function encode_fields(bucket)
   local value, hidden, budget = '', bucket.hidden, bucket.budget
   if bucket.pause then
@@ -36,6 +75,12 @@ local function encode_fields(bucket)
   end
   if bucket.slices then
     value = value .. field('s', pack_all(bucket.slices))
+  end
+  if bucket.line then
+    value = value .. encode_line(bucket.line)
+  end
+  if bucket.holders then
+    value = value .. encode_holders(bucket.holders)
   end
   if hidden then
     local numbers = pack_all { hidden.ends, hidden.tokens, hidden.unshared, hidden.excess }
@@ -59,6 +104,15 @@ local function decode_fields(bucket, value, place)
       bucket[NUMBERS[tag]] = unpack('<d', bytes)
     elseif tag == 's' and bucket.slices then
       bucket.slices = unpack_all(bytes, 1)
+    elseif tag == 'w' and #bytes >= 84 then
+      bucket.line = decode_line(bytes, bucket.quota)
+    elseif tag == 'g' then
+      for first = 1, bucket.line and #bytes - 15 or 0, 16 do
+        local at, n = unpack('<dd', bytes, first)
+        table.insert(bucket.line.gaps, { at = at, n = n })
+      end
+    elseif tag == 'o' then
+      bucket.holders = decode_holders(bytes)
     elseif quota and tag == 'h' then
       local ends, tokens, unshared, excess = unpack('<dddd', bytes, 29)
       bucket.hidden = { quota = quota, ends = ends, tokens = tokens, unshared = unshared, excess = excess }
@@ -77,4 +131,13 @@ local function decode_fields(bucket, value, place)
   bucket.lifted = bucket.pause and bucket.lifted
 end
 
-return { encode = encode_fields, decode = decode_fields }
+-- When a bucket's pause, line and permits are all over.
+local function time_when_gone(bucket)
+  local ends = max(bucket.pause or 0, bucket.line and bucket.line.ends + GRACE or 0)
+  for _, holder in ipairs(bucket.holders or {}) do
+    ends = max(ends, holder.ends)
+  end
+  return ends
+end
+
+return { encode = encode_fields, decode = decode_fields, time_when_gone = time_when_gone }

@@ -12,6 +12,8 @@ pub(super) const SOURCE: &str = concat!(
     module!("windows"),
     module!("past"),
     module!("settle"),
+    module!("line"),
+    module!("permits"),
     module!("fields"),
     module!("text"),
     include_str!("steps.lua"),

@@ -1,43 +1,52 @@
 -- One call runs a list of steps in order. Step i works on KEYS[i], and ARGV[i] describes it:
 --
---   JOINED N TIMES MORE PAID_AT QUOTA OPERATION
+--   JOINED N TIMES MORE PAID_AT WAIT QUOTA OPERATION
 --
--- JOINED is a byte, the next four are doubles, and the quota is as it is stored. An empty description is the same
+-- JOINED is a byte, the next five are doubles, and the quota is as it is stored. An empty description is the same
 -- as the one before. With the shape `u` there is no limit, and only a pause counts. These operations first move
 -- the bucket to the quota:
 --
 --   check   passes if N tokens are there
---   take    takes N tokens up to TIMES times, and then up to MORE single tokens
+--   take    takes N tokens up to TIMES times, and then up to MORE single tokens. Each time that they are not there, it
+--           makes a booking if that is within WAIT microseconds. A new line is numbered from PAID_AT.
 --   charge  takes up to MORE tokens, going into debt by one burst at most
 --   give    gives N tokens back
 --
 -- These leave the bucket under its own quota:
 --
 --   look    says what `check` would
+--   retake  is `take`, for a waiter who has lost its booking
+--   turn    takes the N tokens of a booking in line MORE, unless that line has ended or there is a pause
+--   leave   gives up such a booking, which was for the time PAID_AT
+--   hold    notes for WAIT microseconds that replica PAID_AT holds MORE permits. It grants up to TIMES more, if at
+--           least N of the burst are free.
 --   refund  gives back N tokens that were paid at PAID_AT under the step's quota. If a token is left, a lock-out ends.
 --   undo    gives back what has not refilled of such tokens
 --   add     charges N tokens on top of those, of which the bucket in force still counts MORE
 --   late    the same, for tokens that were also used at PAID_AT
 --   pause   refuses every take for the next N microseconds at least
 --   lock    begins a lock-out, which is a pause of MORE microseconds, unless there is a pause or N tokens are there
---   resume  ends any pause
+--   resume  ends any pause, and the line that has formed behind it
 --   reset   makes the bucket as new
 --   once    passes unless a marker was set in the last N milliseconds, which stops a repeat of the step it joins. The
 --           two steps have each other's keys, since a proxy sends a script to the server of its first key.
 --
--- A step whose JOINED is 1 passes or fails together with the next. The reply is one string: the time, and
--- for each step but `once` its verdict, its tokens, and its bucket in the stored format.
+-- A step whose JOINED is 1 passes or fails together with the next. If some of them must wait and all of those can,
+-- they are booked and the rest do nothing. The reply is one string: the time, and for each step but `once` its
+-- verdict, its tokens, its bucket in the stored format, and the times of any bookings.
 local keys, descriptions = KEYS, ARGV
 
 local steps = {}
 local function parse(text)
-  local joined, n, times, more, paid_at, bytes = unpack('<Bddddc28', text)
-  local operation, is_off = text:sub(62), bytes:byte() == 117
+  local joined, n, times, more, paid_at, wait, bytes = unpack('<Bdddddc28', text)
+  local name, is_off = text:sub(70), bytes:byte() == 117
+  local operation = name == 'retake' and 'take' or name
   local needs_tokens = operation == 'take' or operation == 'check' or operation == 'look'
   steps[text] = {
-    operation = operation, is_joined = joined == 1, n = n, times = times, more = more, paid_at = paid_at,
+    operation = operation, is_joined = joined == 1, n = n, times = times, more = more, paid_at = paid_at, wait = wait,
     quota = quota_of(is_off and 't' .. bytes:sub(2) or bytes), is_off = is_off, needs_tokens = needs_tokens,
-    moves = not is_off and (needs_tokens or operation == 'charge' or operation == 'give'),
+    moves = not is_off and name ~= 'retake' and (needs_tokens or operation == 'charge' or operation == 'give'),
+    may_wait = wait > 0 and needs_tokens and not is_off,
   }
   return steps[text]
 end
@@ -70,45 +79,52 @@ local function bucket_for(key, step)
   end
   if bucket and bucket.quota ~= quota and step.moves then
     use('past').change(bucket, quota)
+    if bucket.line then
+      use('line').change(bucket, quota)
+    end
     -- A server that refuses this write, as a full one does, can still answer.
     bucket.write = bucket.write or try_call
   end
   return bucket
 end
 
--- Makes a step that can pass, and gives its verdict and its tokens.
-local function apply(bucket, step)
-  local operation, left = step.operation, bucket.left
+-- Makes a step that can pass, and gives its verdict and its tokens. So many are `free` of any line.
+local function apply(bucket, step, free)
+  local operation = step.operation
   if operation == 'take' and not step.is_off then
     local n = step.n * step.times
-    if n > left then
-      n = left - left % step.n
+    if n > free then
+      n = free - free % step.n
     end
-    return PASSED, spend(bucket, step.more > 0 and min(n + step.more, left) or n)
+    return PASSED, spend(bucket, step.more > 0 and min(n + step.more, free) or n)
   elseif operation == 'charge' then
-    return PASSED, spend(bucket, max(0, min(step.more, left + bucket.quota.burst)))
+    return PASSED, spend(bucket, max(0, min(step.more, bucket.left + bucket.quota.burst)))
   elseif operation == 'pause' then
     local ends = min(now + step.n, 2 ^ 52)
     bucket.is_plain, bucket.pause = false, max(bucket.pause or 0, ends)
     bucket.lifted = bucket.lifted and max(bucket.lifted, ends)
   elseif operation == 'lock' then
-    if step.n > left and not bucket.pause then
+    if step.n > free and not bucket.pause then
       bucket.is_plain, bucket.pause, bucket.lifted = false, now + step.more, 0
     end
   elseif operation == 'resume' then
-    bucket.pause, bucket.lifted = nil, nil
+    bucket.pause, bucket.lifted, bucket.line = nil, nil, not bucket.pause and bucket.line or nil
   elseif operation == 'reset' then
     bucket.left, bucket.fraction, bucket.stamp, bucket.slices = bucket.quota.burst, 0, now, bucket.slices and {}
-    bucket.pause, bucket.lifted, bucket.text = nil, nil, nil
+    bucket.pause, bucket.lifted, bucket.line, bucket.text = nil, nil, nil, nil
     bucket.hidden, bucket.budget, bucket.unstocked = nil, nil, nil
+  elseif operation == 'turn' or operation == 'leave' then
+    return use('line')[operation](bucket, step)
+  elseif operation == 'hold' then
+    return use('permits').hold(bucket, step)
   elseif not step.needs_tokens then
     return use('settle')[operation](bucket, step)
   end
   return PASSED, 0
 end
 
--- Runs step i and the later ones that are joined to it. `passed` says whether the earlier ones could pass. It
--- gives whether they all did, and the last of them.
+-- Runs step i and the later ones that are joined to it. `passed` says whether the earlier ones could pass, and
+-- is BOOKED if they could after a wait. It gives the same for them all, and the last of them.
 local latest
 local function run(i, passed, key)
   local text, last = descriptions[i], i
@@ -121,21 +137,34 @@ local function run(i, passed, key)
       return run(i + 1, call('SET', keys[i + 1], '', 'NX', 'PX', format('%.0f', step.n)), keys[i])
     end
   end
-  local bucket, verdict, tokens = bucket_for(key or keys[i], step), REFUSED, 0
-  if not bucket or (step.needs_tokens and (bucket.pause or (step.n > bucket.left and not step.is_off))) then
+  local bucket, verdict, tokens, bookings = bucket_for(key or keys[i], step), REFUSED, 0, nil
+  local line = bucket and bucket.line
+  local free = line and use('line').free_in(bucket) or bucket and bucket.left
+  local lacks = not bucket or (step.needs_tokens and (bucket.pause or (step.n > free and not step.is_off)))
+  if lacks then
+    passed = passed and bucket and step.may_wait and use('line').next_booking(bucket, step) and BOOKED
+  elseif step.operation == 'turn' and (bucket.pause or not line or line.id ~= step.more) then
     passed = false
   end
   if step.is_joined then
     passed, last = run(i + 1, passed)
   end
-  if passed then
-    verdict, tokens = apply(bucket, step)
+  if passed and passed ~= BOOKED then
+    local left = bucket.left
+    verdict, tokens = apply(bucket, step, free)
     if tokens > 0 or not (step.moves or step.needs_tokens) then
       bucket.write = call
     end
+    if line and bucket.line and bucket.left ~= left and step.operation ~= 'turn' then
+      use('line').follow(bucket, left - bucket.left)
+    end
+  end
+  if step.may_wait and passed and (lacks or (passed ~= BOOKED and tokens < step.n * step.times)) then
+    verdict, bookings = BOOKED, use('line').book(bucket, step, step.times - (tokens > 0 and tokens / step.n or 0))
   end
   local value = bucket and encode(bucket) or ''
-  reply[2 * i], reply[2 * i + 1] = pack('<BdH', bucket and verdict or FOREIGN, tokens, #value), value
+  reply[2 * i] = pack('<BdH', bucket and verdict or FOREIGN, tokens, #value)
+  reply[2 * i + 1] = bookings and value .. pack('<H', #bookings) .. bookings or value
   if bucket then
     bucket.value = value
   end

@@ -58,10 +58,11 @@ local function end_of(quota, at)
   return NEVER
 end
 
--- A sliding window's slices hold the tokens taken in each, from the current one back. This is a time's place.
-local function slice_of(quota, at)
+-- A sliding window's slices hold the tokens taken in each, from the current one back. This is a time's place,
+-- as of now or of another time.
+local function slice_of(quota, at, as_of)
   local length = quota.period / SLICES
-  return max(0, floor(now / length) - floor(at / length)) + 1
+  return max(0, floor((as_of or now) / length) - floor(at / length)) + 1
 end
 
 local function add_to(slices, slice, tokens)
@@ -81,9 +82,9 @@ local function take_out(slices, first, n)
   return sum
 end
 
--- Slices that are as of `stamp`, as of now, and the tokens that have come back.
-local function aged(slices, quota, stamp)
-  local new, returned, gone = {}, 0, slice_of(quota, stamp) - 1
+-- Slices that are as of `stamp`, as of now or of another time, and the tokens that have come back.
+local function aged(slices, quota, stamp, as_of)
+  local new, returned, gone = {}, 0, slice_of(quota, stamp, as_of) - 1
   for slice, tokens in ipairs(slices) do
     if slice + gone > SLICES + 1 then
       returned = returned + tokens
@@ -92,6 +93,31 @@ local function aged(slices, quota, stamp)
     end
   end
   return new, returned
+end
+
+-- The tokens that a bucket's windows bring between its own time and a later one. Its slices are then as of that.
+local function returned_by(bucket, at)
+  local quota, returned = bucket.quota, 0
+  if bucket.slices then
+    bucket.slices, returned = aged(bucket.slices, quota, bucket.stamp, at)
+    return returned
+  end
+  return (window_of(quota, at) - window_of(quota, bucket.stamp)) * quota.count
+end
+
+-- When they will have brought so many.
+local function time_when_back(bucket, tokens)
+  local quota = bucket.quota
+  if not bucket.slices then
+    return time_when_full(bucket, tokens)
+  end
+  for slice = #bucket.slices, 1, -1 do
+    tokens = tokens - bucket.slices[slice]
+    if tokens <= 0 then
+      return end_of(quota, bucket.stamp) - (slice - 1) * quota.period / SLICES
+    end
+  end
+  return end_of(quota, bucket.stamp)
 end
 
 -- So many tokens in the slices of `quota`. They keep the times of the latest in `old`, rounded towards now,
@@ -120,5 +146,5 @@ end
 return {
   window_of = window_of, add_edges = add_edges, time_when_full = time_when_full, end_of = end_of,
   start_of = start_of, slice_of = slice_of, add_to = add_to, take_out = take_out, aged = aged,
-  resliced = resliced, last_return = last_return,
+  resliced = resliced, last_return = last_return, returned_by = returned_by, time_when_back = time_when_back,
 }

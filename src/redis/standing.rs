@@ -1,0 +1,103 @@
+//! How far one take has got with its wait.
+
+use super::call::{HeldBooking, Reply};
+use super::part::Queueing;
+use super::stored::StoredQuota;
+use crate::bucket::{Receipt, Status};
+use std::time::{Duration, Instant};
+
+pub(super) struct Standing {
+    /// The longest that it may wait, counted from the answer that first told it to.
+    patience: Duration,
+    since: Option<Instant>,
+    booking: Option<(HeldBooking, Instant)>,
+    /// The quota of its latest booking, unless it has since begun again under its own.
+    booked_under: Option<StoredQuota>,
+    /// Whether its booking is with a call.
+    is_at_turn: bool,
+    /// Its tokens, if it has got them in this process while Redis was away.
+    pub(super) paid: Option<(Status, Receipt)>,
+}
+
+impl Standing {
+    pub(super) fn new(patience: Duration) -> Self {
+        Self {
+            patience,
+            since: None,
+            booking: None,
+            booked_under: None,
+            is_at_turn: false,
+            paid: None,
+        }
+    }
+
+    /// The time that it may still wait.
+    pub(super) fn patience(&self) -> Duration {
+        self.since.map_or(self.patience, |since| self.patience.saturating_sub(since.elapsed()))
+    }
+
+    /// When the time of its booking comes, if it has one.
+    pub(super) fn due(&self) -> Option<Instant> {
+        self.booking.as_ref().map(|(_, due)| *due)
+    }
+
+    pub(super) fn is_at_turn(&self) -> bool {
+        self.is_at_turn
+    }
+
+    /// Says how its next take is to be made, and hands that any booking.
+    pub(super) fn queueing(&mut self) -> Queueing {
+        let patience = self.patience().as_micros().try_into().unwrap_or(u64::MAX);
+        self.is_at_turn = self.booking.is_some();
+        match self.booking.take() {
+            Some((held, _)) => Queueing::Turn(held.into_booking()),
+            None if self.booked_under.is_some() => Queueing::Again(patience),
+            None => Queueing::Within(patience),
+        }
+    }
+
+    /// Keeps the booking that a reply came with, unless a pause has made that useless.
+    pub(super) fn keep(&mut self, booking: Option<HeldBooking>, reply: &Reply) {
+        let now = Instant::now();
+        let wait = reply.booking.map(|(_, wait)| wait).unwrap_or_default();
+        match booking {
+            // This process has timed the wait. That counts, even if the server's clock is slower.
+            Some(booking) if self.is_at_turn && !reply.status.is_paused() => {
+                self.booking = Some((booking, now));
+            }
+            _ if self.is_at_turn => self.lose_booking(reply),
+            Some(booking) => {
+                self.since.get_or_insert(now);
+                self.booked_under = Some(reply.quota);
+                self.booking = Some((booking, now + wait));
+            }
+            None => {}
+        }
+    }
+
+    /// Gives up its booking if a look shows that the line has ended.
+    pub(super) fn review(&mut self, reply: &Reply) {
+        if self.booking.as_ref().is_some_and(|(held, _)| reply.line != Some(held.booking.line)) {
+            self.lose_booking(reply);
+        }
+    }
+
+    /// Only a pause or another quota may cost a waiter its deadline. After a reset, or a restart of Redis, it has all
+    /// its time again.
+    fn lose_booking(&mut self, reply: &Reply) {
+        self.booking = None;
+        if !reply.status.is_paused() && self.booked_under == Some(reply.quota) {
+            self.since = None;
+        }
+    }
+
+    /// Gives up any booking, and has all its time again.
+    pub(super) fn begin_again(&mut self) {
+        *self = Self { paid: self.paid, ..Self::new(self.patience) };
+    }
+
+    /// Starts to count its time, for a wait that needs no booking.
+    pub(super) fn start_waiting(&mut self) {
+        self.since.get_or_insert_with(Instant::now);
+    }
+}
