@@ -9,7 +9,7 @@ use super::batch::{Batch, Replies};
 use super::call::{Call, RETRY_TIME, Redirect, SpentMarker};
 use super::failure::Failure;
 use super::link::{CONNECT_TIMEOUT, Link, NodeAddress, PAUSE};
-use super::probe::{Probe, ServerKind};
+use super::probe::{Connected, Probe};
 use super::sentinel::Sentinels;
 use redis::{ErrorKind, ServerErrorKind, Value};
 use std::collections::VecDeque;
@@ -129,7 +129,7 @@ impl Node {
         }
     }
 
-    fn connect(&self) -> impl Future<Output = Result<(Link, ServerKind), Failure>> + use<> {
+    fn connect(&self) -> impl Future<Output = Result<Connected, Failure>> + use<> {
         let mut address = self.address.clone();
         let probe = self.probe.clone();
         let sentinels = self.surroundings.sentinels.clone();
@@ -296,12 +296,12 @@ impl Node {
         }
     }
 
-    fn end_attempt(&mut self, connected: Option<(Link, ServerKind)>) {
-        let (link, kind) = connected.unzip();
-        if kind.is_some_and(|kind| kind != ServerKind::Single) {
+    fn end_attempt(&mut self, connected: Option<Connected>) {
+        if connected.as_ref().is_some_and(|connected| connected.is_proxy) {
+            self.probe.is_proxy = true;
             self.surroundings.is_sharded.store(true, Relaxed);
         }
-        self.probe.is_proxy |= kind == Some(ServerKind::Proxy);
+        let link = connected.map(|connected| connected.link);
         self.health.send_replace(if link.is_some() { Health::Up } else { Health::Unknown });
         self.link = link;
         self.next_attempt = Instant::now() + PAUSE;

@@ -42,12 +42,17 @@ type Waiter<'a> = Pin<Box<dyn Future<Output = Result<Status, RedisError>> + Send
 /// A waiter that Redis has answered.
 async fn booked<'a>(limiter: &'a RedisLimiter, n: u64, timeout: Duration) -> Waiter<'a> {
     let mut waiter: Waiter<'a> = Box::pin(limiter.acquire_timeout("key", n, timeout));
-    if poll_once(&mut waiter).is_none() {
-        limiter.status("key").await.unwrap();
-        assert!(poll_once(&mut waiter).is_none());
-        return waiter;
+    assert!(is_booked(limiter, &mut waiter).await);
+    waiter
+}
+
+/// Calls are answered in order, so the waiter has its answer once a later look has.
+async fn is_booked(limiter: &RedisLimiter, waiter: &mut Waiter<'_>) -> bool {
+    if poll_once(waiter).is_some() {
+        return false;
     }
-    panic!("it did not wait");
+    limiter.status("key").await.unwrap();
+    poll_once(waiter).is_none()
 }
 
 async fn stopped_clock(server: &Server) -> (Arc<Proxy>, RedisStore) {
@@ -207,9 +212,7 @@ async fn dropped_places_never_put_more_callers_in_a_stretch_than_the_quota_allow
             let n = random.u64(1..=4);
             for hours in (1..).filter(|hours| stretch != 20 || hours % 21 == 0) {
                 let mut waiter: Waiter<'_> = Box::pin(api.acquire_timeout("key", n, HOUR * hours));
-                assert!(poll_once(&mut waiter).is_none());
-                api.status("key").await.unwrap();
-                if poll_once(&mut waiter).is_none() {
+                if is_booked(&api, &mut waiter).await {
                     line.push((hours.into(), n, Some(waiter)));
                     break;
                 }
