@@ -240,6 +240,10 @@ impl Call {
         matches!(self.operation, RedisOperation::Undo { .. })
     }
 
+    pub(super) fn is_due(&self) -> bool {
+        matches!(self.load, Some(Load::Due(_)))
+    }
+
     /// Whether its key is first put under its part's quota, which its operation would not do.
     pub(super) fn moves_key(&self) -> bool {
         match &self.load {

@@ -199,6 +199,10 @@ impl Node {
             } else if error.is_cluster_error() {
                 call.trip.is_repeat = false;
                 call.send();
+            } else if call.is_due() {
+                // The call that it went ahead of will pick it up again, as one sum with any use since. Kept apart,
+                // a refund could reach Redis before the take that it is for.
+                call.fail(&failure);
             } else {
                 self.retries.push(call);
             }
