@@ -57,7 +57,7 @@ fn main() {
     for (name, groups) in cases::sections().into_iter().filter(|(name, _)| is_wanted(name)) {
         write(name, &takes::table(groups));
     }
-    let others: [(_, fn() -> String); 7] = [
+    let others: [(_, fn() -> String); 8] = [
         ("contention", contention::table),
         ("sketch", sketch::table),
         ("growth", growth::table),
@@ -65,6 +65,7 @@ fn main() {
         ("waiting", waiting::table),
         ("server", server::table),
         ("redis", redis::table),
+        ("redis-waits", redis::waits_table),
     ];
     others
         .into_iter()

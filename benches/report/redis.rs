@@ -5,9 +5,12 @@ mod redis_server;
 
 use crate::cases::direct::{PLENTY, SECOND};
 use crate::table::{Table, interleave, ratio, spread};
-use atomic_limiter::{Outage, Quota, RedisError, RedisLimiter, RedisStore};
+use atomic_limiter::{
+    Outage, Quota, RedisConcurrencyLimiter, RedisError, RedisLimiter, RedisStore,
+};
 use redis::IntoConnectionInfo;
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use tokio::runtime::Runtime;
 
@@ -145,4 +148,95 @@ pub fn table() -> String {
         table.0,
         100.0 * fleet(&url)
     )
+}
+
+/// Nanoseconds a call, with a task for each of `keys`. A crowd in one task would spend its time being polled.
+fn time_tasks(
+    runtime: &Runtime,
+    calls: usize,
+    keys: &[String],
+    call: impl AsyncFn(&str) + Clone + 'static,
+) -> f64 {
+    let start = Instant::now();
+    let each = calls / keys.len();
+    let tasks = tokio::task::LocalSet::new();
+    for key in keys {
+        let key = key.clone();
+        let call = call.clone();
+        tasks.spawn_local(async move {
+            for _ in 0..each {
+                call(&key).await;
+            }
+        });
+    }
+    runtime.block_on(tasks);
+    start.elapsed().as_nanos() as f64 / calls as f64
+}
+
+pub fn waits_table() -> String {
+    let server = redis_server::Server::start(&[]);
+    let runtime = runtime();
+    let store = RedisStore::open(&server.url()).unwrap().timeout(5 * SECOND);
+    let plenty = Arc::new(limiter(&store, "plenty", Quota::per_second(100).burst(PLENTY)));
+    let cap = RedisConcurrencyLimiter::new(&store, "cap", PLENTY).unwrap();
+    let heads =
+        ["ns a call", "`try_acquire`", "`acquire`, with no wait", "A permit, taken and dropped"];
+    let mut table = Table::new(&heads);
+    for (case, callers, keys) in [
+        ("50 callers, one key", 50, 1),
+        ("50 callers, 50 keys", 50, 50),
+        ("50,000 callers, one key", 50_000, 1),
+        ("50,000 callers, 50,000 keys", 50_000, 50_000),
+    ] {
+        let keys: Vec<_> = (0..callers).map(|caller| format!("key {}", caller % keys)).collect();
+        let samples = interleave(15, 3, |contender| {
+            let plenty = plenty.clone();
+            let own_cap = cap.clone();
+            let call = async move |key: &str| match contender {
+                0 => assert!(plenty.try_acquire(key, 1).await.is_ok()),
+                1 => assert!(plenty.acquire(key, 1).await.unwrap().waited().is_zero()),
+                _ => drop(own_cap.try_acquire(key, 1).await.unwrap()),
+            };
+            let each = time_tasks(&runtime, 50_000, &keys, call);
+            // The time to give the last permits back counts too.
+            let start = Instant::now();
+            runtime.block_on(cap.remaining(keys.last().unwrap())).unwrap();
+            each + start.elapsed().as_nanos() as f64 / 50_000.0
+        });
+        let beside = |column: usize| {
+            let times = ratio(&samples[column], &samples[0]);
+            format!("{} (**{times:.2}x** the time)", spread(&samples[column], 0))
+        };
+        table.row(&[case.into(), spread(&samples[0], 0), beside(1), beside(2)]);
+    }
+    let mut lines = Table::new(&[
+        "All wait, under a burst of one",
+        "Share of the rate used",
+        "Redis's time for each, ns",
+    ]);
+    for (case, callers, rate) in
+        [("50 callers at 2,000/s", 50, 2_000), ("50,000 callers at 20,000/s", 50_000, 20_000)]
+    {
+        let paced = Arc::new(limiter(&store, "paced", Quota::per_second(rate).burst(1)));
+        let calls = 5 * rate as usize;
+        let before = script_time(&server.url());
+        let wait = async move |key: &str| assert!(paced.acquire(key, 1).await.is_ok());
+        let each = time_tasks(&runtime, calls, &vec![case.to_owned(); callers], wait);
+        let in_redis = (script_time(&server.url()) - before) / calls as f64;
+        lines.row(&[
+            case.into(),
+            format!("**{:.1}%**", 1e11 / each / rate as f64),
+            format!("{in_redis:.0}"),
+        ]);
+    }
+    assert_eq!(store.failures(), 0);
+    format!("{}\n{}", table.0, lines.0)
+}
+
+/// The nanoseconds that the server has spent in scripts.
+fn script_time(url: &str) -> f64 {
+    let mut client = redis::Client::open(url).unwrap();
+    let info: String = redis::cmd("INFO").arg("commandstats").query(&mut client).unwrap();
+    let line = info.lines().find(|line| line.starts_with("cmdstat_evalsha")).unwrap();
+    1e3 * line.split(['=', ',']).nth(3).unwrap().parse::<f64>().unwrap()
 }

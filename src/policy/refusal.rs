@@ -29,7 +29,7 @@ pub enum RefusalKind {
     /// A limit had no tokens for it. A client that is blocked has [`Reason::Paused`], and one that has spent a
     /// window has [`Reason::TooSoon`], however long that window is.
     Quota(Reason),
-    /// A `max_concurrent` had been reached.
+    /// A `max_concurrent` or `max_concurrent_shared` had been reached.
     Busy,
     /// A limit needs the client's address, and the server gave none.
     NoAddress,

@@ -51,8 +51,9 @@ impl Buckets {
             String::with_capacity(self.stem.len() + ":{}".len() + 32 + self.suffix.len());
         text.push_str(&self.stem);
         text.push_str(":{");
-        let digit = |place: u32| b"0123456789abcdef"[(key >> (4 * place)) as usize % 16];
-        text.extend((0..32).rev().map(|place| char::from(digit(place))));
+        let digit = |place: usize| b"0123456789abcdef"[(key >> (4 * place)) as usize % 16];
+        let digits: [u8; 32] = std::array::from_fn(|place| digit(31 - place));
+        text.push_str(str::from_utf8(&digits).expect("they are ASCII"));
         text.push('}');
         text.push_str(self.suffix);
         text

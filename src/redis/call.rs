@@ -14,6 +14,7 @@ use super::stored::{StoredQuota, StoredValue};
 use crate::bucket::{Change, Destination, Issuer, Receipt, Status};
 #[cfg(feature = "_http")]
 use crate::limiter::named::Settlement;
+use smallvec::SmallVec;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use tokio::runtime::Handle;
@@ -68,8 +69,8 @@ pub(super) struct Trip {
     /// How many times that has happened.
     pub(super) retries: u32,
     /// The router's number for the node that has it, and for those that knew of no node for its key.
-    pub(super) node: usize,
-    pub(super) passed_over: Vec<usize>,
+    pub(super) node: u32,
+    pub(super) passed_over: NodeSet,
     /// Where a cluster said to send it.
     pub(super) redirect: Option<Box<Redirect>>,
     /// The id of the key that stops it from being applied twice, once it has been sent.
@@ -87,6 +88,10 @@ pub(super) struct Trip {
     has_failed: bool,
 }
 
+/// Nodes whose numbers are 64 apart count as one, which keeps a call small.
+#[derive(Clone, Copy, Default)]
+pub(super) struct NodeSet(u64);
+
 pub(super) struct Redirect {
     pub(super) address: NodeAddress,
     /// The slot is still moving, so only this call should go there.
@@ -99,7 +104,6 @@ pub(super) struct SpentMarker {
 }
 
 /// What Redis said of one part.
-#[derive(Clone, Copy)]
 pub(super) struct Reply {
     pub(super) passed: bool,
     pub(super) status: Status,
@@ -107,11 +111,20 @@ pub(super) struct Reply {
     pub(super) tokens: u64,
     /// In nanoseconds since 1970, on the server's clock.
     pub(super) time: u64,
-    /// The quota that the bucket is under, and the number of any line that it has.
+    /// Only a check, and a take that has or had a booking and has not passed, are told this.
+    pub(super) line: Option<Box<LineReply>>,
+}
+
+/// One reply is kept inline. Memory that one thread takes and another frees is slow.
+pub(super) type PartReplies = SmallVec<[Reply; 1]>;
+
+/// What a waiter needs to know of its bucket.
+pub(super) struct LineReply {
     pub(super) quota: StoredQuota,
-    pub(super) line: Option<u64>,
+    /// The number of its line, if it has one.
+    pub(super) number: Option<u64>,
     /// One that the part has been given or still has, and how far off it is.
-    pub(super) booking: Option<(Booking, Duration)>,
+    pub(super) booking: Option<(HeldBooking, Duration)>,
 }
 
 pub(super) struct HeldBooking {
@@ -125,9 +138,7 @@ pub(super) struct HeldBooking {
 pub(super) struct Answer {
     pub(super) passed: bool,
     /// One for each part.
-    pub(super) replies: Vec<Reply>,
-    /// The same, if any part has a booking.
-    pub(super) bookings: Vec<Option<HeldBooking>>,
+    pub(super) replies: PartReplies,
     /// The parts to give back if this is dropped.
     unclaimed: Vec<Part>,
     timeout: Duration,
@@ -151,6 +162,20 @@ pub(super) struct WeakQueue(Weak<QueueEnd>);
 impl Trip {
     pub(super) fn is_asking(&self) -> bool {
         self.redirect.as_ref().is_some_and(|redirect| redirect.is_asking)
+    }
+}
+
+impl NodeSet {
+    pub(super) fn add(&mut self, node: u32) {
+        self.0 |= 1 << (node % 64);
+    }
+
+    pub(super) fn contains(self, node: usize) -> bool {
+        self.0 & (1 << (node % 64)) != 0
+    }
+
+    pub(super) fn count(self) -> u32 {
+        self.0.count_ones()
     }
 }
 
@@ -377,7 +402,7 @@ impl Call {
     #[cfg_attr(not(feature = "_http"), allow(unused_variables))]
     pub(super) fn answer(
         &mut self,
-        replies: Vec<Reply>,
+        replies: PartReplies,
         destination: impl FnOnce() -> Destination,
     ) {
         match &self.load {
@@ -400,35 +425,19 @@ impl Call {
             _ => {}
         }
         let passed = replies.iter().all(|reply| reply.passed);
-        let bookings = self.hold_bookings(&replies);
         let has_tokens = passed && self.operation.takes();
         let unclaimed = if has_tokens { std::mem::take(&mut self.parts) } else { Vec::new() };
-        let answer = Answer {
-            passed,
-            replies,
-            bookings,
-            unclaimed,
-            timeout: self.timeout,
-            queue: self.queue.clone(),
-        };
+        let answer =
+            Answer { passed, replies, unclaimed, timeout: self.timeout, queue: self.queue.clone() };
         if let Some(caller) = self.caller.take() {
             let _ = caller.send(Ok(answer));
         }
     }
 
-    fn hold_bookings(&self, replies: &[Reply]) -> Vec<Option<HeldBooking>> {
-        if replies.iter().all(|reply| reply.booking.is_none()) {
-            return Vec::new();
-        }
-        let hold = |(part, reply): (&Part, &Reply)| {
-            Some(HeldBooking {
-                booking: reply.booking?.0,
-                part: Some(Part::new(part.buckets.clone(), part.key, part.n)),
-                timeout: self.timeout,
-                queue: self.queue.clone(),
-            })
-        };
-        self.parts.iter().zip(replies).map(hold).collect()
+    /// Takes charge of a booking that Redis has for one of its parts.
+    pub(super) fn hold(&self, part: &Part, booking: Booking) -> HeldBooking {
+        let part = Some(Part::new(part.buckets.clone(), part.key, part.n));
+        HeldBooking { booking, part, timeout: self.timeout, queue: self.queue.clone() }
     }
 
     /// The marker of a call that has been answered, if it would last long and nothing can repeat the call.
@@ -487,6 +496,10 @@ impl Call {
 }
 
 impl Reply {
+    pub(super) fn has_booking(&self) -> bool {
+        self.line.as_ref().is_some_and(|line| line.booking.is_some())
+    }
+
     pub(super) fn receipt(&self) -> Receipt {
         Receipt { issuer: Issuer::Server, tokens: self.tokens, start: 0, time: self.time }
     }

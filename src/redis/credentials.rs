@@ -1,7 +1,6 @@
 //! Credentials that come from the program, and are fetched again before they expire.
 
 use super::failure::Failure;
-use super::link::PAUSE;
 use futures_util::{Stream, stream};
 use redis::{BasicAuth, RedisResult, StreamingCredentialsProvider};
 use std::fmt;
@@ -13,6 +12,9 @@ use tokio::time::{sleep, timeout};
 
 /// The longest that the program may take to give credentials.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The least time between two fetches, however short a lifetime is and however often a server refuses.
+const LEAST_REST: Duration = Duration::from_millis(250);
 
 /// The time between two tries when it gives none.
 const RETRY: Duration = Duration::from_secs(1);
@@ -73,8 +75,8 @@ impl LatestCredentials {
                         RETRY
                     }
                 };
-                sleep(PAUSE).await;
-                let _ = timeout(rest.saturating_sub(PAUSE), doubts.notified()).await;
+                sleep(LEAST_REST).await;
+                let _ = timeout(rest.saturating_sub(LEAST_REST), doubts.notified()).await;
             }
         });
         credentials

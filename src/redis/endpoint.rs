@@ -16,11 +16,13 @@ pub(super) struct Endpoint {
     /// The Sentinels, if there are any, and their name for the master.
     sentinels: Vec<NodeAddress>,
     master_name: String,
+    #[cfg(feature = "redis-tls")]
     certificates: Certificates,
     credentials: Option<Arc<Fetch>>,
 }
 
 /// All of them are PEM.
+#[cfg(feature = "redis-tls")]
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Certificates {
     pub(super) roots: Option<Vec<u8>>,
@@ -37,6 +39,7 @@ impl Endpoint {
             servers: Vec::new(),
             sentinels: Vec::new(),
             master_name: String::new(),
+            #[cfg(feature = "redis-tls")]
             certificates: Certificates::default(),
             credentials: None,
         };
@@ -98,7 +101,11 @@ impl Endpoint {
         let [ours, theirs] = [self, other].map(|it| it.credentials.as_ref());
         let is_same_function =
             ours.map(|it| Arc::as_ptr(it).addr()) == theirs.map(|it| Arc::as_ptr(it).addr());
-        self.urls == other.urls && self.certificates == other.certificates && is_same_function
+        #[cfg(feature = "redis-tls")]
+        if self.certificates != other.certificates {
+            return false;
+        }
+        self.urls == other.urls && is_same_function
     }
 
     /// Starts the tasks that follow the credentials and the master, and gives the servers to begin with.

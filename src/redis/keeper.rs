@@ -5,10 +5,10 @@
 //! the next, and any number of callers on a key share a round trip. Only this task touches the counts.
 
 use super::call::{Answer, CallQueue};
+use super::description::random_number;
 use super::due::Account;
 use super::failure::Failure;
 use super::part::{Part, RedisOperation};
-use super::script::random_number;
 use crate::limiter::named::Digest;
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;

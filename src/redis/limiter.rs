@@ -73,7 +73,7 @@ impl RedisLimiter {
     /// A lease is 50 ms of the rate, and at most a tenth of the burst. Beyond the quota, the fleet
     /// can admit at once one lease for each replica; over its whole life it admits no more than the
     /// quota. It can strand as much. When Redis runs dry, a replica refuses locally until half a
-    /// lease has refilled. [`Status`] is an estimate.
+    /// lease has refilled, or for half a second at most. [`Status`] is an estimate.
     ///
     /// Windows, totals and quotas whose lease would be under two tokens stay exact. So do
     /// keys longer than 128 bytes, and keys beyond 10,000 in use at a time.

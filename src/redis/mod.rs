@@ -8,7 +8,8 @@
 //! To reach Redis, the `store.rs` puts a `call.rs` in the queue of its `connection.rs`. From there on
 //! the work is done by a thread of our own, which no user's task can block. Its `router.rs` picks the
 //! `node.rs` that has the key. The calls in that node's `backlog.rs` go over its `link.rs` as a
-//! `batch.rs`, which is one `script.rs` if it can be. Its reply has each bucket as `stored.rs` reads it.
+//! `batch.rs`, which is one `script.rs` if it can be. Each step goes as a `description.rs`, and comes back as an
+//! `outcome.rs`, with its bucket as `stored.rs` reads it.
 //!
 //! The `endpoint.rs` says where the servers are. It comes from a `url.rs`, and may follow `sentinel.rs` and
 //! `credentials.rs`. A `probe.rs` finds out what each new link leads to.
@@ -25,6 +26,7 @@ mod catch_up;
 mod concurrency;
 mod connection;
 mod credentials;
+mod description;
 mod due;
 mod endpoint;
 mod error;
@@ -38,6 +40,7 @@ mod link;
 mod lua;
 mod node;
 mod nudges;
+mod outcome;
 mod part;
 mod probe;
 mod purse;

@@ -9,7 +9,7 @@ use super::batch::{Batch, Replies};
 use super::call::{Call, RETRY_TIME, Redirect, SpentMarker};
 use super::failure::Failure;
 use super::link::{CONNECT_TIMEOUT, Link, NodeAddress, PAUSE};
-use super::probe::{Connected, Probe};
+use super::probe::{Connected, LinkProbe};
 use super::sentinel::Sentinels;
 use redis::{ErrorKind, ServerErrorKind, Value};
 use std::collections::VecDeque;
@@ -31,7 +31,7 @@ const MAX_IN_FLIGHT: usize = 2;
 const RETRIES: u32 = 8;
 
 /// When more nodes than this know of none for a key, the cluster really is down.
-const MAX_PASSED_OVER: usize = 4;
+const MAX_PASSED_OVER: u32 = 4;
 
 /// From worst to best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,7 +68,7 @@ struct Node {
     link: Option<Link>,
     next_attempt: Instant,
     lacks_script: bool,
-    probe: Probe,
+    probe: LinkProbe,
 }
 
 pub(super) fn start(address: NodeAddress, surroundings: Surroundings) -> NodeHandle {
@@ -85,7 +85,7 @@ pub(super) fn start(address: NodeAddress, surroundings: Surroundings) -> NodeHan
         link: None,
         next_attempt: Instant::now(),
         lacks_script: false,
-        probe: Probe { is_proxy: false, stalled_key: None },
+        probe: LinkProbe { is_proxy: false, stalled_key: None },
     };
     tokio::spawn(node.run());
     handle
@@ -227,9 +227,9 @@ impl Node {
                 (trip.goes_unmarked, trip.redirect) = (true, None);
             }
             // The node may have been taken out of the cluster.
-            ServerErrorKind::ClusterDown if trip.passed_over.len() < MAX_PASSED_OVER => {
+            ServerErrorKind::ClusterDown if trip.passed_over.count() < MAX_PASSED_OVER => {
                 self.surroundings.is_sharded.store(true, Relaxed);
-                trip.passed_over.push(trip.node);
+                trip.passed_over.add(trip.node);
                 trip.redirect = None;
             }
             ServerErrorKind::Moved | ServerErrorKind::Ask => {

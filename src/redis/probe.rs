@@ -12,7 +12,7 @@ use std::time::Duration;
 
 /// What an attempt to connect needs to know of the earlier ones.
 #[derive(Clone)]
-pub(super) struct Probe {
+pub(super) struct LinkProbe {
     pub(super) is_proxy: bool,
     /// After an outage, a key that was sent to this server.
     pub(super) stalled_key: Option<String>,
@@ -23,7 +23,7 @@ pub(super) struct Connected {
     pub(super) is_proxy: bool,
 }
 
-impl Probe {
+impl LinkProbe {
     /// Opens a link that is ready for calls. Each of its steps has the `deadline`.
     pub(super) async fn connect(
         self,

@@ -7,7 +7,7 @@
 //!
 //! Under Sentinel there is one node, and each new master gets a new one. The old one ends when it has no calls left.
 
-use super::call::Call;
+use super::call::{Call, NodeSet};
 use super::endpoint::Endpoint;
 use super::failure::Failure;
 use super::node::{self, NodeHandle, Surroundings};
@@ -38,7 +38,7 @@ pub(super) async fn route(
             nodes[0] = start(nodes[0].address.clone());
         }
         let key = call.parts[0].key;
-        let passed_over = &call.trip.passed_over;
+        let passed_over = call.trip.passed_over;
         let index = match &call.trip.redirect {
             Some(redirect) => {
                 let known =
@@ -52,28 +52,28 @@ pub(super) async fn route(
                 }
                 index
             }
-            None if nodes.len() == 1 && passed_over.is_empty() => 0,
+            None if nodes.len() == 1 && passed_over.count() == 0 => 0,
             None => {
                 let Some(index) = best(&nodes, owners.get(&slot(key)).copied(), passed_over) else {
                     call.fail(&Failure::Outage("CLUSTERDOWN no node serves the key".into()));
                     continue;
                 };
                 // A node that has the slot itself sends no redirect to learn from.
-                if !passed_over.is_empty() {
+                if passed_over.count() > 0 {
                     owners.insert(slot(key), index);
                 }
                 index
             }
         };
-        call.trip.node = index;
+        call.trip.node = index as u32;
         let _ = nodes[index].inbox.send(call);
     }
 }
 
 /// The slot's owner if no node is in better health, and otherwise the first of the healthiest.
-fn best(nodes: &[NodeHandle], owner: Option<usize>, passed_over: &[usize]) -> Option<usize> {
+fn best(nodes: &[NodeHandle], owner: Option<usize>, passed_over: NodeSet) -> Option<usize> {
     let rank = |index: &usize| (*nodes[*index].health.borrow(), Some(*index) == owner);
-    (0..nodes.len()).rev().filter(|index| !passed_over.contains(index)).max_by_key(rank)
+    (0..nodes.len()).rev().filter(|index| !passed_over.contains(*index)).max_by_key(rank)
 }
 
 /// A key's slot depends only on the text in its braces, which is the digest.

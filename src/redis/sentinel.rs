@@ -11,9 +11,9 @@ use tokio::sync::watch;
 
 /// What the Sentinels have said so far.
 #[derive(Clone)]
-pub(super) struct Sentinels(watch::Receiver<Reports>);
+pub(super) struct Sentinels(watch::Receiver<SentinelReports>);
 
-struct Reports {
+struct SentinelReports {
     /// Each Sentinel's latest answer.
     latest: Vec<Option<Result<Report, Failure>>>,
     /// It stays if they all fall silent.
@@ -30,7 +30,8 @@ impl Sentinels {
     /// Starts to ask each of them for the master of this `name`.
     pub(super) fn start(addresses: &[NodeAddress], name: &str) -> Self {
         let latest = addresses.iter().map(|_| None).collect();
-        let (sender, reports) = watch::channel(Reports { latest, master: None, failovers: 0 });
+        let (sender, reports) =
+            watch::channel(SentinelReports { latest, master: None, failovers: 0 });
         for (index, address) in addresses.iter().cloned().enumerate() {
             let sender = sender.clone();
             let name = name.to_owned();
@@ -53,7 +54,8 @@ impl Sentinels {
 
     /// The master's host and port. It waits until one Sentinel has named it, or all have failed.
     pub(super) async fn master(mut self) -> Result<(String, u16), Failure> {
-        let is_known = |it: &Reports| it.master.is_some() || it.latest.iter().all(Option::is_some);
+        let is_known =
+            |it: &SentinelReports| it.master.is_some() || it.latest.iter().all(Option::is_some);
         let reports = self.0.wait_for(is_known).await.map_err(|_| Failure::stopped())?;
         reports.master.clone().ok_or_else(|| {
             let failures = reports.latest.iter().flatten().filter_map(|it| it.as_ref().err());
@@ -63,7 +65,7 @@ impl Sentinels {
     }
 }
 
-impl Reports {
+impl SentinelReports {
     fn add(&mut self, index: usize, report: Result<Report, Failure>) {
         self.latest[index] = Some(report);
         let is_known = |report: &Report| self.master.as_ref() == Some(&report.master);

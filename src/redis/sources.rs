@@ -117,7 +117,7 @@ impl Sources {
         let answer = self.store.call(operation, vec![self.part(key, n)]).await;
         let mut answer = answer.map_err(|failure| self.store.error(failure))?;
         answer.claim();
-        Ok(answer.replies[0])
+        Ok(answer.replies.remove(0))
     }
 
     /// A status that can say when the bucket will have `wanted` tokens.

@@ -6,7 +6,7 @@ use super::stored::StoredQuota;
 use crate::bucket::{Receipt, Status};
 use std::time::{Duration, Instant};
 
-pub(super) struct Standing {
+pub(super) struct TakeStanding {
     /// The longest that it may wait, counted from the answer that first told it to.
     patience: Duration,
     since: Option<Instant>,
@@ -19,7 +19,7 @@ pub(super) struct Standing {
     pub(super) paid: Option<(Status, Receipt)>,
 }
 
-impl Standing {
+impl TakeStanding {
     pub(super) fn new(patience: Duration) -> Self {
         Self {
             patience,
@@ -57,27 +57,27 @@ impl Standing {
     }
 
     /// Keeps the booking that a reply came with, unless a pause has made that useless.
-    pub(super) fn keep(&mut self, booking: Option<HeldBooking>, reply: &Reply) {
+    pub(super) fn keep(&mut self, reply: &mut Reply) {
+        let Some(line) = &mut reply.line else { return };
         let now = Instant::now();
-        let wait = reply.booking.map(|(_, wait)| wait).unwrap_or_default();
-        match booking {
+        match line.booking.take() {
             // This process has timed the wait. That counts, even if the server's clock is slower.
-            Some(booking) if self.is_at_turn && !reply.status.is_paused() => {
+            Some((booking, _)) if self.is_at_turn && !reply.status.is_paused() => {
                 self.booking = Some((booking, now));
             }
-            _ if self.is_at_turn => self.lose_booking(reply),
-            Some(booking) => {
+            Some((booking, wait)) if !self.is_at_turn => {
                 self.since.get_or_insert(now);
-                self.booked_under = Some(reply.quota);
+                self.booked_under = Some(line.quota);
                 self.booking = Some((booking, now + wait));
             }
-            None => {}
+            _ => self.lose_booking(reply),
         }
     }
 
-    /// Gives up its booking if a look shows that the line has ended.
+    /// Gives up its booking if a check shows that the line has ended.
     pub(super) fn review(&mut self, reply: &Reply) {
-        if self.booking.as_ref().is_some_and(|(held, _)| reply.line != Some(held.booking.line)) {
+        let number = reply.line.as_ref().and_then(|line| line.number);
+        if self.booking.as_ref().is_some_and(|(held, _)| number != Some(held.booking.line)) {
             self.lose_booking(reply);
         }
     }
@@ -86,7 +86,8 @@ impl Standing {
     /// its time again.
     fn lose_booking(&mut self, reply: &Reply) {
         self.booking = None;
-        if !reply.status.is_paused() && self.booked_under == Some(reply.quota) {
+        let quota = reply.line.as_ref().map(|line| line.quota);
+        if !reply.status.is_paused() && self.booked_under == quota {
             self.since = None;
         }
     }

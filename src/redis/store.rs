@@ -311,7 +311,7 @@ impl RedisStore {
             #[cfg(feature = "tracing")]
             on_recovery.into_iter().for_each(|report| report());
             if let Some(history) = unproven
-                && answer.replies.iter().any(|reply| reply.tokens > 0 || reply.booking.is_some())
+                && answer.replies.iter().any(|reply| reply.tokens > 0 || reply.has_booking())
             {
                 history.has_worked.store(true, Relaxed);
             }

@@ -6,12 +6,13 @@ use super::failure::Failure;
 use super::lease::{Lease, Reservation};
 use super::part::{Part, RedisOperation};
 use super::sources::Sources;
-use super::standing::Standing;
+use super::standing::TakeStanding;
 use super::store::Outage;
 use crate::bucket::Denied;
 use crate::limiter::Refused;
 use crate::limiter::all::{self, Take};
 use crate::limiter::named::{Digest, digest};
+use smallvec::SmallVec;
 use std::sync::Arc;
 
 /// One key of one limit.
@@ -22,7 +23,7 @@ pub(crate) struct Target<'a> {
 }
 
 /// How an attempt has ended, if it was not refused. Only a take that may wait can do anything but pass.
-pub(super) enum Progress {
+pub(super) enum TakeProgress {
     Passed,
     /// Those that lack their tokens have bookings.
     Booked,
@@ -37,7 +38,7 @@ pub(super) enum Progress {
 struct RedisAttempt<'t, 'a> {
     takes: &'t mut [Take<Target<'a>>],
     /// One for each take, or none if no take may wait.
-    standings: &'t mut [Standing],
+    standings: &'t mut [TakeStanding],
     loans: Vec<Reservation>,
     answers: Vec<Answer>,
     /// The refusal with the longest wait so far, of those that no take may wait out.
@@ -61,8 +62,8 @@ pub(crate) async fn take_all(takes: &mut [Take<Target<'_>>]) -> Result<(), TakeE
 /// [`take_all`] for takes that may wait. Any bookings that they have must be due.
 pub(super) async fn attempt(
     takes: &mut [Take<Target<'_>>],
-    standings: &mut [Standing],
-) -> Result<Progress, TakeError> {
+    standings: &mut [TakeStanding],
+) -> Result<TakeProgress, TakeError> {
     loop {
         let mut attempt = RedisAttempt::new(takes, standings);
         let exact = attempt.take_from_leases();
@@ -96,7 +97,7 @@ impl Target<'_> {
 }
 
 impl<'t, 'a> RedisAttempt<'t, 'a> {
-    fn new(takes: &'t mut [Take<Target<'a>>], standings: &'t mut [Standing]) -> Self {
+    fn new(takes: &'t mut [Take<Target<'a>>], standings: &'t mut [TakeStanding]) -> Self {
         Self {
             takes,
             standings,
@@ -124,8 +125,8 @@ impl<'t, 'a> RedisAttempt<'t, 'a> {
     }
 
     /// Gives the indices of the takes that must go to Redis.
-    fn take_from_leases(&mut self) -> Vec<usize> {
-        let mut exact = Vec::new();
+    fn take_from_leases(&mut self) -> SmallVec<[usize; 4]> {
+        let mut exact = SmallVec::new();
         for index in 0..self.takes.len() {
             let Take { bucket: target, n, .. } = self.takes[index];
             let lease = target.lease().filter(|_| !self.has_booking(index));
@@ -228,8 +229,7 @@ impl<'t, 'a> RedisAttempt<'t, 'a> {
             Ok(answer) => answer,
             Err(failure) => return self.note_failure(operation, indices, failure),
         };
-        let mut bookings = std::mem::take(&mut answer.bookings).into_iter();
-        for (&index, reply) in indices.iter().zip(&answer.replies) {
+        for (&index, reply) in indices.iter().zip(&mut answer.replies) {
             let Take { bucket: target, n, .. } = self.takes[index];
             if answer.passed {
                 self.takes[index].taken = Some((reply.status, reply.receipt()));
@@ -238,7 +238,7 @@ impl<'t, 'a> RedisAttempt<'t, 'a> {
             let denied = reply.status.deny(n);
             let is_take = operation == RedisOperation::Take;
             if let Some(standing) = self.standings.get_mut(index).filter(|_| is_take) {
-                standing.keep(bookings.next().flatten(), reply);
+                standing.keep(reply);
                 if standing.is_at_turn() {
                     self.is_stale |= standing.due().is_none();
                     continue;
@@ -305,14 +305,16 @@ impl<'t, 'a> RedisAttempt<'t, 'a> {
         self.refusal = Some(self.refusal.map_or(new, |so_far| so_far.or_longer(new)));
     }
 
-    fn conclude(mut self) -> Result<Progress, TakeError> {
+    fn conclude(mut self) -> Result<TakeProgress, TakeError> {
         let longest_delay = self.delays.iter().copied().reduce(Refused::or_longer);
         let is_unlimited =
             |index: usize| self.takes[index].bucket.sources.buckets.quota.is_unlimited();
         match (self.refusal, longest_delay) {
             (Some(refused), _) => return Err(RedisError::Denied(refused)),
-            _ if self.is_booked => return Ok(Progress::Booked),
-            (_, Some(delay)) if is_unlimited(delay.index) => return Ok(Progress::Paused(delay)),
+            _ if self.is_booked => return Ok(TakeProgress::Booked),
+            (_, Some(delay)) if is_unlimited(delay.index) => {
+                return Ok(TakeProgress::Paused(delay));
+            }
             // Redis rounds a wait up to a microsecond, and found this one too long.
             (_, Some(delay)) => return Err(RedisError::Denied(delay)),
             (None, None) => {}
@@ -321,13 +323,13 @@ impl<'t, 'a> RedisAttempt<'t, 'a> {
             Err(RedisError::Denied(Refused { index, denied }))
                 if self.may_wait_out(index, denied) =>
             {
-                return Ok(Progress::InOutage(index));
+                return Ok(TakeProgress::InOutage(index));
             }
             outcome => outcome?,
         }
         self.loans.iter_mut().for_each(Reservation::keep);
         self.answers.iter_mut().for_each(Answer::claim);
-        Ok(Progress::Passed)
+        Ok(TakeProgress::Passed)
     }
 
     /// Answers the takes for which Redis is away, each by its outage policy.

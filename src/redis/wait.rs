@@ -8,8 +8,8 @@
 
 use super::error::RedisError;
 use super::part::RedisOperation;
-use super::standing::Standing;
-use super::take::{Progress, Target, attempt};
+use super::standing::TakeStanding;
+use super::take::{TakeProgress, Target, attempt};
 use crate::limiter::Refused;
 use crate::limiter::all::{Take, Wait};
 use crate::quota::nanos;
@@ -26,7 +26,7 @@ const MOST_LATE: Duration = Duration::from_secs(1);
 /// One caller's wait for one bucket or for several. Dropping it gives up its bookings.
 pub(crate) struct RedisWait {
     /// One for each take.
-    standings: Vec<Standing>,
+    standings: Vec<TakeStanding>,
     /// When it was first told to wait.
     start: Option<Instant>,
     was_nudged: bool,
@@ -38,7 +38,7 @@ struct Listeners<'a>(Vec<Pin<Box<Notified<'a>>>>);
 impl RedisWait {
     /// Each take may wait for so long.
     pub(crate) fn new(patiences: impl IntoIterator<Item = Duration>) -> Self {
-        let standings = patiences.into_iter().map(Standing::new).collect();
+        let standings = patiences.into_iter().map(TakeStanding::new).collect();
         Self { standings, start: None, was_nudged: false }
     }
 
@@ -59,23 +59,23 @@ impl RedisWait {
             return Ok(false);
         }
         let progress = attempt(takes, &mut self.standings).await?;
-        if !matches!(progress, Progress::Passed) {
+        if !matches!(progress, TakeProgress::Passed) {
             self.start.get_or_insert_with(Instant::now);
         }
         match progress {
-            Progress::Passed => {
+            TakeProgress::Passed => {
                 let waited = self.start.map_or(0, |start| nanos(start.elapsed()));
                 let taken = takes.iter_mut().filter_map(|take| take.taken.as_mut());
                 taken.for_each(|(status, _)| status.waited = waited);
                 return Ok(true);
             }
-            Progress::Booked => self.sleep_until_due(takes[0].bucket, listeners).await,
-            Progress::Paused(Refused { index, denied }) => {
+            TakeProgress::Booked => self.sleep_until_due(takes[0].bucket, listeners).await,
+            TakeProgress::Paused(Refused { index, denied }) => {
                 self.standings[index].start_waiting();
                 let end = Instant::now() + denied.retry_after().unwrap_or_default();
                 listeners.cut_short(takes[index].bucket, sleep_until(end)).await;
             }
-            Progress::InOutage(index) => {
+            TakeProgress::InOutage(index) => {
                 let outcome = self.wait_locally(takes, index, listeners).await;
                 outcome.map_err(|refused| RedisError::Denied(Refused { index, ..refused }))?;
             }
@@ -84,10 +84,10 @@ impl RedisWait {
     }
 
     async fn sleep_until_due(&mut self, target: Target<'_>, listeners: Listeners<'_>) {
-        let Some(due) = self.standings.iter().filter_map(Standing::due).max() else { return };
+        let Some(due) = self.standings.iter().filter_map(TakeStanding::due).max() else { return };
         self.was_nudged = listeners.cut_short(target, sleep_until(due)).await.is_none();
         if due.elapsed() > MOST_LATE {
-            self.standings.iter_mut().for_each(Standing::begin_again);
+            self.standings.iter_mut().for_each(TakeStanding::begin_again);
         }
     }
 
@@ -128,7 +128,7 @@ impl RedisWait {
 
 impl<'a> Listeners<'a> {
     /// It listens from now on, so that no nudge is lost while Redis is being asked.
-    fn new(takes: &[Take<Target<'a>>], standings: &[Standing]) -> Self {
+    fn new(takes: &[Take<Target<'a>>], standings: &[TakeStanding]) -> Self {
         let patient = takes.iter().zip(standings).filter(|(_, it)| !it.patience().is_zero());
         let listen = |(take, _): (&Take<Target<'a>>, _)| {
             let nudges = &take.bucket.sources.store.connection.fallback.nudges;

@@ -11,9 +11,9 @@ local time = call('TIME')
 local now = time[1] * 1e6 + time[2]
 
 -- Redis makes each function anew for every call, so those that many calls do not need are in modules.
-local makers, modules = {}, {}
+local modules, make = {}, nil
 local function use(name)
-  modules[name] = modules[name] or makers[name]()
+  modules[name] = modules[name] or make(name)
   return modules[name]
 end
 

@@ -125,10 +125,10 @@ local function change(bucket, to)
 end
 
 local function turn(bucket, step)
-  local line, quota = bucket.line, bucket.quota
+  local line, quota, n = bucket.line, bucket.quota, step.n * step.times
   -- Waiters who are woken together can be more than a burst of debt. The tail has counted them all.
-  spend(bucket, max(0, min(step.n, bucket.left + quota.burst)))
-  line.waiters = line.waiters - 1
+  spend(bucket, max(0, min(n, bucket.left + quota.burst)))
+  line.waiters = line.waiters - step.times
   if line.waiters <= 0 then
     local tail = line.tail
     if quota.shape == 'r' and tail.stamp <= now and now <= line.ends + JITTER and shown_by(tail) < shown_by(bucket) then
@@ -136,7 +136,7 @@ local function turn(bucket, step)
     end
     bucket.line = nil
   end
-  return PASSED, step.n
+  return PASSED, n
 end
 
 local function add_gap(line, at, n)

@@ -3,12 +3,13 @@
 /// Makes a file a module, which `use` in `bucket.lua` runs if a call needs it.
 macro_rules! module {
     ($name:literal) => {
-        concat!("function makers.", $name, "()\n", include_str!(concat!($name, ".lua")), "end\n")
+        concat!("if name == '", $name, "' then\n", include_str!(concat!($name, ".lua")), "end\n")
     };
 }
 
 pub(super) const SOURCE: &str = concat!(
     include_str!("bucket.lua"),
+    "function make(name)\n",
     module!("windows"),
     module!("past"),
     module!("settle"),
@@ -16,5 +17,6 @@ pub(super) const SOURCE: &str = concat!(
     module!("permits"),
     module!("fields"),
     module!("text"),
+    "end\n",
     include_str!("steps.lua"),
 );

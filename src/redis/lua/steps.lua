@@ -16,7 +16,7 @@
 --
 --   look    says what `check` would
 --   retake  is `take`, for a waiter who has lost its booking
---   turn    takes the N tokens of a booking in line MORE, unless that line has ended or there is a pause
+--   turn    takes N tokens for each of TIMES bookings in line MORE, unless that line has ended or there is a pause
 --   leave   gives up such a booking, which was for the time PAID_AT
 --   hold    notes for WAIT microseconds that replica PAID_AT holds MORE permits. It grants up to TIMES more, if at
 --           least N of the burst are free.
@@ -47,6 +47,7 @@ local function parse(text)
     quota = quota_of(is_off and 't' .. bytes:sub(2) or bytes), is_off = is_off, needs_tokens = needs_tokens,
     moves = not is_off and name ~= 'retake' and (needs_tokens or operation == 'charge' or operation == 'give'),
     may_wait = wait > 0 and needs_tokens and not is_off,
+    verdict = false, tokens = false, length = false, head = false,
   }
   return steps[text]
 end
@@ -163,7 +164,12 @@ local function run(i, passed, key)
     verdict, bookings = BOOKED, use('line').book(bucket, step, step.times - (tokens > 0 and tokens / step.n or 0))
   end
   local value = bucket and encode(bucket) or ''
-  reply[2 * i] = pack('<BdH', bucket and verdict or FOREIGN, tokens, #value)
+  -- Steps in a row mostly end alike, and packing is slow.
+  verdict = bucket and verdict or FOREIGN
+  if step.verdict ~= verdict or step.tokens ~= tokens or step.length ~= #value then
+    step.verdict, step.tokens, step.length, step.head = verdict, tokens, #value, pack('<BdH', verdict, tokens, #value)
+  end
+  reply[2 * i] = step.head
   reply[2 * i + 1] = bookings and value .. pack('<H', #bookings) .. bookings or value
   if bucket then
     bucket.value = value
