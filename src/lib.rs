@@ -93,11 +93,15 @@ pub use limiter::ShardedLimiter;
 #[cfg(atomic_limiter_loom)]
 pub use limiter::all::waiter;
 #[cfg(atomic_limiter_loom)]
+pub use limiter::fair::Cohorts;
+#[cfg(atomic_limiter_loom)]
 pub use limiter::named::{Clients, Settlement};
 #[cfg(feature = "serde")]
 pub use limiter::snapshot::SnapshotError;
 #[cfg(feature = "keyed")]
-pub use limiter::{Key, KeyedConcurrencyLimiter, KeyedLimiter, KeyedPermit, OwnedKey};
+pub use limiter::{
+    FairLimiter, Key, KeyedConcurrencyLimiter, KeyedLimiter, KeyedPermit, OwnedKey, Priority, Work,
+};
 pub use quota::{Calendar, Quota, QuotaError};
 #[cfg(feature = "std")]
 pub use {

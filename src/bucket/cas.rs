@@ -71,7 +71,7 @@ fn try_once<T, E>(
 /// A word is read with `Acquire` and written with `Release`, so a thread that sees it also
 /// sees the scale that it is in, and a clock no earlier than its writer's.
 #[inline(always)]
-pub(super) fn swap(word: &AtomicU64, seen: u64, next: u64) -> bool {
+pub(crate) fn swap(word: &AtomicU64, seen: u64, next: u64) -> bool {
     word.compare_exchange(seen, next, AcqRel, Acquire).is_ok()
 }
 

@@ -108,6 +108,10 @@ impl<'a> Layout<'a> {
             Operation::Take(_) | Operation::TakeUpTo(_) if !self.gate.is_open(elapsed) => {
                 self.aside(seen, elapsed, None)
             }
+            #[cfg(feature = "keyed")]
+            Operation::TakeLeaving { .. } if !self.gate.is_open(elapsed) => {
+                self.aside(seen, elapsed, None)
+            }
             _ => Some(Aside::NOTHING),
         };
         let apply = identity(

@@ -11,6 +11,12 @@ pub(crate) enum Operation {
     Look,
     /// Takes so many tokens, or none.
     Take(u64),
+    /// A take that must leave so many 65,536ths of the burst.
+    #[cfg(feature = "keyed")]
+    TakeLeaving {
+        n: u64,
+        reserve: u16,
+    },
     TakeUpTo(u64),
     /// Takes as many as leave a burst of debt at most.
     Charge(u64),
@@ -52,6 +58,11 @@ impl Operation {
         match *self {
             Self::Look => None,
             Self::Take(n) => taken((level.take(n)?, n)),
+            #[cfg(feature = "keyed")]
+            Self::TakeLeaving { n, reserve } => {
+                level.owing(level.status().leaving(n, reserve).missing as i64).take(n)?;
+                taken((level.take(n)?, n))
+            }
             Self::TakeUpTo(n) => taken(level.take_up_to(n, 0)),
             Self::Charge(n) => taken(level.take_up_to(n, level.scale.capacity)),
             Self::Refund(n) => moved(level.refund(n)),

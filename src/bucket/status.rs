@@ -140,6 +140,27 @@ impl Status {
         Self { waits: Waits::Known { until_enough, until_full, is_paused: true }, ..self }
     }
 
+    /// The bucket as a take of `n` sees it, which must leave so many 65,536ths of the burst. A full bucket has room
+    /// for any take that fits it.
+    #[cfg(feature = "keyed")]
+    #[inline(always)]
+    pub(crate) fn leaving(self, n: u64, reserve: u16) -> Self {
+        if self.refill == Refill::Never {
+            return self;
+        }
+        let spare = self.capacity.saturating_sub(n.saturating_mul(self.token));
+        let reserved = ((u128::from(self.capacity) * u128::from(reserve)) >> 16) as u64;
+        Self { missing: self.missing + reserved.min(spare), ..self }
+    }
+
+    /// What a take of `n` is told by a bucket whose burst will grow to fit it in `wait` nanoseconds.
+    #[cfg(feature = "keyed")]
+    pub(crate) fn too_small_for(self, n: u64, wait: u64) -> Self {
+        let waits = Waits::Known { until_enough: wait, until_full: wait, is_paused: false };
+        let capacity = n.saturating_mul(self.token);
+        Self { capacity, missing: capacity, waits, ..self }
+    }
+
     #[inline]
     pub(crate) fn deny(self, wanted: u64) -> Denied {
         Denied { status: self, wanted }

@@ -107,7 +107,7 @@ impl Admission {
         }
         if claim.has_permits() || claim.may_be_settled {
             *self = Self::Billed(Billed(Mutex::new(OpenClaim::new(pin(), claim)).into()));
-        } else if claim.may_be_refunded {
+        } else if claim.may_be_refunded || claim.is_timed(&policy.limits) {
             *self = Self::Open(OpenClaim::new(pin(), claim));
         } else if policy.config.headers != Headers::None {
             self.close(policy, claim);

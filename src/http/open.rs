@@ -1,8 +1,9 @@
-//! A claim that stays open while its request is served: it has permits, or its cost may still change.
+//! A claim that stays open while its request is served: it has permits, is being timed, or its cost may still change.
 
 use super::edition::Pinned;
 use super::fields::{Field, HeaderList};
 use super::headers::Description;
+use crate::limiter::Work;
 use crate::policy::{Claim, HeldPermits, grpc};
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker, ready};
@@ -16,6 +17,8 @@ pub(super) struct OpenClaim {
     pub(super) claim: Claim,
     /// Its permits, once a handler has asked to keep them.
     kept: Option<Arc<HeldPermits>>,
+    /// What times it until its response, for each limit that has a target latency.
+    work: Vec<Work>,
     /// Whether a status that may refund it is still to come.
     awaits_status: bool,
     /// Whether its response is a stream that may still be settled.
@@ -26,16 +29,18 @@ impl OpenClaim {
     /// The box is made first, so that the claim is copied only once.
     pub(super) fn new(policy: Pinned, claim: &mut Claim) -> Box<Self> {
         let place = Box::new_uninit();
+        let work = claim.begin_work(&policy.limits);
         let claim = std::mem::take(claim);
         Box::write(
             place,
-            Self { policy, claim, kept: None, awaits_status: true, holds_estimate: false },
+            Self { policy, claim, kept: None, work, awaits_status: true, holds_estimate: false },
         )
     }
 
     /// `is_stream` says whether the response's body is of unknown length.
     #[inline]
     pub(super) fn see_response(&mut self, status: u16, headers: &impl HeaderList, is_stream: bool) {
+        self.work.drain(..).for_each(Work::finish);
         self.holds_estimate = is_stream && self.claim.may_be_settled;
         let is_grpc = || headers.first(Field::ContentType).and_then(grpc::media_type).is_some();
         if status != 200 || !is_grpc() {
@@ -57,6 +62,7 @@ impl OpenClaim {
     #[inline]
     pub(super) fn see_status(&mut self, status: u16) {
         if std::mem::take(&mut self.awaits_status) {
+            self.work.drain(..).for_each(Work::finish);
             self.claim.see_status(&self.policy.limits, status);
         }
     }
@@ -90,5 +96,6 @@ impl OpenClaim {
         self.claim.set_streaming(&self.policy.limits, false);
         self.claim.permits = HeldPermits::default();
         self.kept = None;
+        self.work.clear();
     }
 }

@@ -1,5 +1,6 @@
 //! Which limits a request would count against.
 
+use crate::limiter::Priority;
 use crate::policy::{Address, Head, Matched, Policy};
 use crate::quota::Quota;
 use std::fmt;
@@ -19,6 +20,8 @@ pub struct AppliedLimit {
     pub quota: Quota,
     /// The tokens that it takes as it arrives.
     pub cost: u64,
+    /// Its class, under a limit that has priorities.
+    pub priority: Priority,
 }
 
 pub(super) fn applying_to(policy: &Policy, head: Head<'_>, peer: Address) -> Vec<AppliedLimit> {
@@ -29,12 +32,14 @@ pub(super) fn applying_to(policy: &Policy, head: Head<'_>, peer: Address) -> Vec
         let cost = Some(limit.cost_of(&request)).filter(|cost| *cost > 0)?;
         let mut bucket = limit.bucket(0);
         limit.identify(&request, None, &mut bucket)?;
+        limit.identify_for_guard(&request, &mut bucket)?;
         Some(AppliedLimit {
             name: limit.settings.name.clone(),
             client: limit.client_text(&bucket, &request),
             plan: limit.plan_name(bucket.plan).map(String::from),
             quota: *limit.quota_of(&bucket),
             cost,
+            priority: bucket.priority,
         })
     });
     applied.collect()
@@ -47,6 +52,7 @@ impl fmt::Debug for AppliedLimit {
             .field("plan", &self.plan)
             .field("quota", &self.quota)
             .field("cost", &self.cost)
+            .field("priority", &self.priority)
             .finish_non_exhaustive()
     }
 }

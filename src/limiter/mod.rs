@@ -5,6 +5,8 @@ pub(crate) mod all;
 mod calls;
 mod concurrency;
 #[cfg(feature = "keyed")]
+pub(crate) mod fair;
+#[cfg(feature = "keyed")]
 pub(crate) mod keyed;
 #[cfg(any(feature = "_http", atomic_limiter_loom))]
 pub(crate) mod lockout;
@@ -24,6 +26,8 @@ pub use all::Refused;
 pub use concurrency::{Busy, ConcurrencyLimiter, OwnedPermit, Permit};
 #[cfg(feature = "keyed")]
 pub use concurrency::{KeyedConcurrencyLimiter, KeyedPermit};
+#[cfg(feature = "keyed")]
+pub use fair::{FairLimiter, Priority, Work};
 #[cfg(feature = "_http")]
 pub(crate) use keyed::DEFAULT_MAX_KEYS;
 #[cfg(feature = "keyed")]

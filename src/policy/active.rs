@@ -6,7 +6,9 @@ use super::buckets::LimitBuckets;
 use super::check::header_name;
 use super::config::{Config, Headers};
 use super::error::ConfigError;
-use super::limit::{Limit, Per, RefundWhen, without_bearer};
+use super::guard::BackendGuard;
+use super::limit::{FairBy, Limit, Per, RefundWhen, without_bearer};
+use super::local::LocalBuckets;
 #[cfg(feature = "metrics")]
 use super::meters::Meters;
 use super::names::Names;
@@ -14,8 +16,8 @@ use super::plans::PlanIndex;
 use super::reports::Reports;
 use super::request::Request;
 use super::wary::Wariness;
-use crate::limiter::KeyedConcurrencyLimiter;
 use crate::limiter::named::{Digest, digest};
+use crate::limiter::{KeyedConcurrencyLimiter, Priority};
 use crate::quota::Quota;
 use http::HeaderName;
 use std::collections::HashMap;
@@ -28,8 +30,9 @@ pub(crate) struct ActiveLimit {
     pub(crate) settings: Limit,
     pub(crate) buckets: LimitBuckets,
     pub(super) permits: Option<Arc<KeyedConcurrencyLimiter<Digest>>>,
-    /// Whether it caps the requests in progress, in this process or in Redis.
-    pub(super) has_cap: bool,
+    pub(super) guard: Option<Box<BackendGuard>>,
+    /// Whether it has neither a guard nor a cap on the requests in progress.
+    pub(super) is_plain: bool,
     /// Its own rule or the config's, if either can give a refund.
     pub(super) refund: Option<RefundWhen>,
     /// How long a request may be made to wait, and how long a client is locked out. A shadow does neither.
@@ -62,24 +65,33 @@ impl ActiveLimit {
             let kept = old.and_then(|old| old.permits.clone());
             kept.unwrap_or_else(|| KeyedConcurrencyLimiter::new(most).into())
         });
+        let guard = match buckets.local() {
+            Some(LocalBuckets::One(bucket)) if settings.guards_backend() => {
+                let old = old.and_then(|old| old.guard.as_deref());
+                Some(Box::new(BackendGuard::new(&settings, config, bucket, old)?))
+            }
+            _ => None,
+        };
         let key_headers = settings.key_headers.iter().map(|text| header_name(text));
         let has_names = buckets.clients().is_some() && settings.may_have_unlisted_keys();
         let is_hidden = settings.per == Per::Global && is_among_others;
         Ok(Self {
             number,
             permits,
-            has_cap: settings.max_concurrent.or(settings.max_concurrent_shared).is_some(),
+            is_plain: guard.is_none()
+                && settings.max_concurrent.or(settings.max_concurrent_shared).is_none(),
             refund: config.refund_rule(&settings),
             max_delay: settings.max_delay.filter(|_| !config.shadow),
             block: settings.block.filter(|_| !config.shadow),
             is_shown: config.headers != Headers::None && !config.shadow && !is_hidden,
             #[cfg(feature = "metrics")]
-            meters: Meters::new(&settings, config, buckets.local().is_some()),
+            meters: Meters::new(&settings, config, buckets.local().is_some(), guard.as_deref()),
             wariness: Wariness::default(),
             ipv6_prefix: config.ipv6_prefix.unwrap_or(56),
             key_headers: key_headers.collect::<Result<_, _>>()?,
             plans: PlanIndex::new(&settings.plans)?,
             names: has_names.then(|| old.and_then(|old| old.names.clone()).unwrap_or_default()),
+            guard,
             buckets,
             settings,
         })
@@ -89,6 +101,13 @@ impl ActiveLimit {
     pub(super) fn take_over(&self, old: Option<&Self>) {
         if let Some((permits, most)) = self.permits.as_ref().zip(self.settings.max_concurrent) {
             permits.set_limit(most);
+        }
+        if let Some(guard) = &self.guard {
+            return guard.take_over(&self.settings);
+        }
+        // Requests from before the reload must not move the rate of a bucket that has lost its target.
+        if let Some(guard) = old.and_then(|old| old.guard.as_ref()) {
+            guard.limiter.backend().forget_target();
         }
         // A quota that the program gives comes before any plan, so only a request can say where a key is.
         let old = old.filter(|_| self.settings.hooks.quota_of.is_none());
@@ -124,7 +143,7 @@ impl ActiveLimit {
     /// Names the bucket of a client that is on no plan.
     #[inline(always)]
     pub(crate) fn bucket(&self, key: Digest) -> BucketName {
-        BucketName { limit: self.number, plan: 0, quota: None, key }
+        BucketName { limit: self.number, plan: 0, quota: None, key, priority: Priority::Normal }
     }
 
     /// Turns the limit's [`bucket`](Self::bucket) zero into the one that a request counts against. It gives `None`
@@ -152,6 +171,23 @@ impl ActiveLimit {
             Some(client) => (bucket.key, bucket.plan) = client,
             None => bucket.key = self.address_key(request.address?),
         }
+        Some(())
+    }
+
+    /// Says who a request is from and how much it matters, if this limit has a guard. It gives `None` as
+    /// [`identify`](Self::identify) does.
+    pub(crate) fn identify_for_guard(
+        &self,
+        request: &Request<'_>,
+        bucket: &mut BucketName,
+    ) -> Option<()> {
+        let Some(guard) = &self.guard else { return Some(()) };
+        bucket.priority = guard.priority_of(&self.settings, request);
+        let Some(fair) = self.settings.fair else { return Some(()) };
+        bucket.key = match (fair == FairBy::Key).then(|| self.key_from_code(request)).flatten() {
+            Some(text) => digest(text.as_bytes()),
+            None => self.address_key(request.address?),
+        };
         Some(())
     }
 

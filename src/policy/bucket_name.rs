@@ -1,5 +1,6 @@
 //! How one bucket is named, and what can be asked of it besides a take.
 
+use crate::limiter::Priority;
 use crate::limiter::named::Digest;
 use crate::quota::Quota;
 use std::time::Duration;
@@ -12,6 +13,8 @@ pub(crate) struct BucketName {
     /// A quota that the program gave, which replaces the plan's.
     pub(crate) quota: Option<Quota>,
     pub(crate) key: Digest,
+    /// Only a limit that guards the backend goes by it.
+    pub(crate) priority: Priority,
 }
 
 /// The last three leave the bucket on whichever plan it is on, which an operator may not know.

@@ -30,7 +30,7 @@ impl LimitBuckets {
         old: Option<&Self>,
     ) -> Result<Self, ConfigError> {
         #[cfg(feature = "redis")]
-        if let Some(redis) = config.store() {
+        if let Some(redis) = config.store().filter(|_| !limit.guards_backend()) {
             let shared = SharedBuckets::new(limit, redis, old.and_then(Self::shared));
             return shared
                 .map(Self::Shared)

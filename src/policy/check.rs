@@ -4,8 +4,9 @@
 use super::config::Config;
 use super::error::ConfigError;
 use super::limit::{Limit, Per, without_bearer};
+use crate::limiter::fair::{check_quota, check_target};
 use crate::limiter::named::check_name;
-use crate::quota::Quota;
+use crate::quota::{Quota, QuotaError};
 use http::HeaderName;
 use std::collections::HashSet;
 use std::time::Duration;
@@ -48,7 +49,10 @@ pub(super) fn check(config: &Config) -> Result<(), ConfigError> {
 pub(super) fn check_sizes(config: &Config) -> Result<(), ConfigError> {
     let Config { limits, exempt_paths, exempt_addresses, trusted_proxies, .. } = config;
     let plans = || limits.iter().flat_map(|limit| &limit.plans);
-    let patterns = limits.iter().flat_map(|it| it.patterns.iter().flatten().chain(&it.exceptions));
+    let patterns = limits.iter().flat_map(|it| {
+        let others = [&it.exceptions, &it.low_priority, &it.high_priority];
+        it.patterns.iter().chain(others).flatten()
+    });
     check_count(limits.len(), MAX_LIMITS, "limits")?;
     check_count(plans().count(), MAX_PLANS, "plans")?;
     check_count(plans().map(|plan| plan.keys.len()).sum(), MAX_LISTED_KEYS, "listed keys")?;
@@ -68,7 +72,7 @@ pub(super) fn check_count(count: usize, most: usize, what: &str) -> Result<(), C
 fn check_prefix(Config { ipv6_prefix, limits, .. }: &Config) -> Result<(), String> {
     match ipv6_prefix {
         Some(bits) if !(1..=128).contains(bits) => Err(format!("found {bits}; expected 1 to 128")),
-        Some(_) if limits.iter().all(|limit| limit.per == Per::Global) => {
+        Some(_) if limits.iter().all(|limit| limit.per == Per::Global && limit.fair.is_none()) => {
             Err("it would do nothing, since no limit has a bucket for each address".into())
         }
         _ => Ok(()),
@@ -77,6 +81,9 @@ fn check_prefix(Config { ipv6_prefix, limits, .. }: &Config) -> Result<(), Strin
 
 fn check_settings(limit: &Limit, has_redis: bool) -> Result<(), ConfigError> {
     check_name(&limit.name).map_err(ConfigError::new)?;
+    if limit.guards_backend() {
+        check_guard(limit)?;
+    }
     check_count(limit.key_headers.len(), MAX_KEY_HEADERS, "headers")?;
     let headers = limit.key_headers.iter().map(|text| header_name(text));
     let headers = headers.collect::<Result<HashSet<_>, _>>()?;
@@ -126,6 +133,28 @@ fn check_settings(limit: &Limit, has_redis: bool) -> Result<(), ConfigError> {
         _ => return Ok(()),
     };
     Err(ConfigError::new(cause))
+}
+
+fn check_guard(limit: &Limit) -> Result<(), ConfigError> {
+    let is_set = [
+        ("per", limit.per != Per::Global, "it must be \"global\""),
+        ("max_delay", limit.max_delay.is_some(), "a queue would serve the heaviest clients too"),
+        ("block", limit.block.is_some(), "refusing one flood would lock everyone out"),
+        ("leased", limit.leased, "such a limit stays in this process"),
+        (
+            "max_concurrent_shared",
+            limit.max_concurrent_shared.is_some(),
+            "such a limit stays in this process",
+        ),
+    ];
+    if let Some((field, _, reason)) = is_set.into_iter().find(|(_, is_set, _)| *is_set) {
+        let cause =
+            format!("{field}: this cannot go with fair, a priority or target_latency: {reason}");
+        return Err(ConfigError::new(cause));
+    }
+    let unfit = |field, error: QuotaError| ConfigError::new(error.to_string()).at(field);
+    check_quota(limit.quota, limit.is_shared_out()).map_err(|error| unfit("quota", error))?;
+    limit.target_latency.map_or(Ok(()), check_target).map_err(|it| unfit("target_latency", it))
 }
 
 /// An error shows only the first word, since a whole header line may hold a key.

@@ -5,7 +5,7 @@ use super::bucket_name::BucketName;
 use crate::bucket::{Payment, Stamp, Status};
 use crate::limiter::all::Take;
 use crate::limiter::named::{Digest, Settlement};
-use crate::limiter::{KeyedPermit, OwnedPermit};
+use crate::limiter::{KeyedPermit, OwnedPermit, Work};
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
@@ -15,6 +15,8 @@ use std::task::{Poll, Waker, ready};
 pub(crate) struct Claim {
     pub(super) takes: SmallVec<[Take<BucketName>; 3]>,
     pub(crate) permits: HeldPermits,
+    /// How many of its takes are from limits that guard the backend. They are the last.
+    pub(super) guarded: u32,
     /// Whether any of its limits has a `max_delay`.
     pub(super) may_wait: bool,
     /// Whether any has a rule for refunds.
@@ -69,9 +71,33 @@ impl Claim {
             self.takes.pop();
             return;
         }
+        self.guarded += u32::from(limit.guard.is_some());
         self.may_wait |= limit.max_delay.is_some();
         self.may_be_refunded |= limit.refund.is_some();
         self.may_be_settled |= limit.settings.is_settled;
+    }
+
+    /// Where its takes from guards begin.
+    #[inline(always)]
+    pub(super) fn first_guarded(&self) -> usize {
+        self.takes.len() - self.guarded as usize
+    }
+
+    /// Whether any of its limits has a target latency.
+    #[inline(always)]
+    pub(crate) fn is_timed(&self, limits: &[ActiveLimit]) -> bool {
+        let has_target =
+            |take: &Take<BucketName>| limits[take.bucket.limit].settings.target_latency.is_some();
+        self.guarded > 0 && self.takes.iter().any(has_target)
+    }
+
+    /// Starts to time its request, for each of those.
+    #[inline]
+    pub(crate) fn begin_work(&self, limits: &[ActiveLimit]) -> Vec<Work> {
+        let begin = |Take { bucket, n, .. }: &Take<BucketName>| {
+            Some(limits[bucket.limit].guard.as_ref()?.limiter.begin(*n))
+        };
+        self.takes[self.first_guarded()..].iter().filter_map(begin).collect()
     }
 
     /// Each bucket that it took from, as the take left it.

@@ -2,7 +2,7 @@
 
 use super::active::ActiveLimit;
 use super::bucket_name::BucketName;
-use super::claim::{Claim, HeldPermits};
+use super::claim::Claim;
 use super::engine::Policy;
 use super::in_process;
 use super::patterns::Matched;
@@ -42,27 +42,31 @@ fn fill(policy: &Policy, request: &Request<'_>, claim: &mut Claim) -> Verdict {
         limit
             .identify(request, Some(&policy.reports), bucket)
             .ok_or_else(|| Box::new(Cause::NoAddress))?;
-        if limit.has_cap {
-            let bucket = *bucket;
-            take_client_permits(limit, bucket, &mut claim.permits)?;
+        if !limit.is_plain {
+            fill_extras(limit, request, claim)?;
         }
         claim.confirm(limit);
+    }
+    if claim.guarded > 0 {
+        claim.takes.sort_by_key(|take| policy.limits[take.bucket.limit].guard.is_some());
     }
     take_permit(policy, claim)
 }
 
-/// One that is in Redis is only noted, since it needs a round trip.
+/// Gets the client's permits for the latest take, and names the client for any guard. A permit that is in Redis is only
+/// noted, since it needs a round trip.
 #[inline(never)]
-fn take_client_permits(limit: &ActiveLimit, bucket: BucketName, held: &mut HeldPermits) -> Verdict {
+fn fill_extras(limit: &ActiveLimit, request: &Request<'_>, claim: &mut Claim) -> Verdict {
+    let bucket = &mut claim.takes.last_mut().expect("it has just been added").bucket;
     if let Some(permits) = &limit.permits {
-        let permit = permits.try_acquire(&bucket.key, 1).map_err(|_| Cause::ClientBusy(bucket))?;
-        held.of_clients.push(permit);
+        let permit = permits.try_acquire(&bucket.key, 1).map_err(|_| Cause::ClientBusy(*bucket))?;
+        claim.permits.of_clients.push(permit);
     }
     #[cfg(feature = "redis")]
     if limit.settings.max_concurrent_shared.is_some() {
-        held.shared.push(super::claim::SharedPermit { bucket, permit: None });
+        claim.permits.shared.push(super::claim::SharedPermit { bucket: *bucket, permit: None });
     }
-    Ok(())
+    limit.identify_for_guard(request, bucket).ok_or_else(|| Box::new(Cause::NoAddress))
 }
 
 #[inline(always)]
@@ -76,19 +80,52 @@ fn take_permit(policy: &Policy, claim: &mut Claim) -> Verdict {
 /// The rest of [`decide`], for a claim that has been filled.
 #[inline(always)]
 pub(crate) fn take_now(policy: &Policy, claim: &mut Claim) -> Option<Verdict> {
+    if claim.guarded > 0 {
+        return take_now_with_guards(policy, claim);
+    }
+    let count = claim.takes.len();
+    Some(take_first(policy, claim, count)?.and_then(|()| admit(&policy.limits, &mut claim.takes)))
+}
+
+/// Makes the first `count` takes, if that needs no round trip and no wait.
+#[inline(always)]
+fn take_first(policy: &Policy, claim: &mut Claim, count: usize) -> Option<Verdict> {
     #[cfg(feature = "redis")]
     if policy.config.store().is_some() {
-        return (claim.takes.is_empty() && claim.permits.shared.is_empty()).then_some(Ok(()));
+        return (count == 0 && claim.permits.shared.is_empty()).then_some(Ok(()));
     }
     let limits = &policy.limits[..];
-    let takes = &mut claim.takes[..];
+    let takes = &mut claim.takes[..count];
     if claim.may_wait && in_process::is_behind_others(limits, takes) {
         return None;
     }
     match in_process::try_take(limits, takes)? {
-        Ok(()) => Some(admit(limits, takes)),
+        Ok(()) => Some(Ok(())),
         Err(refused) if lockouts(policy, takes, refused).next().is_some() => None,
         Err(refused) => Some(deny(policy, claim, refused)),
+    }
+}
+
+/// A look at the guards spares the other limits a take for each request of a flood.
+#[inline(never)]
+fn take_now_with_guards(policy: &Policy, claim: &mut Claim) -> Option<Verdict> {
+    let first = claim.first_guarded();
+    let look = || in_process::refusal_by_guards(&policy.limits, &claim.takes, first);
+    if let Some(refused) = (claim.takes.len() > 1).then(look).flatten() {
+        return Some(deny(policy, claim, refused));
+    }
+    Some(take_first(policy, claim, first)?.and_then(|()| take_from_guards(policy, claim)))
+}
+
+/// The last step of a request whose other takes have passed.
+fn take_from_guards(policy: &Policy, claim: &mut Claim) -> Verdict {
+    let first = claim.first_guarded();
+    match in_process::take_from_guards(&policy.limits, &mut claim.takes, first) {
+        Ok(()) => admit(&policy.limits, &mut claim.takes),
+        Err(refused) => {
+            claim.refund(&policy.limits, |_| true);
+            deny(policy, claim, refused)
+        }
     }
 }
 
@@ -100,9 +137,10 @@ pub(crate) async fn decide_later(policy: &Policy, claim: &mut Claim) -> Verdict 
     }
     // If it kept this while it was delayed, one client could hold every permit of the process.
     let needs_permit = claim.permits.of_process.take_if(|_| claim.may_wait).is_some();
-    match take_later(policy, &mut claim.takes).await {
+    let first_guarded = claim.first_guarded();
+    match take_later(policy, &mut claim.takes[..first_guarded]).await {
         Ok(()) => match if needs_permit { take_permit(policy, claim) } else { Ok(()) } {
-            Ok(()) => admit(&policy.limits, &mut claim.takes),
+            Ok(()) => take_from_guards(policy, claim),
             Err(cause) => {
                 claim.refund(&policy.limits, |_| true);
                 refuse(policy, claim, cause)
@@ -178,6 +216,7 @@ fn deny(policy: &Policy, claim: &mut Claim, Refused { index, denied }: Refused) 
     let delay = policy.limits[bucket.limit].settings.max_delay.filter(|_| policy.config.shadow);
     if delay.is_some_and(|most| denied.retry_after().is_some_and(|wait| wait <= most)) {
         claim.takes.clear();
+        claim.guarded = 0;
         return Ok(());
     }
     refuse(policy, claim, Cause::Rate(bucket, denied).into())

@@ -3,7 +3,7 @@
 use super::config::Config;
 use super::error::ConfigError;
 use super::file_size::{MAX_BYTES, check_json, check_length, check_toml};
-use super::limit::{Functions, Limit, NamedPlan, Per, plain_word};
+use super::limit::{FairBy, Functions, Limit, NamedPlan, Per, plain_word};
 use crate::quota::Quota;
 #[cfg(feature = "redis")]
 use crate::redis::RedisStore;
@@ -64,6 +64,12 @@ struct FileLimit {
     max_delay: Option<String>,
     max_concurrent: Option<u64>,
     max_concurrent_shared: Option<u64>,
+    fair: Option<String>,
+    #[serde(default)]
+    low_priority: Vec<String>,
+    #[serde(default)]
+    high_priority: Vec<String>,
+    target_latency: Option<String>,
     #[serde(default)]
     settle: bool,
 }
@@ -326,8 +332,17 @@ impl FileLimit {
         };
         let [key, quota, cost] =
             [self.key, self.quota_of, self.cost_of].map(|name| name.as_deref().map(plain_word));
+        let fair = self.fair.as_deref().map(plain_word);
+        let is_by_address = fair.as_deref() == Some("address");
         Ok(Limit {
-            functions: Functions { key, quota, cost },
+            fair: fair.as_ref().map(|_| if is_by_address { FairBy::Address } else { FairBy::Key }),
+            functions: Functions { key, quota, cost, fair: fair.filter(|_| !is_by_address) },
+            low_priority: self.low_priority,
+            high_priority: self.high_priority,
+            target_latency: self
+                .target_latency
+                .map(|it| duration("target_latency", &it))
+                .transpose()?,
             plans: self.plans.0,
             leased: self.leased,
             key_headers,

@@ -63,9 +63,13 @@ impl FromCode {
 
     /// The closures of one limit. Those that it names come before any that it was given.
     pub(super) fn hooks_of(&self, limit: &Limit) -> Result<LimitHooks, ConfigError> {
-        let Functions { key, quota, cost } = &limit.functions;
+        let Functions { key, quota, cost, fair } = &limit.functions;
         let named = LimitHooks {
-            key: find(&self.key_functions, "key", key)?,
+            key: find(&self.key_functions, "key", key)?.or(find(
+                &self.key_functions,
+                "fair",
+                fair,
+            )?),
             quota_of: find(&self.quota_functions, "quota_of", quota)?,
             cost: find(&self.cost_functions, "cost_of", cost)?,
             ..LimitHooks::default()

@@ -2,6 +2,7 @@
 
 use super::active::ActiveLimit;
 use super::bucket_name::BucketName;
+use super::guard::BackendGuard;
 use super::local::LocalBuckets;
 use crate::bucket::Status;
 use crate::limiter::Refused;
@@ -58,6 +59,40 @@ pub(super) async fn take(
     poll_fn(|context| wait.poll_task(context)).await?;
     takes.iter_mut().zip(&wait.takes).for_each(|(take, waited)| take.taken = waited.taken);
     Ok(())
+}
+
+/// The first refusal that the takes from `first` on would get. Each of them is from a guard.
+pub(super) fn refusal_by_guards(
+    limits: &[ActiveLimit],
+    takes: &[Take<BucketName>],
+    first: usize,
+) -> Option<Refused> {
+    (first..takes.len()).find_map(|index| {
+        let Take { bucket, n, .. } = &takes[index];
+        let denied = with_guard(&limits[bucket.limit], |guard| guard.refusal(bucket, *n))?;
+        Some(Refused { index, denied })
+    })
+}
+
+/// Makes those takes, until one is refused.
+pub(super) fn take_from_guards(
+    limits: &[ActiveLimit],
+    takes: &mut [Take<BucketName>],
+    first: usize,
+) -> Result<(), Refused> {
+    for (index, Take { bucket, n, taken }) in takes.iter_mut().enumerate().skip(first) {
+        let outcome = with_guard(&limits[bucket.limit], |guard| guard.take(bucket, *n));
+        *taken = Some(outcome.map_err(|denied| Refused { index, denied })?);
+    }
+    Ok(())
+}
+
+/// Any use of a guard may move its rate.
+fn with_guard<T>(limit: &ActiveLimit, visit: impl FnOnce(&BackendGuard) -> T) -> T {
+    let outcome = visit(limit.guard.as_ref().expect("the last takes are from guards"));
+    #[cfg(feature = "metrics")]
+    limit.meters.see_rate();
+    outcome
 }
 
 #[inline(always)]

@@ -1,6 +1,7 @@
 //! One limit, as code or a file describes it.
 
 use super::request::Request;
+use crate::limiter::Priority;
 use crate::quota::Quota;
 use std::borrow::Cow;
 use std::fmt;
@@ -44,6 +45,10 @@ pub struct Limit {
     pub(super) max_delay: Option<Duration>,
     pub(super) max_concurrent: Option<u64>,
     pub(super) max_concurrent_shared: Option<u64>,
+    pub(super) fair: Option<FairBy>,
+    pub(super) low_priority: Vec<String>,
+    pub(super) high_priority: Vec<String>,
+    pub(super) target_latency: Option<Duration>,
     /// Whether a handler can say what its request really cost.
     pub(super) is_settled: bool,
     pub(super) functions: Functions,
@@ -62,6 +67,14 @@ pub(crate) enum Per {
     Key,
 }
 
+/// Who a global limit is shared between.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum FairBy {
+    Address,
+    /// A key that the program gives, and otherwise the address.
+    Key,
+}
+
 #[derive(Clone)]
 pub(super) struct NamedPlan {
     pub(super) name: String,
@@ -75,6 +88,7 @@ pub(super) struct Functions {
     pub(super) key: Option<String>,
     pub(super) quota: Option<String>,
     pub(super) cost: Option<String>,
+    pub(super) fair: Option<String>,
 }
 
 #[derive(Clone, Default)]
@@ -84,6 +98,7 @@ pub(super) struct LimitHooks {
     pub(super) quota_of: Option<Hook<Option<Quota>>>,
     pub(super) cost: Option<Hook<u64>>,
     pub(super) refund: Option<RefundWhen>,
+    pub(super) priority: Option<Hook<Option<Priority>>>,
 }
 
 impl Limit {
@@ -152,6 +167,10 @@ impl Limit {
             max_delay: None,
             max_concurrent: None,
             max_concurrent_shared: None,
+            fair: None,
+            low_priority: Vec::new(),
+            high_priority: Vec::new(),
+            target_latency: None,
             is_settled: false,
             functions: Functions::default(),
             hooks: LimitHooks::default(),
@@ -283,6 +302,67 @@ impl Limit {
         self
     }
 
+    /// Shares a [global](Self::global) limit fairly between addresses. While there is room, one may use all of the rate.
+    /// Under overload, the heaviest are refused first.
+    ///
+    /// This, a priority and a target latency each make the limit a guard for this process's backend, as a
+    /// [`FairLimiter`](crate::FairLimiter) is. It then needs a steady rate, and stays in this process even if the other
+    /// limits are in Redis.
+    pub fn fair_by_address(mut self) -> Self {
+        self.fair = Some(FairBy::Address);
+        self
+    }
+
+    /// [`fair_by_address`](Self::fair_by_address), between the keys that `key` returns, such as tenants. With `None` a
+    /// request counts against its address. As for [`per_key`](Self::per_key), return only keys that you have
+    /// authenticated.
+    pub fn fair_by_key(
+        mut self,
+        key: impl Fn(&Request<'_>) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.fair = Some(FairBy::Key);
+        self.hooks.key = Some(Arc::new(key));
+        self
+    }
+
+    /// Gives requests that match one of these [patterns](Self::matching) only what all others leave of a global limit.
+    pub fn low_priority(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.low_priority.extend(patterns.into_iter().map(Into::into));
+        self
+    }
+
+    /// Puts requests that match one of these [patterns](Self::matching) ahead of all others under a global limit. Like
+    /// an exemption, each matches only its own spelling. It comes before a low pattern, unless that lies within it.
+    pub fn high_priority(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.high_priority.extend(patterns.into_iter().map(Into::into));
+        self
+    }
+
+    /// Gives each request its priority under a global limit. With `None`, the patterns decide.
+    ///
+    /// ```
+    /// # use atomic_limiter::{Priority, Quota, http::Limit};
+    /// #[derive(Clone)]
+    /// struct Paying;
+    ///
+    /// Limit::global("backend", Quota::per_second(1_000))
+    ///     .priority(|request| request.extension::<Paying>().map(|_| Priority::High));
+    /// ```
+    pub fn priority<P: Into<Option<Priority>>>(
+        mut self,
+        priority: impl Fn(&Request<'_>) -> P + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.priority = Some(Arc::new(move |request| priority(request).into()));
+        self
+    }
+
+    /// Makes a global limit's rate [follow the backend](crate::FairLimiter::target_latency), with its quota as the most
+    /// that it will try. A request's latency runs from when it passes until its response's headers are ready.
+    pub fn target_latency(mut self, target: Duration) -> Self {
+        self.target_latency = Some(target);
+        self
+    }
+
     /// Lets a handler say what its request really cost, through its [`Bill`](crate::http::Bill). The request then takes
     /// at least one token as it arrives.
     pub fn settled(mut self) -> Self {
@@ -304,6 +384,16 @@ impl Limit {
 
     pub(super) fn named_plans(&self) -> impl Iterator<Item = (&str, Quota)> {
         self.plans.iter().map(|plan| (plan.name.as_str(), plan.quota))
+    }
+
+    /// Whether some of its requests must leave tokens for others.
+    pub(super) fn is_shared_out(&self) -> bool {
+        let has_patterns = !(self.low_priority.is_empty() && self.high_priority.is_empty());
+        self.fair.is_some() || has_patterns || self.hooks.priority.is_some()
+    }
+
+    pub(super) fn guards_backend(&self) -> bool {
+        self.is_shared_out() || self.target_latency.is_some()
     }
 
     /// Whether a key that no plan lists can have a bucket of its own.
@@ -331,6 +421,7 @@ impl LimitHooks {
             quota_of: self.quota_of.or(old.quota_of),
             cost: self.cost.or(old.cost),
             refund: self.refund.or(old.refund),
+            priority: self.priority.or(old.priority),
         }
     }
 }

@@ -4,13 +4,16 @@
 //! the recorder for a series costs more than the rest of a request. So a thread keeps each handle for a moment.
 
 use super::config::Config;
+use super::guard::BackendGuard;
 use super::limit::Limit;
 use super::refusal::Refusal;
 use crate::clock::Clock;
+use crate::limiter::fair::Backend;
 use crate::limiter::named::Clients;
 use crate::quota::nanos;
 use metrics::{Counter, Key, Label, Level, Metadata, with_recorder};
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 static METADATA: Metadata<'static> =
@@ -47,6 +50,9 @@ pub(super) struct Meters {
     /// `Relaxed` is enough.
     shown_keys: AtomicU64,
     shown_overflowed: AtomicU64,
+    /// The rate in force of a limit that guards the backend, and the bits that it last showed.
+    rate: Option<(Key, Arc<Backend>)>,
+    shown_rate: AtomicU64,
     clock: Clock,
     /// Whether its buckets are on that clock too, so that a take's time will do for a reading.
     shares_clock: bool,
@@ -89,7 +95,12 @@ impl Series {
 }
 
 impl Meters {
-    pub(super) fn new(limit: &Limit, config: &Config, is_local: bool) -> Self {
+    pub(super) fn new(
+        limit: &Limit,
+        config: &Config,
+        is_local: bool,
+        guard: Option<&BackendGuard>,
+    ) -> Self {
         let key = |name| Key::from_parts(name, vec![Label::new("limit", limit.name.clone())]);
         Self {
             admitted: Series::new(key("atomic_limiter_admitted_total")),
@@ -98,6 +109,8 @@ impl Meters {
             keys: key("atomic_limiter_keys"),
             shown_keys: 0.into(),
             shown_overflowed: 0.into(),
+            rate: guard.map(|it| (key("atomic_limiter_rate"), it.limiter.backend().clone())),
+            shown_rate: 0.into(),
             clock: Clock::default(),
             shares_clock: is_local && config.from_code.clock.is_none(),
             requests_per_count: (limit.plans.len() / 8) as u32,
@@ -113,6 +126,21 @@ impl Meters {
 
     pub(super) fn refused(&self, clients: Option<&Clients>) {
         self.count_keys(clients, self.refused.increment(self.now()));
+    }
+
+    /// Shows the rate in force, if that has changed.
+    pub(super) fn see_rate(&self) {
+        let shown = self.shown_rate.load(Relaxed);
+        if self.rate.as_ref().is_some_and(|(_, backend)| backend.rate().to_bits() != shown) {
+            self.show_rate();
+        }
+    }
+
+    fn show_rate(&self) {
+        let Some((key, backend)) = &self.rate else { return };
+        let rate = backend.rate();
+        self.shown_rate.store(rate.to_bits(), Relaxed);
+        with_recorder(|recorder| recorder.register_gauge(key, &METADATA).set(rate));
     }
 
     fn now(&self) -> u64 {
@@ -138,6 +166,7 @@ impl Meters {
 
     #[cold]
     fn show(&self, keys: u64, overflowed: u64) {
+        self.show_rate();
         self.shown_keys.store(keys, Relaxed);
         self.shown_overflowed.store(overflowed, Relaxed);
         with_recorder(|recorder| {

@@ -2,7 +2,8 @@
 //!
 //! Code and files both build a `config.rs`, and `check.rs` is the one place that checks it. `engine.rs` puts it in
 //! force, with an `active.rs` for each limit. `decide.rs` fills a request's `claim.rs`, and takes what that names
-//! through `in_process.rs` or `in_redis.rs`. The claim is then the record of what the request took.
+//! through `in_process.rs` or `in_redis.rs`. The claim is then the record of what the request took. A limit that
+//! has a `guard.rs` is taken from last.
 
 mod active;
 mod address;
@@ -20,6 +21,7 @@ mod file;
 mod file_size;
 mod from_code;
 pub(crate) mod grpc;
+mod guard;
 mod head;
 mod in_process;
 #[cfg(feature = "redis")]

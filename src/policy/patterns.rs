@@ -10,12 +10,19 @@ use super::limit::Limit;
 use super::pattern::{MAX_PARAMETERS, Pattern, REST};
 use super::routes::Routes;
 use super::spellings::{decoded, is_plain, may_climb, spellings};
+use crate::limiter::Priority;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use smallvec::SmallVec;
 use std::convert::identity;
 
 /// Each exception is checked against each `match` of its limit, unless that makes more pairs than this.
 const MOST_PAIRS: usize = 2_500;
+
+/// The limits that stand for priorities: a low pattern within a high one, any request that is not high, and any other
+/// low pattern.
+const LOW_WITHIN_HIGH: usize = 0;
+const NOT_HIGH: usize = 1;
+const LOW: usize = 2;
 
 /// Limits by their numbers.
 pub(crate) type Matched = SmallVec<[usize; 8]>;
@@ -69,16 +76,8 @@ impl Patterns {
             matching.extend(patterns.iter().map(|it| (it, number)));
             exemptions.extend(exceptions.iter().map(|it| (it, Exemption::Limit(number))));
         }
-        let whole: Vec<_> =
-            exemptions.iter().copied().filter(|(it, _)| it.is_whole_path()).collect();
-        let patterns = Self {
-            whole_paths: Rules::new(&whole, routes_of_exemption),
-            everywhere: (0..limits.len()).filter(|it| limits[*it].patterns.is_none()).collect(),
-            limits: Rules::new(&matching, routes_of_limit),
-            exemptions: Rules::new(&exemptions, routes_of_exemption),
-            has_methods: matching.iter().any(|(it, _)| it.method.is_some())
-                || exemptions.iter().any(|(it, _)| it.method.is_some()),
-        };
+        let everywhere = (0..limits.len()).filter(|it| limits[*it].patterns.is_none());
+        let patterns = Self::of_rules(everywhere.collect(), &matching, &exemptions);
         let everything = Pattern { method: None, routes: Vec::new() };
         if patterns.exempts_all_of(&everything, Exemption::EveryLimit) {
             let cause = "it exempts every request; set shadow to stop refusing";
@@ -89,6 +88,56 @@ impl Patterns {
             checked.map_err(|cause| ConfigError::new(cause).in_limit(&limit.name))?;
         }
         Ok(patterns)
+    }
+
+    /// Those that [`priority`](Self::priority) reads. A low priority is a limit, and a high one is an exemption.
+    pub(super) fn of_priorities(
+        low: &[String],
+        high: &[String],
+    ) -> Result<Option<Self>, ConfigError> {
+        let lows = parse(low).map_err(|error| error.at("low_priority"))?;
+        let highs = parse(high).map_err(|error| error.at("high_priority"))?;
+        let exempting = |it| (it, Exemption::Limit(NOT_HIGH));
+        let exemptions = Vec::from_iter(highs.iter().map(exempting));
+        let is_within = |others: &Self, it| others.exempts_all_of(it, Exemption::Limit(NOT_HIGH));
+        let within_high = Self::of_rules(Vec::new(), &[], &exemptions);
+        let class = |it| if is_within(&within_high, it) { LOW_WITHIN_HIGH } else { LOW };
+        let matching = Vec::from_iter(lows.iter().map(|it| (it, class(it))));
+        let inner = matching.iter().filter(|(_, class)| *class == LOW_WITHIN_HIGH);
+        let inner = Vec::from_iter(inner.map(|(it, _)| exempting(it)));
+        let within_inner = Self::of_rules(Vec::new(), &[], &inner);
+        if let Some((text, _)) =
+            high.iter().zip(&highs).find(|(_, it)| is_within(&within_inner, it))
+        {
+            let cause = format!("{text:?} would do nothing, since low_priority has it too");
+            return Err(ConfigError::new(cause).at("high_priority"));
+        }
+        let has_any = !(low.is_empty() && high.is_empty());
+        Ok(has_any.then(|| Self::of_rules(vec![NOT_HIGH], &matching, &exemptions)))
+    }
+
+    fn of_rules(
+        everywhere: Vec<usize>,
+        matching: &[(&Pattern, usize)],
+        exemptions: &[(&Pattern, Exemption)],
+    ) -> Self {
+        let whole = Vec::from_iter(exemptions.iter().copied().filter(|(it, _)| it.is_whole_path()));
+        Self {
+            whole_paths: Rules::new(&whole, routes_of_exemption),
+            everywhere,
+            limits: Rules::new(matching, routes_of_limit),
+            exemptions: Rules::new(exemptions, routes_of_exemption),
+            has_methods: matching.iter().any(|(it, _)| it.method.is_some())
+                || exemptions.iter().any(|(it, _)| it.method.is_some()),
+        }
+    }
+
+    pub(super) fn priority(&self, head: &Head<'_>) -> Priority {
+        match self.find(head, &mut Matched::new()).unwrap_or_default() {
+            [LOW_WITHIN_HIGH, ..] | [NOT_HIGH, LOW] => Priority::Low,
+            [NOT_HIGH] => Priority::Normal,
+            _ => Priority::High,
+        }
     }
 
     /// The limits that apply to a request, in order, or `None` if it is exempt. The list may be kept in `matched`.

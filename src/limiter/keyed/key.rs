@@ -1,14 +1,14 @@
 //! One key's bucket, and all that can be done with it.
 
 use super::change::{change_key, forget_past};
-use super::lookup::Lookup;
+use super::lookup::{LookedAt, Lookup};
 use super::map::Map;
 #[cfg(feature = "_named")]
 use super::plan::Assignment;
 use super::probe::{Probe, Storable};
 use super::schedule::SHARDS;
 use crate::bucket::cas::WordOutcome;
-use crate::bucket::{Gate, Operation, Outcome, Outlook};
+use crate::bucket::{Gate, Level, Operation, Outcome, Outlook};
 use crate::clock::Stopwatch;
 use crate::limiter::calls::bucket_calls;
 use crate::quota::Quota;
@@ -82,6 +82,17 @@ where
                 (crate::bucket::Contents { history, ..contents }, held.plan.clone())
             });
         }
+    }
+
+    /// Shows `choose` the bucket, once, and then applies any operation that it gives. The two are not one atomic step,
+    /// and the operation must be one that is never refused.
+    #[inline(always)]
+    pub(crate) fn look_and_adjust(&self, choose: impl FnOnce(Level) -> Option<Operation>) {
+        let unapplied = match self.0.try_look_and_adjust(choose) {
+            LookedAt::No(choose) => choose(self.look().level),
+            LookedAt::Yes(unapplied) => unapplied,
+        };
+        unapplied.into_iter().for_each(|operation| _ = self.adjust(operation));
     }
 
     #[inline]

@@ -88,8 +88,12 @@ impl<K> KeyedLimiter<K> {
     /// ```
     #[must_use]
     pub fn max_keys(self, keys: usize) -> Self {
-        self.0.set_max_keys(keys);
+        self.set_max_keys(keys);
         self
+    }
+
+    pub(crate) fn set_max_keys(&self, keys: usize) {
+        self.0.set_max_keys(keys);
     }
 }
 

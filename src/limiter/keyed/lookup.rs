@@ -16,7 +16,7 @@ use super::schedule::SHARDS;
 use super::tables::Tables;
 use super::writer::Writer;
 use crate::bucket::cas::{self, WordOutcome};
-use crate::bucket::word::{FLAG, MOVED};
+use crate::bucket::word::{FLAG, MOVED, pack, unpack};
 use crate::bucket::{
     Contents, Effect, Gate, Level, Operation, Outcome, Outlook, Refill, Ring, Scale, Terms, Tries,
     apply_to_new, try_take_shaped,
@@ -33,6 +33,14 @@ pub(super) struct Lookup<'a, K, Q: ?Sized> {
     pub(super) probe: Probe<'a, Q>,
     /// The plan to move the key to, if it is on another.
     pub(super) assignment: Option<Assignment<'a>>,
+}
+
+/// How far a first try at a look and an operation has got.
+pub(super) enum LookedAt<F> {
+    /// It gives back the function that was to see the bucket.
+    No(F),
+    /// It has the operation, if that is still to be applied.
+    Yes(Option<Operation>),
 }
 
 impl<K, Q: ?Sized> Clone for Lookup<'_, K, Q> {
@@ -63,6 +71,31 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
                 Some(Err(level))
             }
         }
+    }
+
+    /// The first step of [`Key::look_and_adjust`](super::Key::look_and_adjust), with one search and one reading of
+    /// the clock.
+    #[inline(always)]
+    pub(super) fn try_look_and_adjust<F: FnOnce(Level) -> Option<Operation>>(
+        &self,
+        choose: F,
+    ) -> LookedAt<F> {
+        let Self { map, probe, .. } = *self;
+        let Some(mut view) = map.directory.view() else { return LookedAt::No(choose) };
+        view.update(probe.shard());
+        let held = view.tables(probe.shard()).and_then(|(_, tables)| tables.find(probe));
+        let plain = held.filter(|held| held.record.is_none() && held.plan.terms.quota.is_plain());
+        let found = plain.and_then(|Held { word, plan, .. }| {
+            let seen = Some(word.load(Acquire)).filter(|seen| seen & FLAG == 0)?;
+            Some((word, seen, unpack(seen, plan.terms.scale, map.stopwatch.checked_elapsed()?)?))
+        });
+        let Some((word, seen, level)) = found else { return LookedAt::No(choose) };
+        let unapplied = choose(level).filter(|operation| {
+            operation.apply(level).is_some_and(|(next, _)| !cas::swap(word, seen, pack(&next)))
+        });
+        drop(view);
+        map.sweep_if_due(level.elapsed);
+        LookedAt::Yes(unapplied)
     }
 
     /// The first step, in a view that is up to date for the key's shard.
