@@ -10,6 +10,8 @@ mod control;
 mod exact;
 #[cfg(feature = "futures")]
 mod executors;
+#[cfg(feature = "keyed")]
+mod fair;
 mod faulty_counter;
 #[cfg(feature = "tokio")]
 mod hold;
@@ -45,6 +47,9 @@ mod throttle;
 mod throttle_limits;
 #[path = "../support/timestamps.rs"]
 mod timestamps;
+#[cfg(feature = "keyed")]
+#[path = "../support/traffic.rs"]
+mod traffic;
 #[cfg(feature = "tokio")]
 mod unpolled;
 mod windows;

@@ -98,13 +98,13 @@ impl Backend {
     pub(crate) fn configure(&self, ceiling: Quota, target: Option<Duration>) {
         let mut guard = locked(self.control.lock());
         let (control, last_look) = &mut *guard;
-        let had_target = control.target.is_some();
+        let had_target = control.target_in_force().is_some();
         *control = control.with(ceiling, target.map(nanos));
         if !had_target {
             *last_look = self.bucket.stopwatch().elapsed();
         }
         self.most.store(ceiling.burst, Relaxed);
-        self.target.store(control.target.unwrap_or(0), Relaxed);
+        self.target.store(control.target_in_force().unwrap_or(0), Relaxed);
         self.put_in_force(control, *last_look);
     }
 
@@ -232,7 +232,8 @@ impl Backend {
 
     fn put_in_force(&self, control: &RateControl, last_look: u64) {
         let quota = control.quota();
-        let next_look = control.target.map(|_| last_look.saturating_add(self.interval()));
+        let next_look =
+            control.target_in_force().map(|_| last_look.saturating_add(self.interval()));
         self.next_look.store(next_look.unwrap_or(u64::MAX), Relaxed);
         self.weights.store(Weights::new(quota).to_bits(), Relaxed);
         self.rate.store(per_second(quota).to_bits(), Relaxed);

@@ -139,12 +139,12 @@ impl<K> FairLimiter<K> {
     }
 
     #[inline(always)]
-    fn reserve_of(&self, priority: Priority) -> f32 {
+    fn reserve_of(&self, priority: Priority, for_use: f32) -> f32 {
         let has_high = self.has_high.load(Relaxed);
         if priority == Priority::High && !has_high {
             self.has_high.store(true, Relaxed);
         }
-        priority.reserve(has_high)
+        priority.reserve(has_high, for_use)
     }
 }
 
@@ -195,7 +195,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> FairLimiter<K> {
             |level: Level| {
                 let weights = self.backend.weights();
                 let root = weights.root_of_use(level.missing());
-                let taken = self.backend.take(n, self.reserve_of(priority) + weights.reserve(root));
+                let taken = self.backend.take(n, self.reserve_of(priority, weights.reserve(root)));
                 answer.set(Some(taken));
                 (taken.is_ok() && n > 0).then(|| Operation::TakeUpTo(weights.time_for(root, n)))
             },
@@ -230,7 +230,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> FairLimiter<K> {
     ) -> Result<(Status, Receipt), Denied> {
         match key {
             Some(key) => self.take_for(self.recent_use.key(key), n, priority),
-            None => self.backend.take(n, self.reserve_of(priority)),
+            None => self.backend.take(n, self.reserve_of(priority, 0.0)),
         }
     }
 
@@ -238,7 +238,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> FairLimiter<K> {
     pub(crate) fn refusal(&self, key: Option<&K>, n: u64, priority: Priority) -> Option<Denied> {
         let weights = self.backend.weights();
         let unfaded = key.map_or(0, |key| self.recent_use.status(key).missing);
-        let reserve = self.reserve_of(priority) + weights.reserve(weights.root_of_use(unfaded));
+        let reserve = self.reserve_of(priority, weights.reserve(weights.root_of_use(unfaded)));
         self.backend.refusal(n, reserve)
     }
 }

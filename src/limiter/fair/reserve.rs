@@ -1,7 +1,7 @@
 //! The part of the shared bucket that a take must leave, by its class and by its client's recent use.
 //!
-//! A client's use fades to 1/e in twice the time that the bucket takes to fill. So one who has the whole rate has a use
-//! of two bursts, and must leave a quarter of the bucket. The reserve goes with the square root of the use. That keeps
+//! A client's use fades to 1/e in four times the time that the bucket takes to fill. So one who has the whole rate has a use
+//! of four bursts, and must leave about a third of the bucket. The reserve goes with the square root of the use. That keeps
 //! a gap between light and heavy clients even when fifty heavy ones split the rate.
 //!
 //! Use is kept in an ordinary keyed bucket, as the nanoseconds until it will have faded away. That is its logarithm,
@@ -41,15 +41,16 @@ pub(super) struct Weights {
 pub(super) struct RootOfUse(f32);
 
 impl Priority {
-    /// Each class's reserve is above all that the class over it can have. Nothing is kept for a high class unless there
-    /// is one.
+    /// The whole reserve of a take whose client must leave so much `for_use`. Each class's is above all that the class
+    /// over it can have. Nothing is kept for a high class unless there is one, which leaves the others more room.
     #[inline]
-    pub(super) fn reserve(self, has_high: bool) -> f32 {
+    pub(super) fn reserve(self, has_high: bool, for_use: f32) -> f32 {
         match (self, has_high) {
-            (Self::High, _) | (Self::Normal, false) => 0.0,
-            (Self::Normal, true) => 0.3,
-            (Self::Low, false) => 0.5,
-            (Self::Low, true) => 0.6,
+            (Self::High, _) => 0.72 * for_use,
+            (Self::Normal, true) => 0.3 + 0.72 * for_use,
+            (Self::Low, true) => 0.6 + 0.72 * for_use,
+            (Self::Normal, false) => for_use,
+            (Self::Low, false) => 0.5 + for_use,
         }
     }
 }
@@ -57,8 +58,8 @@ impl Priority {
 impl Weights {
     pub(super) fn new(quota: Quota) -> Self {
         let per_token = quota.period_nanos() as f64 / quota.count() as f64;
-        let fade = (2.0 * quota.burst as f64 * per_token).min(LONGEST_FADE);
-        Self { fade: fade as f32, slope: (0.25 / (fade / per_token).max(1.0).sqrt()) as f32 }
+        let fade = (4.0 * quota.burst as f64 * per_token).min(LONGEST_FADE);
+        Self { fade: fade as f32, slope: (0.36 / (fade / per_token).max(1.0).sqrt()) as f32 }
     }
 
     pub(super) fn to_bits(self) -> u64 {
@@ -79,7 +80,7 @@ impl Weights {
     /// Use from under a higher rate could ask for more than a class has room for, so this is capped.
     #[inline]
     pub(super) fn reserve(self, RootOfUse(root): RootOfUse) -> f32 {
-        ((root - 1.0) * self.slope).min(0.29)
+        ((root - 1.0) * self.slope).min(0.4)
     }
 
     /// The nanoseconds that `n` more tokens add to the time in which a client's use fades.
