@@ -141,7 +141,7 @@ impl Backlog {
                 next = Some(next.map_or(call.timeout, |next| next.min(call.timeout)));
             }
         }
-        self.waiting.retain(|call| call.timeout > silence || call.is_undo());
+        self.waiting.retain(|call| call.timeout > silence || call.outlasts_outage());
         let Some(next) = next else {
             self.silence = Duration::ZERO;
             return Err(failure.unwrap_or_else(|| Failure::silence(silence)));

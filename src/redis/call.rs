@@ -5,10 +5,12 @@
 //! a call that carries use owns it until it is answered, and one that fails leaves it in the ledger. And
 //! whoever owns a [`HeldBooking`] gives it up by dropping it.
 
+use super::description::random_number;
 use super::due::{Account, Due};
 use super::failure::Failure;
 use super::ledger::{Ledger, OnItsWay};
 use super::link::NodeAddress;
+use super::nudges::Nudges;
 use super::part::{Booking, Part, RedisOperation};
 use super::stored::{StoredQuota, StoredValue};
 use crate::bucket::{Change, Destination, Issuer, Receipt, Status};
@@ -111,7 +113,7 @@ pub(super) struct Reply {
     pub(super) tokens: u64,
     /// In nanoseconds since 1970, on the server's clock.
     pub(super) time: u64,
-    /// Only a check, and a take that has or had a booking and has not passed, are told this.
+    /// Only a check, a renewal and a take that has or had a booking and has not passed are told this.
     pub(super) line: Option<Box<LineReply>>,
 }
 
@@ -131,6 +133,8 @@ pub(super) struct HeldBooking {
     pub(super) booking: Booking,
     /// It is `None` once a call has taken the booking over.
     part: Option<Part>,
+    /// It keeps the line renewed, if that is needed.
+    _renewal: Option<Arc<()>>,
     timeout: Duration,
     queue: CallQueue,
 }
@@ -153,7 +157,9 @@ pub(super) struct CallQueue(Arc<QueueEnd>);
 struct QueueEnd {
     calls: mpsc::UnboundedSender<Call>,
     ledger: Arc<Ledger>,
+    nudges: Arc<Nudges>,
     runtime: Handle,
+    replica: u64,
 }
 
 /// A queue that does not keep its thread from ending.
@@ -182,15 +188,28 @@ impl NodeSet {
 impl CallQueue {
     pub(super) fn new(
         ledger: Arc<Ledger>,
+        nudges: Arc<Nudges>,
         runtime: Handle,
     ) -> (Self, mpsc::UnboundedReceiver<Call>) {
         let (calls, receiver) = mpsc::unbounded_channel();
-        (Self(Arc::new(QueueEnd { calls, ledger, runtime })), receiver)
+        (
+            Self(Arc::new(QueueEnd { calls, ledger, nudges, runtime, replica: random_number() })),
+            receiver,
+        )
     }
 
     /// The thread's runtime. A task on any executor can sleep on its timers.
     pub(super) fn runtime(&self) -> &Handle {
         &self.0.runtime
+    }
+
+    pub(super) fn nudges(&self) -> &Nudges {
+        &self.0.nudges
+    }
+
+    /// The number by which Redis knows this connection's waiters and permits.
+    pub(super) fn replica(&self) -> u64 {
+        self.0.replica
     }
 
     /// The queue, if it has room for one more caller.
@@ -265,6 +284,15 @@ impl Call {
         matches!(self.operation, RedisOperation::Undo { .. })
     }
 
+    pub(super) fn queue(&self) -> &CallQueue {
+        &self.queue
+    }
+
+    /// Whether it gives something back that no caller would try again for, and so waits out a short outage.
+    pub(super) fn outlasts_outage(&self) -> bool {
+        matches!(self.operation, RedisOperation::Undo { .. } | RedisOperation::Leave(_))
+    }
+
     pub(super) fn is_due(&self) -> bool {
         matches!(self.load, Some(Load::Due(_)))
     }
@@ -298,7 +326,7 @@ impl Call {
     pub(super) fn needs_marker(&self) -> bool {
         match self.operation {
             RedisOperation::Look | RedisOperation::Check | RedisOperation::Pause => false,
-            RedisOperation::Hold { .. } => false,
+            RedisOperation::Renew | RedisOperation::Hold { .. } => false,
             #[cfg(feature = "_http")]
             RedisOperation::LockOut { .. } => false,
             operation => !operation.takes(),
@@ -325,7 +353,7 @@ impl Call {
         }
         let is_for_caller = (self.operation.takes() && !self.parts.iter().any(Part::has_booking))
             || matches!(self.operation, RedisOperation::Look | RedisOperation::Check);
-        self.is_undo() || !(self.trip.has_failed || (is_for_caller && self.is_left()))
+        self.outlasts_outage() || !(self.trip.has_failed || (is_for_caller && self.is_left()))
     }
 
     /// Whether nobody is waiting for its answer.
@@ -435,9 +463,14 @@ impl Call {
     }
 
     /// Takes charge of a booking that Redis has for one of its parts.
-    pub(super) fn hold(&self, part: &Part, booking: Booking) -> HeldBooking {
+    pub(super) fn hold(
+        &self,
+        part: &Part,
+        booking: Booking,
+        _renewal: Option<Arc<()>>,
+    ) -> HeldBooking {
         let part = Some(Part::new(part.buckets.clone(), part.key, part.n));
-        HeldBooking { booking, part, timeout: self.timeout, queue: self.queue.clone() }
+        HeldBooking { booking, part, _renewal, timeout: self.timeout, queue: self.queue.clone() }
     }
 
     /// The marker of a call that has been answered, if it would last long and nothing can repeat the call.
@@ -496,6 +529,10 @@ impl Call {
 }
 
 impl Reply {
+    pub(super) fn line_number(&self) -> Option<u64> {
+        self.line.as_ref()?.number
+    }
+
     pub(super) fn has_booking(&self) -> bool {
         self.line.as_ref().is_some_and(|line| line.booking.is_some())
     }

@@ -88,6 +88,7 @@ impl Connection {
 
     fn start_thread(&self) -> std::io::Result<(CallQueue, Keeper)> {
         let ledger = self.ledger.clone();
+        let nudges = self.fallback.nudges.clone();
         let endpoint = self.endpoint.clone();
         let is_sharded = self.is_sharded.clone();
         // The runtime is made on its own thread, since tokio forbids dropping one in a user's task.
@@ -95,7 +96,8 @@ impl Connection {
         std::thread::Builder::new().name("atomic-limiter-redis".into()).spawn(move || {
             match tokio::runtime::Builder::new_current_thread().enable_all().build() {
                 Ok(runtime) => {
-                    let (queue, calls) = CallQueue::new(ledger.clone(), runtime.handle().clone());
+                    let (queue, calls) =
+                        CallQueue::new(ledger.clone(), nudges, runtime.handle().clone());
                     let (keeper, keeping) = Keeper::new();
                     runtime.spawn(catch_up(ledger, queue.downgrade()));
                     runtime.spawn(keeping);

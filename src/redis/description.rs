@@ -44,10 +44,11 @@ impl StepDescription {
                 }
             },
             RedisOperation::Leave(booking) => ("leave", tokens, booking.line, booking.time),
-            RedisOperation::Hold { holder, held, wanted, lifetime } => {
+            RedisOperation::Renew => ("renew", 0, 0, 0),
+            RedisOperation::Hold { held, wanted, lifetime } => {
                 times = wanted.min(MAX_ARGUMENT);
                 wait = lifetime.as_micros() as u64;
-                ("hold", tokens, held, holder)
+                ("hold", tokens, held, 0)
             }
             RedisOperation::TakeUpTo => ("take", 0, tokens, 0),
             RedisOperation::Charge => ("charge", 0, tokens, 0),
@@ -73,11 +74,11 @@ impl StepDescription {
         Self { operation, is_joined: false, n, times, more, paid_at, wait, quota }
     }
 
-    pub(super) fn to_bytes(self) -> Vec<u8> {
+    pub(super) fn to_bytes(self, replica: u64) -> Vec<u8> {
         let Self { operation, is_joined, n, times, more, paid_at, wait, quota } = self;
-        let mut bytes = Vec::with_capacity(80);
+        let mut bytes = Vec::with_capacity(88);
         bytes.push(is_joined.into());
-        write_numbers(&mut bytes, [n, times, more, paid_at, wait]);
+        write_numbers(&mut bytes, [n, times, more, paid_at, wait, replica]);
         quota.write(&mut bytes);
         bytes.extend(operation.as_bytes());
         bytes

@@ -64,9 +64,11 @@ impl From<&redis::RedisError> for Failure {
         let text = text.split(", with args").next().unwrap_or_default();
         let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
         let is_outage = if error.is_io_error() { !says(&WRONG_TLS) } else { says(&FAILING) };
+        let is_sentinel = text.contains("unknown command") && text.contains("EVAL");
+        let hint = if is_sentinel { "; a Sentinel needs a redis+sentinel:// URL" } else { "" };
         // The cause may end up in a header.
         let plain = text.chars().filter(|c| matches!(c, ' '..='~') && *c != '%');
-        let cause = plain.take(MAX_CAUSE_CHARS).collect::<String>().into();
+        let cause = plain.take(MAX_CAUSE_CHARS).chain(hint.chars()).collect::<String>().into();
         if is_outage { Self::Outage(cause) } else { Self::TurnedAway(cause) }
     }
 }

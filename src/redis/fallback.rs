@@ -22,7 +22,7 @@ pub(super) struct Fallback {
     /// It reads Unix time, so that windows open when they do in Redis.
     pub(super) clock: Clock,
     plans: GivenPlans,
-    pub(super) nudges: Nudges,
+    pub(super) nudges: Arc<Nudges>,
 }
 
 /// One limit's way to the fallback.
@@ -42,7 +42,7 @@ impl Fallback {
             map: Map::new(Quota::total(0), Stopwatch::since_zero(clock.clone())),
             clock,
             plans: GivenPlans::new("fallback"),
-            nudges: Nudges::new(),
+            nudges: Nudges::new().into(),
         }
     }
 

@@ -5,7 +5,6 @@
 //! the next, and any number of callers on a key share a round trip. Only this task touches the counts.
 
 use super::call::{Answer, CallQueue};
-use super::description::random_number;
 use super::due::Account;
 use super::failure::Failure;
 use super::part::{Part, RedisOperation};
@@ -79,7 +78,6 @@ struct Holding {
 
 struct Holdings {
     keeper: Keeper,
-    holder: u64,
     by_bucket: HashMap<Digest, Holding, ahash::RandomState>,
 }
 
@@ -105,7 +103,7 @@ impl Drop for Grant {
 }
 
 async fn keep(keeper: Keeper, mut inbox: mpsc::UnboundedReceiver<Event>) {
-    let mut holdings = Holdings { keeper, holder: random_number(), by_bucket: HashMap::default() };
+    let mut holdings = Holdings { keeper, by_bucket: HashMap::default() };
     let mut events = Vec::new();
     let mut next_sweep = Instant::now();
     loop {
@@ -167,7 +165,7 @@ impl Holdings {
         if holding.wishes.is_empty() && holding.held == 0 && is_settled {
             self.by_bucket.remove(&bucket);
         } else if !holding.wishes.is_empty() || has_news || holding.renew_at <= now {
-            let answer = holding.ask(self.holder);
+            let answer = holding.ask();
             let keeper = self.keeper.clone();
             tokio::spawn(async move {
                 let outcome = answer.await.unwrap_or_else(|_| Err(Failure::stopped()));
@@ -194,7 +192,7 @@ impl Holding {
     }
 
     /// States the count, and asks for all the wishes that have the same limit as the first.
-    fn ask(&mut self, holder: u64) -> oneshot::Receiver<Result<Answer, Failure>> {
+    fn ask(&mut self) -> oneshot::Receiver<Result<Answer, Failure>> {
         if let Some(first) = self.wishes.front() {
             self.account = first.account.clone();
         }
@@ -207,7 +205,7 @@ impl Holding {
         self.wishes = others.into();
         self.asking = Some(wishes);
         self.stated = self.held;
-        let hold = RedisOperation::Hold { holder, held: self.held, wanted, lifetime: LIFETIME };
+        let hold = RedisOperation::Hold { held: self.held, wanted, lifetime: LIFETIME };
         self.queue.clone().call(hold, vec![part], timeout, None)
     }
 

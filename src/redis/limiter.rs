@@ -128,8 +128,9 @@ impl RedisLimiter {
     }
 
     /// [`acquire`](Self::acquire), if the tokens come within `timeout` of Redis's first answer. Otherwise it fails
-    /// at once, and costs nothing. A caller that has been told to wait is refused only if the key is then paused, or
-    /// moves to a lower quota or another shape.
+    /// at once, and costs nothing. A caller that has been told to wait keeps its time, unless the key is then paused or
+    /// moves to a lower quota or another shape. If it loses its place in any other way, as when Redis restarts, it
+    /// waits again for up to twice the `timeout`.
     ///
     /// # Cancel safety
     /// As [`acquire`](Self::acquire).

@@ -2,8 +2,8 @@
 //!
 //! On the caller's thread, a take goes from `limiter.rs` to `take.rs`, which tries the three
 //! `sources.rs` of tokens: a `lease.rs`, then Redis, and in an outage the `fallback.rs`. `wait.rs` makes such
-//! tries for a caller who may wait, with a `standing.rs` for each bucket. Permits go from `concurrency.rs` to
-//! `keeper.rs`.
+//! tries for a caller who may wait, with a `standing.rs` for each bucket, and `renewal.rs` keeps its place.
+//! Permits go from `concurrency.rs` to `keeper.rs`.
 //!
 //! To reach Redis, the `store.rs` puts a `call.rs` in the queue of its `connection.rs`. From there on
 //! the work is done by a thread of our own, which no user's task can block. Its `router.rs` picks the
@@ -44,6 +44,7 @@ mod outcome;
 mod part;
 mod probe;
 mod purse;
+mod renewal;
 mod router;
 mod script;
 mod sentinel;

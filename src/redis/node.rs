@@ -318,7 +318,7 @@ impl Node {
             self.surroundings.is_sharded.load(Relaxed) && call.trip.redirect.is_none();
         if may_be_elsewhere && call.trip.retries <= RETRIES {
             call.send();
-        } else if call.is_undo() && troubled_for < RETRY_TIME {
+        } else if call.outlasts_outage() && troubled_for < RETRY_TIME {
             self.backlog.push(call);
         } else {
             call.fail(failure);

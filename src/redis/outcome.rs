@@ -1,7 +1,9 @@
 //! What the script says of one step, and what that means for each call that had a part in it.
 
 use super::call::{Call, LineReply, Reply};
+use super::due::Account;
 use super::part::{Booking, Part, Queueing, RedisOperation};
+use super::renewal::renew;
 use super::stored::{Reader, StoredBucket, StoredValue};
 use crate::bucket::{Destination, Stamp};
 use redis::Value;
@@ -74,8 +76,14 @@ impl StepOutcome<'_> {
         let reply = |status, passed, tokens| Reply { status, passed, tokens, time, line: None };
         let status = |wanted| part.buckets.status(value, now, wanted);
         let with_line = |passed, booking: Option<Booking>| {
-            let hold = |it: Booking| {
-                (call.hold(part, it), Duration::from_micros(it.time.saturating_sub(now)))
+            let hold = |booking: Booking| {
+                let wait = Duration::from_micros(booking.time.saturating_sub(now));
+                let account = || Account {
+                    buckets: part.buckets.clone(),
+                    key: part.key,
+                    timeout: call.timeout,
+                };
+                (call.hold(part, booking, renew(call.queue(), account, booking.line, wait)), wait)
             };
             let line =
                 LineReply { quota: bucket.quota, number: bucket.line, booking: booking.map(hold) };
@@ -112,7 +120,7 @@ impl StepOutcome<'_> {
                 }
                 reply(part.buckets.plain_status(&bucket, now, next_token(&bucket)), true, part.n)
             }
-            (RedisOperation::Check, _) => with_line(passed, None),
+            (RedisOperation::Check | RedisOperation::Renew, _) => with_line(passed, None),
             (RedisOperation::Charge, _) if !passed => reply(status(0), true, part.n),
             (RedisOperation::Settle { change, .. }, _) => {
                 let tokens = change.tokens().min(if passed { self.tokens } else { u64::MAX });

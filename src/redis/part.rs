@@ -41,10 +41,11 @@ pub(super) enum RedisOperation {
     Resume,
     Reset,
     Leave(Booking),
+    /// Says that this replica's waiters are still there, and asks after their line.
+    Renew,
     /// Says that this replica has so many permits, and asks for up to `wanted` more. It wants none if fewer than the
     /// part's number are free.
     Hold {
-        holder: u64,
         held: u64,
         wanted: u64,
         lifetime: Duration,

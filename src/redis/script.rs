@@ -72,6 +72,7 @@ impl Script {
     pub(super) fn command(&mut self, sends_source: bool) -> Cmd {
         let mut steps = Vec::with_capacity(self.replies);
         let first_line = random_number();
+        let replica = self.calls[0].call.queue().replica();
         for Member { call, times, .. } in self.calls.iter_mut().filter(|member| member.turn == 0) {
             let first = &call.parts[0];
             let check = StepDescription::new(RedisOperation::Check, first, 0, 0);
@@ -99,7 +100,7 @@ impl Script {
         command.arg(steps.len());
         steps.iter().for_each(|(key, _)| _ = command.arg(key));
         for run in steps.chunk_by(|(_, a), (_, b)| a == b) {
-            command.arg(run[0].1.to_bytes());
+            command.arg(run[0].1.to_bytes(replica));
             run[1..].iter().for_each(|_| _ = command.arg(""));
         }
         command

@@ -105,6 +105,9 @@ async fn ask(
             let cause = "a Sentinel needs a password; put ?sentinel_password=... after the URL";
             Failure::TurnedAway(cause.into())
         }
+        Failure::TurnedAway(cause) if cause.contains("No such master") => {
+            Failure::TurnedAway("Sentinel: No such master with the name in the URL".into())
+        }
         Failure::TurnedAway(cause) => Failure::TurnedAway(format!("Sentinel: {cause}").into()),
         Failure::Outage(cause) => Failure::Outage(format!("Sentinel: {cause}").into()),
         other => other,

@@ -82,18 +82,10 @@ impl Sources {
         self.store.connection.ledger.keep_use(account, n, n, None);
     }
 
-    /// Counts here the tokens of a booking whose time has come in an outage. It gives `None` if the key is paused.
-    pub(super) fn pay_booking_locally(&self, key: &[u8], n: u64) -> Option<(Status, Receipt)> {
+    /// The answer for a booking whose time has come in an outage.
+    pub(super) fn promised(&self, n: u64) -> (Status, Receipt) {
         let full = self.full();
-        let status = self.local(key, |key| {
-            if key.status().is_paused() {
-                return None;
-            }
-            let _ = key.charge(n);
-            Some(key.status())
-        });
-        let empty = full.scale.status(full.scale.capacity, full.phase);
-        Some((status.unwrap_or(Some(empty))?, full.receipt(n)))
+        (full.scale.status(full.scale.capacity, full.phase), full.receipt(n))
     }
 
     /// Has this process's waiters for the key look at it again.

@@ -9,9 +9,11 @@ use std::time::{Duration, Instant};
 pub(super) struct TakeStanding {
     /// The longest that it may wait, counted from the answer that first told it to.
     patience: Duration,
+    /// It may wait so many times that. It is above one for a waiter who has lost its place through no fault of its own.
+    allowance: u32,
     since: Option<Instant>,
     booking: Option<(HeldBooking, Instant)>,
-    /// The quota of its latest booking, unless it has since begun again under its own.
+    /// The quota that the key was under at its latest booking.
     booked_under: Option<StoredQuota>,
     /// Whether its booking is with a call.
     is_at_turn: bool,
@@ -23,6 +25,7 @@ impl TakeStanding {
     pub(super) fn new(patience: Duration) -> Self {
         Self {
             patience,
+            allowance: 1,
             since: None,
             booking: None,
             booked_under: None,
@@ -33,7 +36,8 @@ impl TakeStanding {
 
     /// The time that it may still wait.
     pub(super) fn patience(&self) -> Duration {
-        self.since.map_or(self.patience, |since| self.patience.saturating_sub(since.elapsed()))
+        let whole = self.patience.saturating_mul(self.allowance);
+        self.since.map_or(whole, |since| whole.saturating_sub(since.elapsed()))
     }
 
     /// When the time of its booking comes, if it has one.
@@ -76,25 +80,34 @@ impl TakeStanding {
 
     /// Gives up its booking if a check shows that the line has ended.
     pub(super) fn review(&mut self, reply: &Reply) {
-        let number = reply.line.as_ref().and_then(|line| line.number);
+        let number = reply.line_number();
         if self.booking.as_ref().is_some_and(|(held, _)| number != Some(held.booking.line)) {
             self.lose_booking(reply);
         }
     }
 
-    /// Only a pause or another quota may cost a waiter its deadline. After a reset, or a restart of Redis, it has all
-    /// its time again.
+    /// Only a pause or another quota may cost a waiter its deadline.
     fn lose_booking(&mut self, reply: &Reply) {
         self.booking = None;
         let quota = reply.line.as_ref().map(|line| line.quota);
         if !reply.status.is_paused() && self.booked_under == quota {
-            self.since = None;
+            self.begin_again(1);
         }
     }
 
-    /// Gives up any booking, and has all its time again.
-    pub(super) fn begin_again(&mut self) {
-        *self = Self { paid: self.paid, ..Self::new(self.patience) };
+    /// Gives up any booking, to wait in a line that is so many times `slower`. Newcomers may have filled that line up to
+    /// the same deadline, and others like it may be ahead too. So it has twice the time.
+    pub(super) fn begin_again(&mut self, slower: u32) {
+        self.booking = None;
+        self.since = None;
+        self.allowance = 2 * slower;
+    }
+
+    /// Call it when another of its caller's takes has had a wait. If this one must wait too, it is no newcomer.
+    pub(super) fn count_as_waiting(&mut self) {
+        if self.since.is_none() {
+            self.allowance = self.allowance.max(2);
+        }
     }
 
     /// Starts to count its time, for a wait that needs no booking.

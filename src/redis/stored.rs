@@ -9,8 +9,8 @@ pub(super) const MAX_TOKENS: u64 = 1_000_000_000_000_000;
 /// A total has no period, but its fraction of a token needs a denominator.
 const TOTAL_PERIOD: u64 = 1_000_000_000_000;
 
-/// The bytes of a line between its tail's time and its slices: three numbers and a quota.
-const UNREAD_OF_LINE: usize = 3 * 8 + 28;
+/// The bytes of a line between its tail's time and its slices: two numbers and a quota.
+const UNREAD_OF_LINE: usize = 2 * 8 + 28;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct StoredQuota {

@@ -284,13 +284,19 @@ impl<'t, 'a> RedisAttempt<'t, 'a> {
             return Err(error);
         }
         for &index in indices {
-            let Take { bucket: Target { sources, key }, n, .. } = self.takes[index];
-            // Redis has promised a waiter its tokens, so that passes under any policy.
+            let Take { bucket: Target { sources, .. }, n, .. } = self.takes[index];
+            // Redis has promised a waiter its tokens, so no policy refuses it. With local buckets it takes its turn
+            // there, since the other replicas are using their parts meanwhile.
             if let Some(standing) = self.standings.get_mut(index)
                 && operation == RedisOperation::Take
                 && standing.is_at_turn()
             {
-                standing.paid = sources.pay_booking_locally(key, n);
+                match &sources.buckets.local {
+                    Some(local) if local.check_fits(n).is_ok() => {
+                        standing.begin_again(sources.store.replica_count() as u32);
+                    }
+                    _ => standing.paid = Some(sources.promised(n)),
+                }
             }
             if sources.outage() == Outage::Refuse && !self.is_paid(index) && self.refusal.is_none()
             {

@@ -12,7 +12,7 @@ use super::standing::TakeStanding;
 use super::take::{TakeProgress, Target, attempt};
 use crate::limiter::Refused;
 use crate::limiter::all::{Take, Wait};
-use crate::quota::nanos;
+use crate::quota::{Quota, nanos};
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::Poll;
@@ -29,7 +29,8 @@ pub(crate) struct RedisWait {
     standings: Vec<TakeStanding>,
     /// When it was first told to wait.
     start: Option<Instant>,
-    was_nudged: bool,
+    /// After a nudge, the quotas that its takes had before.
+    nudged_under: Option<Vec<Quota>>,
 }
 
 /// The nudges that would end a sleep.
@@ -39,7 +40,7 @@ impl RedisWait {
     /// Each take may wait for so long.
     pub(crate) fn new(patiences: impl IntoIterator<Item = Duration>) -> Self {
         let standings = patiences.into_iter().map(TakeStanding::new).collect();
-        Self { standings, start: None, was_nudged: false }
+        Self { standings, start: None, nudged_under: None }
     }
 
     #[cfg(feature = "_http")]
@@ -54,8 +55,10 @@ impl RedisWait {
         takes: &mut [Take<Target<'_>>],
     ) -> Result<bool, RedisError<Refused>> {
         let listeners = Listeners::new(takes, &self.standings);
-        if std::mem::take(&mut self.was_nudged) && self.review(takes).await {
-            self.sleep_until_due(takes[0].bucket, listeners).await;
+        if let Some(quotas) = self.nudged_under.take()
+            && self.review(takes, &quotas).await
+        {
+            self.sleep_until_due(takes, listeners).await;
             return Ok(false);
         }
         let progress = attempt(takes, &mut self.standings).await?;
@@ -69,7 +72,10 @@ impl RedisWait {
                 taken.for_each(|(status, _)| status.waited = waited);
                 return Ok(true);
             }
-            TakeProgress::Booked => self.sleep_until_due(takes[0].bucket, listeners).await,
+            TakeProgress::Booked => {
+                self.standings.iter_mut().for_each(TakeStanding::count_as_waiting);
+                self.sleep_until_due(takes, listeners).await;
+            }
             TakeProgress::Paused(Refused { index, denied }) => {
                 self.standings[index].start_waiting();
                 let end = Instant::now() + denied.retry_after().unwrap_or_default();
@@ -83,22 +89,29 @@ impl RedisWait {
         Ok(false)
     }
 
-    async fn sleep_until_due(&mut self, target: Target<'_>, listeners: Listeners<'_>) {
+    async fn sleep_until_due(&mut self, takes: &[Take<Target<'_>>], listeners: Listeners<'_>) {
         let Some(due) = self.standings.iter().filter_map(TakeStanding::due).max() else { return };
-        self.was_nudged = listeners.cut_short(target, sleep_until(due)).await.is_none();
+        if listeners.cut_short(takes[0].bucket, sleep_until(due)).await.is_none() {
+            self.nudged_under =
+                Some(takes.iter().map(|it| it.bucket.sources.buckets.quota).collect());
+        }
         if due.elapsed() > MOST_LATE {
-            self.standings.iter_mut().for_each(TakeStanding::begin_again);
+            self.standings.iter_mut().for_each(|standing| standing.begin_again(1));
         }
     }
 
-    /// Looks at each bucket that it has a booking for, and says whether any of those still stands.
-    async fn review(&mut self, takes: &[Take<Target<'_>>]) -> bool {
-        let pairs = takes.iter().zip(&mut self.standings);
-        for (take, standing) in pairs.filter(|(_, standing)| standing.due().is_some()) {
+    /// Asks after each booking, and says whether any still stands. It moves a key to a take's quota only if a reload
+    /// has changed that, since another replica may have lowered it.
+    async fn review(&mut self, takes: &[Take<Target<'_>>], earlier_quotas: &[Quota]) -> bool {
+        let all = takes.iter().zip(earlier_quotas).zip(&mut self.standings);
+        for ((take, earlier), standing) in all.filter(|(_, standing)| standing.due().is_some()) {
             let Target { sources, key } = take.bucket;
-            if sources.buckets.quota.is_unlimited() {
-                standing.begin_again();
-            } else if let Ok(reply) = sources.run(RedisOperation::Check, key, take.n).await {
+            let quota = sources.buckets.quota;
+            let operation =
+                if quota == *earlier { RedisOperation::Renew } else { RedisOperation::Check };
+            if quota.is_unlimited() {
+                standing.begin_again(1);
+            } else if let Ok(reply) = sources.run(operation, key, take.n).await {
                 standing.review(&reply);
             }
         }
@@ -120,7 +133,7 @@ impl RedisWait {
         let mut wait = Wait::new(vec![Take::new(local.key(&id), n)]).within(patience);
         match listeners.cut_short(target, poll_fn(|context| wait.poll_task(context))).await {
             Some(outcome) => standing.paid = outcome.map(|()| wait.takes[0].taken)?,
-            None => standing.begin_again(),
+            None => standing.begin_again(1),
         }
         Ok(())
     }

@@ -20,24 +20,30 @@ const SERVER: &str = "
       for place, text in ipairs { ... } do
         local words = {}
         text:gsub('%S+', function(word) words[#words + 1] = word end)
-        ARGV[place] = string.pack('<Bdddddc1BHddd', words[2] == 'j' and 1 or 0, table.unpack(words, 3)) .. words[1]
+        ARGV[place] = string.pack('<Bddddddc1BHddd', words[2] == 'j' and 1 or 0, table.unpack(words, 3)) .. words[1]
       end
       local reply, place, words = assert(load(os.getenv('SCRIPT')))(), 9, {}
       while place <= #reply do
         local verdict, tokens, value
         verdict, tokens, value, place = string.unpack('<Bds2', reply, place)
+        place = verdict == 5 and select(2, string.unpack('<s2', reply, place)) or place
         words[#words + 1] = string.format('%d %d %d', verdict, tokens, (string.unpack('<d', value, 30)))
       end
       print(table.concat(words, ', '))
     end
-    local large = 'take - 1000000000000000 1 0 0 0 r 0 0 999999999999989 86400000000 1000000000000000'
-    run(0, 'take - 2 1 0 0 0 r 0 0 3 1000000 3', 'check - 0 1 0 0 0 r 0 0 10 1000000 20')
-    run(0, 'charge j 0 1 4 0 0 r 0 0 3 1000000 3', 'reset - 0 1 0 0 0 r 0 0 10 1000000 20')
-    run(100001, 'undo - 2 1 0 1800000000000000 0 r 0 0 3 1000000 3', large)
-    run(100002, 'give - 5 1 0 0 0 r 0 0 3 1000000 3', large)
-    run(100003, 'take - 1 1 0 0 0 s 0 0 3 1000000 3', 'look - 0 1 0 0 0 f 0 0 7 1000000 7')
-    run(100004, 'take - 2 1 0 0 0 c 20 420 7 2678400000000 7', 'pause - 9 1 0 0 0 u 0 0 0 1000000 0')
-    run(100005, 'add - 2 1 0 1800000000100003 0 s 0 0 3 1000000 3', 'take - 1 1 0 0 0 t 0 0 0 1000000 5')";
+    local large = 'take - 1000000000000000 1 0 0 0 7 r 0 0 999999999999989 86400000000 1000000000000000'
+    run(0, 'take - 2 1 0 0 0 7 r 0 0 3 1000000 3', 'check - 0 1 0 0 0 7 r 0 0 10 1000000 20')
+    run(0, 'charge j 0 1 4 0 0 7 r 0 0 3 1000000 3', 'reset - 0 1 0 0 0 7 r 0 0 10 1000000 20')
+    run(100001, 'undo - 2 1 0 1800000000000000 0 7 r 0 0 3 1000000 3', large)
+    run(100002, 'give - 5 1 0 0 0 7 r 0 0 3 1000000 3', large)
+    run(100003, 'take - 1 1 0 0 0 7 s 0 0 3 1000000 3', 'look - 0 1 0 0 0 7 f 0 0 7 1000000 7')
+    run(100004, 'take - 2 1 0 0 0 7 c 20 420 7 2678400000000 7', 'pause - 9 1 0 0 0 7 u 0 0 0 1000000 0')
+    run(100005, 'add - 2 1 0 1800000000100003 0 7 s 0 0 3 1000000 3', 'take - 1 1 0 0 0 7 t 0 0 0 1000000 5')
+    values = {}
+    local waits = ' 40 9000000 7 '
+    run(0, 'take - 2 4 0' .. waits .. 'r 0 0 3 1000000 3', 'take - 2 4 0' .. waits .. 's 0 0 3 1000000 3')
+    run(1, 'leave - 2 1 41 1800000001000000 0 7 r 0 0 3 1000000 3', 'turn - 2 1 42 0 0 7 s 0 0 3 1000000 3')
+    run(2, 'take - 1 3 0' .. waits .. 'r 0 0 4 1000000 3', 'hold - 1 5 1 0 9000000 7 t 0 0 0 1000000 4')";
 
 pub fn trials() -> Vec<Trial> {
     vec![Trial::ignorable_test("the_script_runs_on_lua_5_4", || {
@@ -57,6 +63,9 @@ pub fn trials() -> Vec<Trial> {
                 "0 1 2, 0 0 0",
                 "0 2 4, 0 0 34722",
                 "3 2 2, 1 0 5",
+                "5 2 1, 5 2 1",
+                "0 0 1, 0 2 -1",
+                "5 0 1, 0 3 -1",
             ]
         );
         Ok(Completion::Completed)

@@ -34,6 +34,12 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_wait_needs_no_runtime_and_works_with_a_lease,
         four_replicas_delay_a_flood_and_refuse_nobody_who_waited,
         requests_wait_for_two_limits,
+        a_lower_quota_outlasts_a_bucket_that_is_full_again,
+        a_wait_that_is_dropped_at_its_turn_gives_no_place_twice,
+        the_line_of_a_replica_that_has_gone_ends_and_the_others_move_up,
+        waits_that_are_dropped_in_a_stall_leave_the_line_afterwards,
+        a_waiter_that_loses_its_line_is_not_refused_for_the_newcomers_ahead,
+        waiters_keep_to_their_replicas_part_in_an_outage,
     ]
 }
 
@@ -396,4 +402,109 @@ pub async fn two_limits_delay_and_refuse_nobody(store: RedisStore) {
     assert_eq!(join_all(requests).await, [200; 24]);
     assert!(start.elapsed() >= Duration::from_millis(23 * 25));
     assert_eq!(limits.status("stock", "").await.unwrap().remaining(), 6);
+}
+
+async fn a_lower_quota_outlasts_a_bucket_that_is_full_again() {
+    let server = Server::start(&[]);
+    for (quota, lower) in
+        [("10/s", "2/s"), ("10/s burst 3", "0/s"), ("3/s fixed window", "1/s fixed window")]
+    {
+        let (proxy, store) = stopped_clock(&server).await;
+        let api = limiter(&store, quota);
+        api.reset("key").await.unwrap();
+        api.acquire_up_to("key", 10).await.unwrap();
+        let waiter = booked(&api, 3, PATIENT).await;
+        let _ = api.with_quota(lower.parse().unwrap()).unwrap().try_acquire("key", 0).await;
+        proxy.time.fetch_add(2_000_000, SeqCst);
+        let outcome = waiter.await;
+        assert!(
+            matches!(outcome, Err(RedisError::Denied(it)) if it.reason() == Reason::AboveBurst),
+            "{quota}"
+        );
+    }
+}
+
+async fn a_wait_that_is_dropped_at_its_turn_gives_no_place_twice() {
+    let server = Server::start(&[]);
+    let (_proxy, store) = stopped_clock(&server).await;
+    let api = limiter(&store, "2/s burst 1");
+    api.try_acquire("key", 1).await.unwrap();
+    let mut first = booked(&api, 1, PATIENT).await;
+    let _second = booked(&api, 1, PATIENT).await;
+    tokio::time::sleep(Duration::from_millis(550)).await;
+    let _ = poll_once(&mut first);
+    api.status("key").await.unwrap();
+    drop(first);
+    assert_eq!(retry_after(&api, 1).await, Duration::from_millis(1_500));
+}
+
+async fn the_line_of_a_replica_that_has_gone_ends_and_the_others_move_up() {
+    let server = Server::start(&[]);
+    let (gone_clock, gone_store) = stopped_clock(&server).await;
+    let (clock, store) = stopped_clock(&server).await;
+    let [gone, api] = [&gone_store, &store].map(|store| limiter(store, "4/min burst 1"));
+    gone.try_acquire("key", 1).await.unwrap();
+    let mut ghosts = Vec::new();
+    for _ in 0..100 {
+        ghosts.push(booked(&gone, 1, HOUR).await);
+    }
+    let waiter = booked(&api, 1, HOUR).await;
+    for clock in [&gone_clock, &clock] {
+        clock.time.store(START + 9_000_000, SeqCst);
+    }
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    gone_clock.port.store(crate::redis_server::free_port(), SeqCst);
+    server.run::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
+    clock.time.store(START + 18_000_000, SeqCst);
+    assert!(retry_after(&api, 1).await > Duration::from_secs(1_500));
+    clock.time.store(START + 19_000_000, SeqCst);
+    waiter.await.unwrap();
+}
+
+async fn waits_that_are_dropped_in_a_stall_leave_the_line_afterwards() {
+    let server = Server::start(&[]);
+    let api = limiter(
+        &server.store().timeout(Duration::from_millis(300)).on_outage(Outage::Refuse),
+        "1/h",
+    );
+    eventually(async || api.charge("key", 0).await.is_ok()).await;
+    api.try_acquire("key", 1).await.unwrap();
+    let _kept = booked(&api, 1, Duration::MAX).await;
+    let mut dropped = Vec::new();
+    for _ in 0..20 {
+        dropped.push(booked(&api, 1, Duration::MAX).await);
+    }
+    server.signal("STOP");
+    assert!(api.status("key").await.is_err());
+    drop(dropped);
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    server.signal("CONT");
+    let other = limiter(&server.store(), "1/h");
+    eventually(async || retry_after(&other, 1).await <= 2 * HOUR).await;
+}
+
+async fn a_waiter_that_loses_its_line_is_not_refused_for_the_newcomers_ahead() {
+    let server = Server::start(&[]);
+    let (_proxy, store) = stopped_clock(&server).await;
+    let api = limiter(&store, "4/s burst 1");
+    let fill_line = async || {
+        api.try_acquire("key", 1).await.unwrap();
+        let second = Duration::from_secs(1);
+        join_all((0..4).map(|_| booked(&api, 1, second))).await
+    };
+    let waiters = fill_line().await;
+    server.run::<()>(&["FLUSHALL"]);
+    let _newcomers = fill_line().await;
+    assert!(join_all(waiters).await.iter().all(Result::is_ok));
+}
+
+async fn waiters_keep_to_their_replicas_part_in_an_outage() {
+    let mut server = Server::start(&[]);
+    let api = limiter(&server.store().replicas(3), "12/s burst 3");
+    let start = Instant::now();
+    api.charge("key", 6).await.unwrap();
+    let waiters = join_all((0..8).map(|_| booked(&api, 1, Duration::from_secs(1)))).await;
+    server.kill();
+    assert!(join_all(waiters).await.iter().all(Result::is_ok));
+    assert!(start.elapsed() >= Duration::from_secs(2));
 }

@@ -1,7 +1,7 @@
 -- The fields at the end of a stored value, for what not every bucket has.
 
 -- Those that are one number. During a lock-out, `lifted` is when the pause would end without it.
-local NUMBERS = { p = 'pause', l = 'lifted', u = 'unstocked' }
+local NUMBERS = { p = 'pause', l = 'lifted', u = 'unstocked', k = 'kept' }
 
 -- How long a line outlives its last booking, for a waiter who is late.
 local GRACE = 2e6
@@ -26,23 +26,43 @@ local function field(tag, bytes)
   return pack('<c1H', tag, #bytes) .. bytes
 end
 
+local function end_of_line(line)
+  return line.ends + GRACE
+end
+
 local function encode_line(line)
-  local tail, gaps = line.tail, {}
+  local tail, gaps, replicas = line.tail, {}, {}
   for _, gap in ipairs(line.gaps) do
     gaps[#gaps + 1] = gap.n > 0 and gap.at >= now and pack('<dd', gap.at, gap.n) or nil
   end
-  local head = pack('<ddddddd', line.id, tail.left, tail.fraction, tail.stamp, line.waiters, line.changed, line.ends)
-  return field('w', head .. line.quota.bytes .. pack_all(tail.slices)) .. (gaps[1] and field('g', table.concat(gaps)) or '')
+  for _, it in ipairs(line.replicas) do
+    replicas[#replicas + 1] = it.waiters > 0 and pack('<dddd', it.id, it.waiters, it.last, it.ends) or nil
+  end
+  local head = pack('<dddddd', line.id, tail.left, tail.fraction, tail.stamp, line.changed, line.ends)
+  return field('w', head .. line.quota.bytes .. pack_all(tail.slices)) .. field('r', table.concat(replicas))
+    .. (gaps[1] and field('g', table.concat(gaps)) or '')
 end
 
 local function decode_line(bytes, quota)
-  local id, left, fraction, stamp, waiters, changed, ends, first = unpack('<dddddddc28', bytes)
+  local id, left, fraction, stamp, changed, ends, first = unpack('<ddddddc28', bytes)
   local tail = new_bucket(quota, left, fraction, stamp)
-  tail.slices, first = tail.slices and unpack_all(bytes, 85), quota_of(first)
+  tail.slices, first = tail.slices and unpack_all(bytes, 77), quota_of(first)
+  local line = { id = id, tail = tail, changed = changed, ends = ends, quota = first, gaps = {}, replicas = {} }
   local is_sound = first and left <= quota.burst and fraction < quota.period and max(stamp, ends) - left < 2 ^ 53
-  if is_sound and ends + GRACE > now then
-    return { id = id, tail = tail, waiters = waiters, changed = changed, ends = ends, quota = first, gaps = {} }
+  return is_sound and end_of_line(line) > now and line or nil
+end
+
+-- Gives the line, unless a replica that has fallen silent has left bookings in it that are still to come.
+local function with_replicas(line, bytes)
+  for place = 1, #bytes - 31, 32 do
+    local id, waiters, last, ends = unpack('<dddd', bytes, place)
+    if ends > now then
+      table.insert(line.replicas, { id = id, waiters = waiters, last = last, ends = ends })
+    elseif last > now then
+      return nil
+    end
   end
+  return line
 end
 
 local function encode_holders(holders)
@@ -76,6 +96,9 @@ local function encode_fields(bucket)
   if bucket.slices then
     value = value .. field('s', pack_all(bucket.slices))
   end
+  if bucket.kept and bucket.kept > now then
+    value = value .. field('k', pack('<d', bucket.kept))
+  end
   if bucket.line then
     value = value .. encode_line(bucket.line)
   end
@@ -104,8 +127,10 @@ local function decode_fields(bucket, value, place)
       bucket[NUMBERS[tag]] = unpack('<d', bytes)
     elseif tag == 's' and bucket.slices then
       bucket.slices = unpack_all(bytes, 1)
-    elseif tag == 'w' and #bytes >= 84 then
+    elseif tag == 'w' and #bytes >= 76 then
       bucket.line = decode_line(bytes, bucket.quota)
+    elseif tag == 'r' then
+      bucket.line = bucket.line and with_replicas(bucket.line, bytes)
     elseif tag == 'g' then
       for first = 1, bucket.line and #bytes - 15 or 0, 16 do
         local at, n = unpack('<dd', bytes, first)
@@ -133,11 +158,11 @@ end
 
 -- When a bucket's pause, line and permits are all over.
 local function time_when_gone(bucket)
-  local ends = max(bucket.pause or 0, bucket.line and bucket.line.ends + GRACE or 0)
+  local ends = max(bucket.pause or 0, bucket.kept or 0, bucket.line and end_of_line(bucket.line) or 0)
   for _, holder in ipairs(bucket.holders or {}) do
     ends = max(ends, holder.ends)
   end
   return ends
 end
 
-return { encode = encode_fields, decode = decode_fields, time_when_gone = time_when_gone }
+return { encode = encode_fields, decode = decode_fields, time_when_gone = time_when_gone, end_of_line = end_of_line }

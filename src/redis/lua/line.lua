@@ -7,10 +7,14 @@
 --
 -- A booking that is given up leaves a gap: so many tokens that are there by a time. One later caller gets it. Under a
 -- steady rate, gaps that touch become one, and it is handed out again from its front.
+--
+-- The line counts each replica's waiters, and when it last heard from that replica. `fields.lua` ends it if one that
+-- still has bookings to come has fallen silent.
 local windows = use('windows')
-local MAX_GAPS, LAST_TIME = 32, 2 ^ 52
+local MAX_GAPS, MAX_REPLICAS, LAST_TIME = 32, 1500, 2 ^ 52
 -- A last waiter that is no later than this costs the next caller no time.
 local JITTER = 5e4
+local SILENCE = 1e7
 local lines_made = 0
 
 local function copy_of(bucket)
@@ -65,19 +69,34 @@ local function next_booking(bucket, step)
     tail = advance(copy_of(line and line.tail or bucket), from)
     at = time_when_there(tail, n)
   end
-  return at <= min(now + step.wait, LAST_TIME) and at, gap, tail
+  return not (line and #line.replicas >= MAX_REPLICAS) and at <= min(now + step.wait, LAST_TIME) and at, gap, tail
+end
+
+-- Adds to the waiters of a step's replica, the latest of whom has its booking at a time. Says whether the line has any.
+local function count(line, step, waiters, at)
+  local own, total = nil, waiters
+  for _, replica in ipairs(line.replicas) do
+    own, total = replica.id == step.replica and replica or own, total + replica.waiters
+  end
+  if not own then
+    own = { id = step.replica, waiters = 0, last = 0 }
+    table.insert(line.replicas, own)
+  end
+  total = total - min(0, own.waiters + waiters)
+  own.waiters, own.last, own.ends = max(0, own.waiters + waiters), max(own.last, at), now + SILENCE
+  return total > 0
 end
 
 -- Books up to so many callers, and gives their times.
 local function book(bucket, step, callers)
-  local times, quota = {}, bucket.quota
+  local times, quota, last = {}, bucket.quota, 0
   for caller = 1, callers do
     local at, gap, tail = next_booking(bucket, step)
     if not at then
       break
     elseif not bucket.line then
       lines_made = lines_made + 1
-      bucket.line = { id = step.paid_at + lines_made, quota = quota, waiters = 0, changed = 0, ends = 0, gaps = {} }
+      bucket.line = { id = step.paid_at + lines_made, quota = quota, changed = 0, ends = 0, gaps = {}, replicas = {} }
     end
     local line = bucket.line
     if gap then
@@ -88,7 +107,10 @@ local function book(bucket, step, callers)
       line.tail = advance(tail, at)
       spend(tail, step.n)
     end
-    line.waiters, line.ends, times[caller] = line.waiters + 1, max(line.ends, at), pack('<d', at)
+    line.ends, last, times[caller] = max(line.ends, at), max(last, at), pack('<d', at)
+  end
+  if times[1] then
+    count(bucket.line, step, #times, last)
     bucket.is_plain, bucket.write = false, call
   end
   return table.concat(times)
@@ -100,22 +122,26 @@ local function free_in(bucket)
   return min(bucket.left, tail.stamp > now and 0 or tail.left)
 end
 
--- Passes on to the tail what a step has taken from the bucket. A refund gives nothing to a later window.
-local function follow(bucket, tokens)
+-- Passes on to the tail what a step has taken from the bucket. A refund gives nothing to a later window. An undo gives
+-- nothing to a later time at all, where it would put a caller in the last waiter's place.
+local function follow(bucket, step, tokens)
   local tail = bucket.line.tail
-  if tokens > 0 then
+  if step.operation == 'turn' then
+    return
+  elseif tokens > 0 then
     spend(tail, tokens)
-  elseif tail.stamp <= now or not tail.quota.is_window then
+  elseif tail.stamp <= now or not (tail.quota.is_window or step.operation == 'undo') then
     use('settle').give(tail, { n = -tokens })
   end
 end
 
--- A quota that is lower than the line's first ends it. Any other applies behind those who are waiting.
+-- A quota that is lower than the line's first ends it, and the key is kept under that quota until its waiters have come
+-- to learn of it. Any other applies behind those who are waiting.
 local function change(bucket, to)
   local line = bucket.line
   local first, tail = line.quota, line.tail
   if to.windows ~= first.windows or to.burst < first.burst or to.count / to.period < first.count / first.period then
-    bucket.line = nil
+    bucket.line, bucket.kept = nil, max(bucket.kept or 0, use('fields').end_of_line(line))
     return
   end
   advance(tail, now)
@@ -128,8 +154,7 @@ local function turn(bucket, step)
   local line, quota, n = bucket.line, bucket.quota, step.n * step.times
   -- Waiters who are woken together can be more than a burst of debt. The tail has counted them all.
   spend(bucket, max(0, min(n, bucket.left + quota.burst)))
-  line.waiters = line.waiters - step.times
-  if line.waiters <= 0 then
+  if not count(line, step, -step.times, 0) then
     local tail = line.tail
     if quota.shape == 'r' and tail.stamp <= now and now <= line.ends + JITTER and shown_by(tail) < shown_by(bucket) then
       bucket.left, bucket.fraction = tail.left, tail.fraction
@@ -165,8 +190,7 @@ end
 local function leave(bucket, step)
   local line = bucket.line
   if line and line.id == step.more then
-    line.waiters = line.waiters - 1
-    if line.waiters <= 0 then
+    if not count(line, step, -1, 0) then
       bucket.line = nil
     elseif step.paid_at > max(now, line.changed) then
       add_gap(line, step.paid_at, step.n)
@@ -175,7 +199,14 @@ local function leave(bucket, step)
   return PASSED, 0
 end
 
+local function renew(bucket, step)
+  if bucket.line then
+    count(bucket.line, step, 0, 0)
+  end
+  return PASSED, 0
+end
+
 return {
   next_booking = next_booking, book = book, free_in = free_in, follow = follow, change = change, turn = turn,
-  leave = leave,
+  leave = leave, renew = renew,
 }

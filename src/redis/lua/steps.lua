@@ -1,8 +1,8 @@
 -- One call runs a list of steps in order. Step i works on KEYS[i], and ARGV[i] describes it:
 --
---   JOINED N TIMES MORE PAID_AT WAIT QUOTA OPERATION
+--   JOINED N TIMES MORE PAID_AT WAIT REPLICA QUOTA OPERATION
 --
--- JOINED is a byte, the next five are doubles, and the quota is as it is stored. An empty description is the same
+-- JOINED is a byte, the next six are doubles, and the quota is as it is stored. An empty description is the same
 -- as the one before. With the shape `u` there is no limit, and only a pause counts. These operations first move
 -- the bucket to the quota:
 --
@@ -18,7 +18,8 @@
 --   retake  is `take`, for a waiter who has lost its booking
 --   turn    takes N tokens for each of TIMES bookings in line MORE, unless that line has ended or there is a pause
 --   leave   gives up such a booking, which was for the time PAID_AT
---   hold    notes for WAIT microseconds that replica PAID_AT holds MORE permits. It grants up to TIMES more, if at
+--   renew   notes that the waiters of the REPLICA are still there
+--   hold    notes for WAIT microseconds that the REPLICA holds MORE permits. It grants up to TIMES more, if at
 --           least N of the burst are free.
 --   refund  gives back N tokens that were paid at PAID_AT under the step's quota. If a token is left, a lock-out ends.
 --   undo    gives back what has not refilled of such tokens
@@ -38,16 +39,15 @@ local keys, descriptions = KEYS, ARGV
 
 local steps = {}
 local function parse(text)
-  local joined, n, times, more, paid_at, wait, bytes = unpack('<Bdddddc28', text)
-  local name, is_off = text:sub(70), bytes:byte() == 117
+  local joined, n, times, more, paid_at, wait, replica, bytes = unpack('<Bddddddc28', text)
+  local name, is_off = text:sub(78), bytes:byte() == 117
   local operation = name == 'retake' and 'take' or name
   local needs_tokens = operation == 'take' or operation == 'check' or operation == 'look'
   steps[text] = {
     operation = operation, is_joined = joined == 1, n = n, times = times, more = more, paid_at = paid_at, wait = wait,
     quota = quota_of(is_off and 't' .. bytes:sub(2) or bytes), is_off = is_off, needs_tokens = needs_tokens,
     moves = not is_off and name ~= 'retake' and (needs_tokens or operation == 'charge' or operation == 'give'),
-    may_wait = wait > 0 and needs_tokens and not is_off,
-    verdict = false, tokens = false, length = false, head = false,
+    may_wait = wait > 0 and needs_tokens and not is_off, replica = replica, tokens = false, kind = false, head = false,
   }
   return steps[text]
 end
@@ -113,8 +113,8 @@ local function apply(bucket, step, free)
   elseif operation == 'reset' then
     bucket.left, bucket.fraction, bucket.stamp, bucket.slices = bucket.quota.burst, 0, now, bucket.slices and {}
     bucket.pause, bucket.lifted, bucket.line, bucket.text = nil, nil, nil, nil
-    bucket.hidden, bucket.budget, bucket.unstocked = nil, nil, nil
-  elseif operation == 'turn' or operation == 'leave' then
+    bucket.hidden, bucket.budget, bucket.unstocked, bucket.kept = nil, nil, nil, nil
+  elseif operation == 'turn' or operation == 'leave' or operation == 'renew' then
     return use('line')[operation](bucket, step)
   elseif operation == 'hold' then
     return use('permits').hold(bucket, step)
@@ -156,8 +156,8 @@ local function run(i, passed, key)
     if tokens > 0 or not (step.moves or step.needs_tokens) then
       bucket.write = call
     end
-    if line and bucket.line and bucket.left ~= left and step.operation ~= 'turn' then
-      use('line').follow(bucket, left - bucket.left)
+    if line and bucket.line and bucket.left ~= left then
+      use('line').follow(bucket, step, left - bucket.left)
     end
   end
   if step.may_wait and passed and (lacks or (passed ~= BOOKED and tokens < step.n * step.times)) then
@@ -166,8 +166,8 @@ local function run(i, passed, key)
   local value = bucket and encode(bucket) or ''
   -- Steps in a row mostly end alike, and packing is slow.
   verdict = bucket and verdict or FOREIGN
-  if step.verdict ~= verdict or step.tokens ~= tokens or step.length ~= #value then
-    step.verdict, step.tokens, step.length, step.head = verdict, tokens, #value, pack('<BdH', verdict, tokens, #value)
+  if step.tokens ~= tokens or step.kind ~= 8 * #value + verdict then
+    step.tokens, step.kind, step.head = tokens, 8 * #value + verdict, pack('<BdH', verdict, tokens, #value)
   end
   reply[2 * i] = step.head
   reply[2 * i + 1] = bookings and value .. pack('<H', #bookings) .. bookings or value
