@@ -19,6 +19,7 @@
 //! | A cap on work in progress | [`ConcurrencyLimiter`], `KeyedConcurrencyLimiter` | `keyed` for keys |
 //! | Several limits, all or nothing | [`try_acquire_all`], `acquire_all` | |
 //! | Bytes or items a second | [`ThrottledIo`], `ThrottledStream`, `ThrottledSink` | |
+//! | One rate that users share fairly | `FairLimiter` | `keyed` |
 //! | One limit across servers | `RedisLimiter`, `RedisConcurrencyLimiter` | `redis` |
 //! | Limits on HTTP or gRPC requests | `http::Limits` | `tower`, `tonic` or `actix` |
 //!

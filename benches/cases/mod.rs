@@ -4,6 +4,8 @@
 mod actix;
 pub mod direct;
 #[cfg(feature = "keyed")]
+mod fair;
+#[cfg(feature = "keyed")]
 pub mod keyed;
 #[cfg(feature = "tower")]
 mod layer;
@@ -54,6 +56,8 @@ pub fn sections() -> Vec<(&'static str, Vec<Group>)> {
         ("key-types", keyed::key_types()),
         #[cfg(feature = "keyed")]
         ("cached", keyed::cached()),
+        #[cfg(feature = "keyed")]
+        ("fair", fair::groups()),
         ("shapes", shapes::groups()),
         #[cfg(feature = "sharded")]
         ("sharded", sharded::groups()),

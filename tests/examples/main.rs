@@ -194,3 +194,17 @@ fn soak_runs() {
     let (success, text) = output("soak", &["--time", "500ms", "--threads", "4"]);
     assert!(success && text.contains("kept every promise"), "{text}");
 }
+
+#[cfg(all(feature = "tower", feature = "serde"))]
+#[test]
+fn overload_draws_a_guard_serving_more_of_the_light_tenants_than_a_plain_limit() {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("overload.svg");
+    let (success, text) =
+        output("overload", &["--seconds", "6", "--output", path.to_str().unwrap()]);
+    assert!(success, "{text}");
+    let row = text.lines().find(|line| line.starts_with("ten tenants")).unwrap();
+    let shares =
+        row.split_whitespace().filter_map(|word| word.strip_suffix('%')?.parse::<u32>().ok());
+    assert!(matches!(Vec::from_iter(shares)[..], [plain, guarded] if plain < guarded), "{text}");
+    assert!(std::fs::read_to_string(path).unwrap().contains("one flood"));
+}

@@ -23,6 +23,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_block_in_an_outage_is_lifted_by_a_refund_too,
         a_late_refund_is_whole_but_gives_nothing_to_a_later_window,
         a_layer_in_redis_has_every_shape_and_no_state_to_save,
+        a_limit_that_guards_the_backend_stays_in_each_process,
     ]
 }
 
@@ -142,4 +143,24 @@ async fn a_block_in_an_outage_is_lifted_by_a_refund_too() {
         slow.await.unwrap();
         assert_eq!(get(address, "/", &[]).await.status(), 200);
     }
+}
+
+async fn a_limit_that_guards_the_backend_stays_in_each_process() {
+    let server = Server::start(&[]);
+    let backend = Limit::global("backend", "10/day".parse().unwrap()).low_priority(["/batch"]);
+    let plan = Limit::per_address("plan", "28 total".parse().unwrap());
+    let config = Config::new().limit(backend).limit(plan).redis(server.store());
+    for (framework, others) in FRAMEWORKS.into_iter().zip([5, 5, 3]) {
+        let limits = Limits::new(config.clone()).unwrap();
+        let address = serve(framework, [limits.clone(), transparent()], Gate::default());
+        let mut passed = 0;
+        for _ in 0..2 {
+            passed += admitted(20, address, "/batch", &[]).await;
+            eventually(async || limits.unsent() == 0).await;
+        }
+        assert_eq!((passed, admitted(20, address, "/", &[]).await), (5, others));
+        eventually(async || limits.unsent() == 0).await;
+        assert_eq!(limits.status("backend", "").await.unwrap().remaining(), 5 - others as u64);
+    }
+    assert!(server.run::<Vec<String>>(&["KEYS", "*:backend:*"]).is_empty());
 }

@@ -18,12 +18,15 @@ mod jobs;
 mod keys;
 #[path = "../support/layer_subject.rs"]
 mod layer_subject;
+mod overload;
 mod patterns;
 mod plans;
 mod recipes;
 mod reports;
 #[path = "../support/series.rs"]
 mod series;
+#[path = "../support/traffic.rs"]
+mod traffic;
 mod windows;
 
 use atomic_limiter::http::{Config, Limit, Limits};

@@ -9,6 +9,7 @@ mod anchor;
 mod broken;
 mod bucket;
 mod control;
+mod fair;
 mod hold;
 mod joint;
 mod keyed;

@@ -28,6 +28,7 @@ impl Cohorts {
         self.change(|open| OpenWork { present: (open.present + 1).min(MOST), ..open }).cohort
     }
 
+    /// Work that has been counted as overdue is in no count.
     pub fn end(&self, cohort: u16) {
         self.change(|open| match open.cohort.wrapping_sub(cohort) {
             0 => OpenWork { present: open.present.saturating_sub(1), ..open },

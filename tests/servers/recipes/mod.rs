@@ -81,7 +81,7 @@ fn the_page_has_just_the_recipes_that_are_run() {
     // That for replicas is run among the tests on Redis.
     assert_eq!(
         [page.matches("```rust").count(), page.matches("```toml").count()],
-        [files.len(), 10]
+        [files.len(), 11]
     );
 }
 
@@ -316,5 +316,18 @@ async fn block_a_client_or_let_it_back_in() {
         assert_eq!(server.passes("/").await, 0);
         operator::let_back_in(&server.limits, "127.0.0.1").await.unwrap();
         assert_eq!(server.passes("/").await, 10);
+    }
+}
+
+#[tokio::test]
+async fn keep_the_backend_useful_under_overload() {
+    for server in servers(toml("Keep the backend useful")) {
+        for target in ["POST /batch/1", "/", "/checkout"] {
+            let mut passed = server.passes(target).await;
+            assert_eq!(passed, 20, "{target}");
+            while passed > 0 {
+                passed = server.passes(target).await;
+            }
+        }
     }
 }
