@@ -19,6 +19,12 @@ impl Stopwatch {
         Self { start: clock.nanos(), clock, dates: DateKeeper::default() }
     }
 
+    /// One that reads the same as this one.
+    #[cfg(feature = "keyed")]
+    pub(crate) fn twin(&self) -> Self {
+        Self { start: self.start, ..Self::start(self.clock.clone()) }
+    }
+
     /// One that reads the same as its clock.
     #[cfg(feature = "redis")]
     pub(crate) fn since_zero(clock: Clock) -> Self {

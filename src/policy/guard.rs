@@ -29,11 +29,10 @@ impl BackendGuard {
         bucket: &Arc<RateLimiter>,
         old: Option<&Self>,
     ) -> Result<Self, ConfigError> {
-        let clock = || config.from_code.clock.clone().unwrap_or_default();
         let old = old.filter(|old| Arc::ptr_eq(old.limiter.backend().bucket(), bucket));
         let kept = old.map(|old| old.limiter.successor());
         Ok(Self {
-            limiter: kept.unwrap_or_else(|| FairLimiter::around(bucket.clone(), clock())),
+            limiter: kept.unwrap_or_else(|| FairLimiter::around(bucket.clone())),
             priorities: Patterns::of_priorities(&limit.low_priority, &limit.high_priority)?,
             is_fair: limit.fair.is_some(),
             max_keys: config.max_keys,

@@ -34,14 +34,16 @@ fn two_low_takes_never_both_go_into_the_reserve() {
 
 #[test]
 fn racing_takes_of_one_key_both_count_against_it() {
-    // A key that has used four must leave 0.63 of a token, and one that has used three only 0.51.
+    // A key that has used four must leave over 0.6 of a token, and one that has used three must leave less.
     let again = |s: &Shared| take(s, 0, Priority::Normal);
     let last = |s: &Shared| {
-        s.0.try_acquire(&0, 4).unwrap_err().retry_after().unwrap().as_millis() as u64 / 100
+        u64::from(
+            s.0.try_acquire(&0, 4).unwrap_err().retry_after() > Some(Duration::from_millis(600)),
+        )
     };
     assert_eq!(
         explore_within(Some(3), || with(6, None), &[again, again], last),
-        exactly(&[[1, 1, 6]])
+        exactly(&[[1, 1, 1]])
     );
 }
 

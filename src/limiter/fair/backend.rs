@@ -5,6 +5,7 @@
 use super::cohorts::Cohorts;
 use super::control::{Findings, RateControl, per_second};
 use super::reserve::Weights;
+use crate::bucket::cas::WordOutcome;
 use crate::bucket::{Denied, Operation, Receipt, Status};
 use crate::limiter::RateLimiter;
 use crate::quota::{Quota, QuotaError, SECOND, nanos};
@@ -27,7 +28,9 @@ const SLOW: u64 = 2;
 /// Only the bucket can make a take pass. The other atomics are settings and statistics, so `Relaxed` is enough.
 pub(crate) struct Backend {
     bucket: Arc<RateLimiter>,
-    weights: AtomicU64,
+    /// The two [`Weights`]. A take that sees one from before a change is only a little less fair.
+    fall: AtomicU64,
+    slope: AtomicU64,
     /// The burst of the ceiling.
     most: AtomicU64,
     /// In nanoseconds. With no target it is zero, and no look is ever due.
@@ -61,8 +64,10 @@ impl Backend {
     /// It leaves the bucket as it is, until [`configure`](Self::configure).
     pub(crate) fn new(bucket: Arc<RateLimiter>) -> Self {
         let quota = bucket.quota();
+        let Weights { fall, slope } = Weights::new(quota);
         Self {
-            weights: AtomicU64::new(Weights::new(quota).to_bits()),
+            fall: AtomicU64::new(fall),
+            slope: AtomicU64::new(slope),
             most: AtomicU64::new(quota.burst),
             target: AtomicU64::new(0),
             next_look: AtomicU64::new(u64::MAX),
@@ -81,7 +86,7 @@ impl Backend {
 
     #[inline]
     pub(super) fn weights(&self) -> Weights {
-        Weights::from_bits(self.weights.load(Relaxed))
+        Weights { fall: self.fall.load(Relaxed), slope: self.slope.load(Relaxed) }
     }
 
     /// In tokens a second.
@@ -117,40 +122,13 @@ impl Backend {
     }
 
     /// Takes `n` tokens, if that leaves this part of the bucket.
-    #[inline(always)]
-    pub(super) fn take(&self, n: u64, reserve: f32) -> Result<(Status, Receipt), Denied> {
-        let reserve = (reserve * 65_536.0) as u16;
+    pub(super) fn take(&self, n: u64, reserve: u16) -> Result<(Status, Receipt), Denied> {
         let operation = Operation::TakeLeaving { n, reserve };
-        match self.bucket.try_plain(operation) {
-            Some(Ok((level, _))) => {
-                self.look_if_due(level.elapsed);
-                Ok((level.status(), level.receipt(n)))
-            }
-            Some(Err(level)) if n > 0 => {
-                Err(self.refuse(level.status(), level.elapsed, n, reserve))
-            }
-            _ => self.take_from_any(&operation, n, reserve),
+        if let Some(outcome) = self.bucket.try_plain(operation).filter(|_| n > 0) {
+            return self.answer(outcome, n, reserve);
         }
-    }
-
-    /// The refusal that such a take would get.
-    #[cfg(feature = "_http")]
-    pub(super) fn refusal(&self, n: u64, reserve: f32) -> Option<Denied> {
-        let reserve = (reserve * 65_536.0) as u16;
-        let status = self.bucket.status_for(n);
-        let is_refused = status.leaving(n, reserve).deny(n).wait() != Some(0);
-        is_refused.then(|| self.refuse(status, self.bucket.stopwatch().elapsed(), n, reserve))
-    }
-
-    #[inline(never)]
-    fn take_from_any(
-        &self,
-        operation: &Operation,
-        n: u64,
-        reserve: u16,
-    ) -> Result<(Status, Receipt), Denied> {
         let mut found = None;
-        let outcome = self.bucket.apply(operation, &mut found);
+        let outcome = self.bucket.apply(&operation, &mut found);
         let now = outcome.level.elapsed;
         let answer = outcome.answer(n, found.as_ref());
         answer
@@ -158,7 +136,32 @@ impl Backend {
             .map_err(|it| self.refuse(it.status, now, n, reserve))
     }
 
-    #[inline]
+    /// The answer to such a take of at least one token, from a plain word.
+    #[inline(always)]
+    pub(super) fn answer(
+        &self,
+        outcome: WordOutcome<u64>,
+        n: u64,
+        reserve: u16,
+    ) -> Result<(Status, Receipt), Denied> {
+        match outcome {
+            Ok((level, _)) => {
+                self.look_if_due(level.elapsed);
+                Ok((level.status(), level.receipt(n)))
+            }
+            Err(level) => Err(self.refuse(level.status(), level.elapsed, n, reserve)),
+        }
+    }
+
+    /// The refusal that such a take would get.
+    #[cfg(feature = "_http")]
+    pub(super) fn refusal(&self, n: u64, reserve: u16) -> Option<Denied> {
+        let status = self.bucket.status_for(n);
+        let is_refused = status.leaving(n, reserve).deny(n).wait() != Some(0);
+        is_refused.then(|| self.refuse(status, self.bucket.stopwatch().elapsed(), n, reserve))
+    }
+
+    #[inline(always)]
     fn refuse(&self, status: Status, now: u64, n: u64, reserve: u16) -> Denied {
         let fits = n <= self.most.load(Relaxed);
         // A pause says nothing of how much callers want.
@@ -235,7 +238,9 @@ impl Backend {
         let next_look =
             control.target_in_force().map(|_| last_look.saturating_add(self.interval()));
         self.next_look.store(next_look.unwrap_or(u64::MAX), Relaxed);
-        self.weights.store(Weights::new(quota).to_bits(), Relaxed);
+        let Weights { fall, slope } = Weights::new(quota);
+        self.fall.store(fall, Relaxed);
+        self.slope.store(slope, Relaxed);
         self.rate.store(per_second(quota).to_bits(), Relaxed);
         self.bucket.set_quota(quota);
     }

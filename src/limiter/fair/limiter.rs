@@ -7,8 +7,8 @@ use crate::bucket::{Denied, Level, Operation, Receipt, Status};
 use crate::clock::Clock;
 use crate::limiter::{Key, KeyedLimiter, RateLimiter};
 use crate::quota::{Quota, QuotaError};
+use crate::wait::BucketAccess;
 use std::borrow::Borrow;
-use std::cell::Cell;
 use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
@@ -51,13 +51,14 @@ impl<K> FairLimiter<K> {
     /// As [`new`](Self::new).
     pub fn with_clock(quota: Quota, clock: Clock) -> Result<Self, QuotaError> {
         check_quota(quota, true)?;
-        Ok(Self::around(RateLimiter::with_clock(quota, clock.clone()).into(), clock))
+        Ok(Self::around(RateLimiter::with_clock(quota, clock).into()))
     }
 
-    pub(crate) fn around(bucket: Arc<RateLimiter>, clock: Clock) -> Self {
+    /// Its keys have the bucket's time, so that one reading of the clock serves for both.
+    pub(crate) fn around(bucket: Arc<RateLimiter>) -> Self {
         Self {
+            recent_use: KeyedLimiter::on(OF_USE, bucket.stopwatch().twin()).into(),
             backend: Backend::new(bucket).into(),
-            recent_use: KeyedLimiter::with_clock(OF_USE, clock).into(),
             has_high: AtomicBool::new(false),
         }
     }
@@ -139,7 +140,7 @@ impl<K> FairLimiter<K> {
     }
 
     #[inline(always)]
-    fn reserve_of(&self, priority: Priority, for_use: f32) -> f32 {
+    fn reserve_of(&self, priority: Priority, for_use: u64) -> u16 {
         let has_high = self.has_high.load(Relaxed);
         if priority == Priority::High && !has_high {
             self.has_high.store(true, Relaxed);
@@ -154,7 +155,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> FairLimiter<K> {
     /// # Errors
     /// If that would leave too few for lighter keys and higher classes. The retry time is when there would be enough, if
     /// nobody else took any.
-    #[inline]
+    #[inline(always)]
     pub fn try_acquire<Q>(&self, key: &Q, n: u64) -> Result<Status, Denied>
     where
         K: Borrow<Q>,
@@ -167,7 +168,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> FairLimiter<K> {
     ///
     /// # Errors
     /// As [`try_acquire`](Self::try_acquire).
-    #[inline]
+    #[inline(always)]
     pub fn try_acquire_as<Q>(&self, key: &Q, n: u64, priority: Priority) -> Result<Status, Denied>
     where
         K: Borrow<Q>,
@@ -189,18 +190,47 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> FairLimiter<K> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        let answer = Cell::new(None);
-        key.look_and_adjust(
+        let bucket = self.backend.bucket();
+        let word = bucket.load_word();
+        let tried = key.try_look_and_adjust(
             #[inline(always)]
-            |level: Level| {
-                let weights = self.backend.weights();
-                let root = weights.root_of_use(level.missing());
-                let taken = self.backend.take(n, self.reserve_of(priority, weights.reserve(root)));
-                answer.set(Some(taken));
-                (taken.is_ok() && n > 0).then(|| Operation::TakeUpTo(weights.time_for(root, n)))
+            |level| {
+                let (reserve, adding) = self.plan(level, n, priority);
+                let take = (n > 0).then_some(Operation::TakeLeaving { n, reserve })?;
+                let outcome = bucket.try_plain_from(word, level.elapsed, take)?;
+                let adding = if outcome.is_ok() { Some(adding()) } else { None };
+                Some(((outcome, reserve), adding))
             },
         );
-        answer.get().expect("the key was looked at")
+        match tried {
+            Some((outcome, reserve)) => self.backend.answer(outcome, n, reserve),
+            None => self.take_in_steps(key, n, priority),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn take_in_steps(
+        &self,
+        key: impl BucketAccess,
+        n: u64,
+        priority: Priority,
+    ) -> Result<(Status, Receipt), Denied> {
+        let (reserve, adding) = self.plan(key.look().level, n, priority);
+        let taken = self.backend.take(n, reserve)?;
+        if n > 0 {
+            key.adjust(adding());
+        }
+        Ok(taken)
+    }
+
+    /// What a take must leave if its key's use is at this level, and what adds the take to that use.
+    #[inline(always)]
+    fn plan(&self, level: Level, n: u64, priority: Priority) -> (u16, impl FnOnce() -> Operation) {
+        let weights = self.backend.weights();
+        let root = weights.root_of_use(level.missing());
+        let reserve = self.reserve_of(priority, weights.reserve(root));
+        (reserve, move || Operation::TakeUpTo(weights.time_for(root, n)))
     }
 }
 
@@ -230,15 +260,16 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> FairLimiter<K> {
     ) -> Result<(Status, Receipt), Denied> {
         match key {
             Some(key) => self.take_for(self.recent_use.key(key), n, priority),
-            None => self.backend.take(n, self.reserve_of(priority, 0.0)),
+            None => self.backend.take(n, self.reserve_of(priority, 0)),
         }
     }
 
     /// The refusal that a take would get.
     pub(crate) fn refusal(&self, key: Option<&K>, n: u64, priority: Priority) -> Option<Denied> {
-        let weights = self.backend.weights();
-        let unfaded = key.map_or(0, |key| self.recent_use.status(key).missing);
-        let reserve = self.reserve_of(priority, weights.reserve(weights.root_of_use(unfaded)));
+        let reserve = match key {
+            Some(key) => self.plan(self.recent_use.key(key).look().level, n, priority).0,
+            None => self.reserve_of(priority, 0),
+        };
         self.backend.refusal(n, reserve)
     }
 }

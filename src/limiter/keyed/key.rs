@@ -1,7 +1,7 @@
 //! One key's bucket, and all that can be done with it.
 
 use super::change::{change_key, forget_past};
-use super::lookup::{LookedAt, Lookup};
+use super::lookup::Lookup;
 use super::map::Map;
 #[cfg(feature = "_named")]
 use super::plan::Assignment;
@@ -84,15 +84,19 @@ where
         }
     }
 
-    /// Shows `choose` the bucket, once, and then applies any operation that it gives. The two are not one atomic step,
-    /// and the operation must be one that is never refused.
+    /// Shows `choose` the bucket, and applies any operation that it gives, with one search and one reading of the
+    /// clock. The two are not one atomic step, so the operation must be one that is never refused. It gives `None`,
+    /// having changed nothing, if the key is not held as a plain word or `choose` gives none.
     #[inline(always)]
-    pub(crate) fn look_and_adjust(&self, choose: impl FnOnce(Level) -> Option<Operation>) {
-        let unapplied = match self.0.try_look_and_adjust(choose) {
-            LookedAt::No(choose) => choose(self.look().level),
-            LookedAt::Yes(unapplied) => unapplied,
-        };
-        unapplied.into_iter().for_each(|operation| _ = self.adjust(operation));
+    pub(crate) fn try_look_and_adjust<T>(
+        &self,
+        choose: impl FnOnce(Level) -> Option<(T, Option<Operation>)>,
+    ) -> Option<T> {
+        let (answer, unapplied) = self.0.try_look_and_adjust(choose)?;
+        if let Some(operation) = unapplied {
+            self.apply(&operation, &mut None);
+        }
+        Some(answer)
     }
 
     #[inline]

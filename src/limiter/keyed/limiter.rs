@@ -74,7 +74,7 @@ impl<K> KeyedLimiter<K> {
     /// Gives every key a full bucket of `quota`, on the given clock.
     #[must_use]
     pub fn with_clock(quota: Quota, clock: Clock) -> Self {
-        Self(Map::new(quota, Stopwatch::start(clock)))
+        Self::on(quota, Stopwatch::start(clock))
     }
 
     /// Sets how many keys may be held at once. The default is five million. With zero, every take
@@ -90,6 +90,10 @@ impl<K> KeyedLimiter<K> {
     pub fn max_keys(self, keys: usize) -> Self {
         self.set_max_keys(keys);
         self
+    }
+
+    pub(crate) fn on(quota: Quota, stopwatch: Stopwatch) -> Self {
+        Self(Map::new(quota, stopwatch))
     }
 
     pub(crate) fn set_max_keys(&self, keys: usize) {

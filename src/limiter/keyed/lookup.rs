@@ -35,14 +35,6 @@ pub(super) struct Lookup<'a, K, Q: ?Sized> {
     pub(super) assignment: Option<Assignment<'a>>,
 }
 
-/// How far a first try at a look and an operation has got.
-pub(super) enum LookedAt<F> {
-    /// It gives back the function that was to see the bucket.
-    No(F),
-    /// It has the operation, if that is still to be applied.
-    Yes(Option<Operation>),
-}
-
 impl<K, Q: ?Sized> Clone for Lookup<'_, K, Q> {
     fn clone(&self) -> Self {
         *self
@@ -73,29 +65,32 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
         }
     }
 
-    /// The first step of [`Key::look_and_adjust`](super::Key::look_and_adjust), with one search and one reading of
-    /// the clock.
+    /// [`Key::try_look_and_adjust`](super::Key::try_look_and_adjust). It also gives the operation, if a rival has
+    /// got in between and it is still to be applied.
     #[inline(always)]
-    pub(super) fn try_look_and_adjust<F: FnOnce(Level) -> Option<Operation>>(
+    pub(super) fn try_look_and_adjust<T>(
         &self,
-        choose: F,
-    ) -> LookedAt<F> {
+        choose: impl FnOnce(Level) -> Option<(T, Option<Operation>)>,
+    ) -> Option<(T, Option<Operation>)> {
         let Self { map, probe, .. } = *self;
-        let Some(mut view) = map.directory.view() else { return LookedAt::No(choose) };
+        let mut view = map.directory.view()?;
         view.update(probe.shard());
-        let held = view.tables(probe.shard()).and_then(|(_, tables)| tables.find(probe));
-        let plain = held.filter(|held| held.record.is_none() && held.plan.terms.quota.is_plain());
-        let found = plain.and_then(|Held { word, plan, .. }| {
-            let seen = Some(word.load(Acquire)).filter(|seen| seen & FLAG == 0)?;
-            Some((word, seen, unpack(seen, plan.terms.scale, map.stopwatch.checked_elapsed()?)?))
-        });
-        let Some((word, seen, level)) = found else { return LookedAt::No(choose) };
-        let unapplied = choose(level).filter(|operation| {
-            operation.apply(level).is_some_and(|(next, _)| !cas::swap(word, seen, pack(&next)))
-        });
+        let Held { word, plan, record, .. } = view.tables(probe.shard())?.1.find(probe)?;
+        let seen = word.load(Acquire);
+        if record.is_some() || !plan.terms.quota.is_plain() || seen & FLAG != 0 {
+            return None;
+        }
+        let level = unpack(seen, plan.terms.scale, map.stopwatch.checked_elapsed()?)?;
+        let (answer, operation) = choose(level)?;
+        let mut unapplied = None;
+        if let Some(operation) = operation {
+            if let Some((next, _)) = operation.apply(level) {
+                unapplied = (!cas::swap(word, seen, pack(&next))).then_some(operation);
+            }
+        }
         drop(view);
         map.sweep_if_due(level.elapsed);
-        LookedAt::Yes(unapplied)
+        Some((answer, unapplied))
     }
 
     /// The first step, in a view that is up to date for the key's shard.

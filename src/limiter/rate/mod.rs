@@ -200,6 +200,33 @@ impl RateLimiter {
         self.tell_line(0);
     }
 
+    /// The first half of [`BucketAccess::try_plain`], for a caller who is about to read the clock anyway.
+    #[cfg(feature = "keyed")]
+    #[inline(always)]
+    pub(crate) fn load_word(&self) -> u64 {
+        self.word.load(Acquire)
+    }
+
+    /// The second half. The time must have been read after the word was `seen`.
+    #[cfg(feature = "keyed")]
+    #[inline(always)]
+    pub(crate) fn try_plain_from(
+        &self,
+        seen: u64,
+        elapsed: u64,
+        operation: Operation,
+    ) -> Option<WordOutcome<u64>> {
+        let scale = self.slots.seems_plain().then(|| self.slots.read_plain(&self.word, seen))??;
+        let apply = identity(
+            #[inline(always)]
+            move |level| operation.apply(level),
+        );
+        match cas::try_word(seen, scale, elapsed, None, apply)? {
+            Ok((next, outcome)) => cas::swap(&self.word, seen, next).then_some(Ok(outcome)),
+            Err(level) => Some(Err(level)),
+        }
+    }
+
     fn control(&self) -> MutexGuard<'_, Control> {
         locked(self.locks.control.lock())
     }
