@@ -7,12 +7,14 @@ use std::time::Duration;
 
 /// A limit and a plan by their numbers, and the client. Plan zero is the limit's own quota.
 #[derive(Clone, Copy)]
+// The key comes first, for the sake of a `Take`.
+#[repr(C)]
 pub(crate) struct BucketName {
+    pub(crate) key: Digest,
     pub(crate) limit: usize,
     pub(crate) plan: usize,
     /// A quota that the program gave, which replaces the plan's.
     pub(crate) quota: Option<Quota>,
-    pub(crate) key: Digest,
     /// Only a limit that guards the backend goes by it.
     pub(crate) priority: Priority,
 }

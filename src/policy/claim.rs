@@ -15,7 +15,7 @@ use std::task::{Poll, Waker, ready};
 pub(crate) struct Claim {
     pub(super) takes: SmallVec<[Take<BucketName>; 3]>,
     pub(crate) permits: HeldPermits,
-    /// How many of its takes are from limits that guard the backend. They are the last.
+    /// How many of its takes are from limits that guard the backend. They are moved to the end before any is made.
     pub(super) guarded: u32,
     /// Whether any of its limits has a `max_delay`.
     pub(super) may_wait: bool,
@@ -32,7 +32,13 @@ pub(crate) struct Claim {
 #[derive(Default)]
 pub(crate) struct HeldPermits {
     pub(super) of_process: Option<OwnedPermit>,
-    pub(super) of_clients: Vec<KeyedPermit<Digest>>,
+    /// Most requests have none, and it then costs them one word.
+    pub(super) of_clients: Option<Box<ClientPermits>>,
+}
+
+#[derive(Default)]
+pub(super) struct ClientPermits {
+    pub(super) local: Vec<KeyedPermit<Digest>>,
     #[cfg(feature = "redis")]
     pub(super) shared: Vec<SharedPermit>,
 }
@@ -53,6 +59,13 @@ struct Cost {
     /// What the bucket is being told.
     paying: u64,
     settlement: Arc<Settlement>,
+}
+
+#[cfg(feature = "redis")]
+impl HeldPermits {
+    pub(super) fn shared(&mut self) -> &mut [SharedPermit] {
+        self.of_clients.as_mut().map_or(&mut [], |permits| &mut permits.shared)
+    }
 }
 
 impl Claim {
@@ -108,11 +121,7 @@ impl Claim {
 
     #[inline(always)]
     pub(crate) fn has_permits(&self) -> bool {
-        #[cfg(feature = "redis")]
-        if !self.permits.shared.is_empty() {
-            return true;
-        }
-        self.permits.of_process.is_some() || !self.permits.of_clients.is_empty()
+        self.permits.of_process.is_some() || self.permits.of_clients.is_some()
     }
 
     /// Refunds it to each limit whose rule covers a response of this status.

@@ -47,9 +47,6 @@ fn fill(policy: &Policy, request: &Request<'_>, claim: &mut Claim) -> Verdict {
         }
         claim.confirm(limit);
     }
-    if claim.guarded > 0 {
-        claim.takes.sort_by_key(|take| policy.limits[take.bucket.limit].guard.is_some());
-    }
     take_permit(policy, claim)
 }
 
@@ -60,11 +57,16 @@ fn fill_extras(limit: &ActiveLimit, request: &Request<'_>, claim: &mut Claim) ->
     let bucket = &mut claim.takes.last_mut().expect("it has just been added").bucket;
     if let Some(permits) = &limit.permits {
         let permit = permits.try_acquire(&bucket.key, 1).map_err(|_| Cause::ClientBusy(*bucket))?;
-        claim.permits.of_clients.push(permit);
+        claim.permits.of_clients.get_or_insert_default().local.push(permit);
     }
     #[cfg(feature = "redis")]
     if limit.settings.max_concurrent_shared.is_some() {
-        claim.permits.shared.push(super::claim::SharedPermit { bucket: *bucket, permit: None });
+        claim
+            .permits
+            .of_clients
+            .get_or_insert_default()
+            .shared
+            .push(super::claim::SharedPermit { bucket: *bucket, permit: None });
     }
     limit.identify_for_guard(request, bucket).ok_or_else(|| Box::new(Cause::NoAddress))
 }
@@ -84,7 +86,10 @@ pub(crate) fn take_now(policy: &Policy, claim: &mut Claim) -> Option<Verdict> {
         return take_now_with_guards(policy, claim);
     }
     let count = claim.takes.len();
-    Some(take_first(policy, claim, count)?.and_then(|()| admit(&policy.limits, &mut claim.takes)))
+    match take_first(policy, claim, count)? {
+        Ok(()) => Some(admit(&policy.limits, &mut claim.takes)),
+        refusal => Some(refusal),
+    }
 }
 
 /// Makes the first `count` takes, if that needs no round trip and no wait.
@@ -92,7 +97,7 @@ pub(crate) fn take_now(policy: &Policy, claim: &mut Claim) -> Option<Verdict> {
 fn take_first(policy: &Policy, claim: &mut Claim, count: usize) -> Option<Verdict> {
     #[cfg(feature = "redis")]
     if policy.config.store().is_some() {
-        return (count == 0 && claim.permits.shared.is_empty()).then_some(Ok(()));
+        return (count == 0 && claim.permits.shared().is_empty()).then_some(Ok(()));
     }
     let limits = &policy.limits[..];
     let takes = &mut claim.takes[..count];
@@ -109,6 +114,7 @@ fn take_first(policy: &Policy, claim: &mut Claim, count: usize) -> Option<Verdic
 /// A look at the guards spares the other limits a take for each request of a flood.
 #[inline(never)]
 fn take_now_with_guards(policy: &Policy, claim: &mut Claim) -> Option<Verdict> {
+    claim.takes.sort_by_key(|take| policy.limits[take.bucket.limit].guard.is_some());
     let first = claim.first_guarded();
     let look = || in_process::refusal_by_guards(&policy.limits, &claim.takes, first);
     if let Some(refused) = (claim.takes.len() > 1).then(look).flatten() {
@@ -132,7 +138,7 @@ fn take_from_guards(policy: &Policy, claim: &mut Claim) -> Verdict {
 /// Dropping the future gives back whatever it has taken.
 pub(crate) async fn decide_later(policy: &Policy, claim: &mut Claim) -> Verdict {
     #[cfg(feature = "redis")]
-    if let Err(cause) = super::in_redis::hold(&policy.limits, &mut claim.permits.shared).await {
+    if let Err(cause) = super::in_redis::hold(&policy.limits, claim.permits.shared()).await {
         return refuse(policy, claim, cause.into());
     }
     // If it kept this while it was delayed, one client could hold every permit of the process.

@@ -48,7 +48,6 @@ fn light_clients_pass_and_floods_of_any_size_split_the_rest() {
                     "{rate} {target:?} {sizes:?} {is_even}: light {:.3}, spread {spread:.3}, used {used:.3}",
                     light.passed / light.sent
                 );
-                println!("{case}");
                 assert!(light.passed >= 0.97 * light.sent && spread <= 0.1, "{case}");
                 assert!((0.97..=1.05).contains(&used), "{case}");
             }
@@ -108,7 +107,6 @@ fn the_rate_follows_a_backend_that_halves_and_then_quadruples() {
                     "{quota} {capacity} {base_latency}: used {used:.3}, in time {:.3}",
                     light.in_time / light.sent
                 );
-                println!("{case}");
                 assert!(used >= 0.85 && light.in_time >= 0.9 * light.sent, "{case}");
             }
         }

@@ -8,6 +8,9 @@ use std::time::Duration;
 
 /// One bucket's part in a take from several. `B` is whatever names the bucket.
 #[derive(Clone, Copy)]
+// A small list reads its first word before it knows whether that is a pointer. In this order the word has just been
+// written whole, where a tag there would stall the load.
+#[repr(C)]
 pub(crate) struct Take<B> {
     pub(crate) bucket: B,
     pub(crate) n: u64,

@@ -197,7 +197,10 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> FairLimiter<K> {
             |level| {
                 let (reserve, adding) = self.plan(level, n, priority);
                 let take = (n > 0).then_some(Operation::TakeLeaving { n, reserve })?;
-                let outcome = bucket.try_plain_from(word, level.elapsed, take)?;
+                let outcome = match bucket.try_plain_from(word, level.elapsed, take) {
+                    Some(outcome) => outcome,
+                    None => bucket.try_plain(take)?,
+                };
                 let adding = if outcome.is_ok() { Some(adding()) } else { None };
                 Some(((outcome, reserve), adding))
             },
