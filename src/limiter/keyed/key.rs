@@ -94,9 +94,15 @@ where
     ) -> Option<T> {
         let (answer, unapplied) = self.0.try_look_and_adjust(choose)?;
         if let Some(operation) = unapplied {
-            self.apply(&operation, &mut None);
+            self.adjust_after_all(operation);
         }
         Some(answer)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn adjust_after_all(self, operation: Operation) {
+        self.adjust(operation);
     }
 
     #[inline]
