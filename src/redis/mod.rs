@@ -53,6 +53,7 @@ mod standing;
 mod store;
 mod stored;
 mod take;
+mod trip;
 mod url;
 mod wait;
 

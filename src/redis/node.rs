@@ -6,11 +6,12 @@
 
 use super::backlog::Backlog;
 use super::batch::{Batch, Replies};
-use super::call::{Call, RETRY_TIME, Redirect, SpentMarker};
+use super::call::{Call, RETRY_TIME, SpentMarker};
 use super::failure::Failure;
 use super::link::{CONNECT_TIMEOUT, Link, NodeAddress, PAUSE};
 use super::probe::{Connected, LinkProbe};
 use super::sentinel::Sentinels;
+use super::trip::Redirect;
 use redis::{ErrorKind, ServerErrorKind, Value};
 use std::collections::VecDeque;
 use std::future::poll_fn;

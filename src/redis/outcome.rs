@@ -7,7 +7,7 @@ use super::renewal::renew;
 use super::stored::{Reader, StoredBucket, StoredValue};
 use crate::bucket::{Destination, Stamp};
 use redis::Value;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// What the script says of one step.
 pub(super) struct StepOutcome<'a> {
@@ -83,7 +83,10 @@ impl StepOutcome<'_> {
                     key: part.key,
                     timeout: call.timeout,
                 };
-                (call.hold(part, booking, renew(call.queue(), account, booking.line, wait)), wait)
+                (
+                    call.hold(part, booking, renew(call.queue(), account, booking.line, wait)),
+                    Instant::now() + wait,
+                )
             };
             let line =
                 LineReply { quota: bucket.quota, number: bucket.line, booking: booking.map(hold) };

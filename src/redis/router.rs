@@ -7,10 +7,11 @@
 //!
 //! Under Sentinel there is one node, and each new master gets a new one. The old one ends when it has no calls left.
 
-use super::call::{Call, NodeSet};
+use super::call::Call;
 use super::endpoint::Endpoint;
 use super::failure::Failure;
 use super::node::{self, NodeHandle, Surroundings};
+use super::trip::NodeSet;
 use crate::limiter::named::Digest;
 use std::collections::HashMap;
 use std::sync::Arc;

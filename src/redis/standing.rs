@@ -69,10 +69,10 @@ impl TakeStanding {
             Some((booking, _)) if self.is_at_turn && !reply.status.is_paused() => {
                 self.booking = Some((booking, now));
             }
-            Some((booking, wait)) if !self.is_at_turn => {
+            Some((booking, due)) if !self.is_at_turn => {
                 self.since.get_or_insert(now);
                 self.booked_under = Some(line.quota);
-                self.booking = Some((booking, now + wait));
+                self.booking = Some((booking, due));
             }
             _ => self.lose_booking(reply),
         }

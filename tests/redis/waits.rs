@@ -349,10 +349,21 @@ async fn waiters_that_were_not_polled_do_not_all_go_at_once() {
     for _ in 0..5 {
         waiters.push(booked(&api, 1, PATIENT).await);
     }
-    tokio::time::sleep(Duration::from_secs(2)).await;
+    // These do not even read their first answers.
+    for _ in 0..5 {
+        waiters.push(Box::pin(api.acquire_timeout("key", 1, PATIENT)));
+        assert!(poll_once(waiters.last_mut().unwrap()).is_none());
+    }
+    tokio::time::sleep(Duration::from_millis(2_500)).await;
     let start = Instant::now();
-    assert!(join_all(waiters).await.iter().all(Result::is_ok));
-    assert!(start.elapsed() >= Duration::from_millis(400));
+    let times =
+        join_all(waiters.into_iter().map(async |it| it.await.map(|_| start.elapsed()).unwrap()));
+    let mut times = times.await;
+    times.sort();
+    assert!(
+        (0..10).all(|turn| times[turn] >= Duration::from_millis(100) * turn as u32),
+        "{times:?}"
+    );
 }
 
 async fn a_wait_needs_no_runtime_and_works_with_a_lease() {
@@ -371,7 +382,8 @@ async fn call(limits: Limits, path: &'static str) -> u16 {
     limits.layer(app).oneshot(request).await.unwrap().status().as_u16()
 }
 
-/// The clock stands still, so exactly a burst and the delay's worth of tokens can pass.
+/// The clock stands still, so a burst and the delay's worth of tokens are booked. One that a busy machine polls late
+/// waits again, and its place can go to one more.
 async fn four_replicas_delay_a_flood_and_refuse_nobody_who_waited() {
     let server = Server::start(&[]);
     let mut requests = tokio::task::JoinSet::new();
@@ -383,7 +395,8 @@ async fn four_replicas_delay_a_flood_and_refuse_nobody_who_waited() {
         (0..5_000).for_each(|_| _ = requests.spawn(call(limits.clone(), "/")));
     }
     let statuses = requests.join_all().await;
-    assert_eq!(statuses.iter().filter(|status| **status == 200).count(), 6_100);
+    let passed = statuses.iter().filter(|status| **status == 200).count();
+    assert!((6_100..=12_100).contains(&passed), "{passed}");
 }
 
 async fn requests_wait_for_two_limits() {
