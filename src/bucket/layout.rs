@@ -109,7 +109,7 @@ impl<'a> Layout<'a> {
                 self.aside(seen, elapsed, None)
             }
             #[cfg(feature = "keyed")]
-            Operation::TakeLeaving { .. } if !self.gate.is_open(elapsed) => {
+            Operation::TakeLeaving(..) if !self.gate.is_open(elapsed) => {
                 self.aside(seen, elapsed, None)
             }
             _ => Some(Aside::NOTHING),

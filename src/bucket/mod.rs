@@ -63,6 +63,8 @@ pub(crate) use receipt::Issuer;
 pub(crate) use saved::Resumed;
 #[cfg(feature = "serde")]
 pub(crate) use saved::{Restart, SavedBucket, SavedTerms};
+#[cfg(feature = "keyed")]
+pub(crate) use status::Reserve;
 pub use status::{Denied, Reason, Status};
 #[cfg(feature = "_named")]
 pub(crate) use step::{Change, Destination, Settled, Stamp, Step};

@@ -3,6 +3,8 @@
 use super::cas::WordOutcome;
 use super::level::Level;
 use super::status::Denied;
+#[cfg(feature = "keyed")]
+use super::status::Reserve;
 #[cfg(feature = "std")]
 use super::{gate::Standing, receipt::Receipt};
 
@@ -11,12 +13,8 @@ pub(crate) enum Operation {
     Look,
     /// Takes so many tokens, or none.
     Take(u64),
-    /// A take that must leave so many 65,536ths of the burst.
     #[cfg(feature = "keyed")]
-    TakeLeaving {
-        n: u64,
-        reserve: u16,
-    },
+    TakeLeaving(u64, Reserve),
     TakeUpTo(u64),
     /// Takes as many as leave a burst of debt at most.
     Charge(u64),
@@ -59,7 +57,7 @@ impl Operation {
             Self::Look => None,
             Self::Take(n) => taken((level.take(n)?, n)),
             #[cfg(feature = "keyed")]
-            Self::TakeLeaving { n, reserve } => {
+            Self::TakeLeaving(n, reserve) => {
                 level.owing(level.status().leaving(n, reserve).missing as i64).take(n)?;
                 taken((level.take(n)?, n))
             }

@@ -43,6 +43,16 @@ pub(crate) enum Waits {
     NoRoom,
 }
 
+/// What a take must leave in its bucket.
+#[cfg(feature = "keyed")]
+#[derive(Clone, Copy)]
+pub(crate) struct Reserve {
+    /// The 65,536ths of what a full bucket would have left.
+    pub(crate) parts: u16,
+    /// It is judged as if it were of so many tokens, up to half of the burst.
+    pub(crate) large: u64,
+}
+
 /// Why a take was refused.
 ///
 /// ```
@@ -140,17 +150,17 @@ impl Status {
         Self { waits: Waits::Known { until_enough, until_full, is_paused: true }, ..self }
     }
 
-    /// The bucket as a take of `n` sees it, which must leave so many 65,536ths of the burst. A full bucket has room
-    /// for any take that fits it.
+    /// The bucket as a take of `n` sees it, which must leave a reserve. A full bucket has room for any take that fits it.
     #[cfg(feature = "keyed")]
     #[inline(always)]
-    pub(crate) fn leaving(self, n: u64, reserve: u16) -> Self {
+    pub(crate) fn leaving(self, n: u64, Reserve { parts, large }: Reserve) -> Self {
         if self.refill == Refill::Never {
             return self;
         }
-        let spare = self.capacity.saturating_sub(n.saturating_mul(self.token));
-        let reserved = ((u128::from(self.capacity) * u128::from(reserve)) >> 16) as u64;
-        Self { missing: self.missing + reserved.min(spare), ..self }
+        let cost = n.saturating_mul(self.token);
+        let judged = large.saturating_mul(self.token).min(self.capacity / 2).max(cost);
+        let reserved = (u128::from(self.capacity.saturating_sub(judged)) * u128::from(parts)) >> 16;
+        Self { missing: self.missing + (judged - cost) + reserved as u64, ..self }
     }
 
     /// What a take of `n` is told by a bucket whose burst will grow to fit it in `wait` nanoseconds.

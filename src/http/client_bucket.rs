@@ -119,7 +119,7 @@ impl ClientBucket {
     pub async fn charge(&self, n: u64) -> Result<(), ControlError> {
         let policy = self.in_force.policy();
         let (limit, buckets) = self.find_with_quota(&policy)?;
-        limit.buckets.obey(&buckets[0], Order::Charge(n)).await.map_err(ControlError::new)
+        limit.obey(&buckets[0], Order::Charge(n)).await.map_err(ControlError::new)
     }
 
     /// Gives `n` tokens back, stopping at the burst. A block goes on until you [`unblock`](Self::unblock) the client.
@@ -145,6 +145,11 @@ impl ClientBucket {
         if buckets.iter().all(is_unlimited) {
             return Err(self.error("is unlimited for that client, so a block would do nothing"));
         }
+        if limit.is_fair() && self.name.as_deref().is_some_and(|name| !name.is_empty()) {
+            return Err(self.error(
+                "has one bucket for all its clients, so a block would stop them all; name none",
+            ));
+        }
         obey((limit, buckets), Order::Pause(duration)).await
     }
 
@@ -156,7 +161,7 @@ impl ClientBucket {
         obey(self.find(&self.in_force.policy())?, Order::Resume).await
     }
 
-    /// Fills the bucket, and ends any block.
+    /// Fills the bucket, and ends any block. A limit with a target latency goes back to its quota's rate.
     ///
     /// # Errors
     /// As for [every call](Self#errors).
@@ -225,7 +230,7 @@ async fn obey(
 ) -> Result<(), ControlError> {
     let mut outcome = Ok(());
     for bucket in buckets {
-        outcome = outcome.and(limit.buckets.obey(&bucket, order).await);
+        outcome = outcome.and(limit.obey(&bucket, order).await);
     }
     outcome.map_err(ControlError::new)
 }

@@ -1,7 +1,7 @@
 //! One limit in force: its settings, its buckets, and all that has been worked out ahead for its requests.
 
 use super::address::Address;
-use super::bucket_name::BucketName;
+use super::bucket_name::{BucketName, Order};
 use super::buckets::LimitBuckets;
 use super::check::header_name;
 use super::config::{Config, Headers};
@@ -296,7 +296,7 @@ impl ActiveLimit {
         let bucket = |(key, plan)| BucketName { plan, ..self.bucket(key) };
         let Limit { name, per, .. } = &self.settings;
         let text = match per {
-            Per::Global => return Ok(vec![bucket((0, 0))]),
+            Per::Global => return Ok(vec![bucket((self.fair_key_of(client), 0))]),
             Per::ApiKey => without_bearer(client.as_bytes()),
             Per::Address | Per::Key => client.as_bytes(),
         };
@@ -314,6 +314,24 @@ impl ActiveLimit {
             }
             _ => Err(format!("no plan of limit {name:?} lists that key, and it is not an address")),
         }
+    }
+
+    /// The client whose share a take by name counts against, under a limit that is shared fairly.
+    fn fair_key_of(&self, client: &str) -> Digest {
+        let address = client.trim().parse().ok().map(|it| self.address_key(Address::new(it)));
+        self.settings.fair.map_or(0, |_| address.unwrap_or_else(|| digest(client.as_bytes())))
+    }
+
+    pub(crate) fn is_fair(&self) -> bool {
+        self.settings.fair.is_some()
+    }
+
+    /// Gives one of its buckets an order. A reset also ends a rate that a target has lowered.
+    pub(crate) async fn obey(&self, bucket: &BucketName, order: Order) -> Result<(), String> {
+        if let (Some(guard), Order::Reset) = (&self.guard, order) {
+            guard.limiter.backend().forget_rate();
+        }
+        self.buckets.obey(bucket, order).await
     }
 
     /// Plan zero has none.

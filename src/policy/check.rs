@@ -140,6 +140,11 @@ fn check_guard(limit: &Limit) -> Result<(), ConfigError> {
         ("per", limit.per != Per::Global, "it must be \"global\""),
         ("max_delay", limit.max_delay.is_some(), "a queue would serve the heaviest clients too"),
         ("block", limit.block.is_some(), "refusing one flood would lock everyone out"),
+        (
+            "settle",
+            limit.is_settled,
+            "shares and the rate go by the cost that a request has as it arrives",
+        ),
         ("leased", limit.leased, "such a limit stays in this process"),
         (
             "max_concurrent_shared",

@@ -111,13 +111,18 @@ fn take_first(policy: &Policy, claim: &mut Claim, count: usize) -> Option<Verdic
     }
 }
 
-/// A look at the guards spares the other limits a take for each request of a flood.
+/// A look at the guards spares the other limits a take for each request of a flood. If one of those is known to refuse it
+/// too, that gives the answer, since it has the longer wait and may have a block.
 #[inline(never)]
 fn take_now_with_guards(policy: &Policy, claim: &mut Claim) -> Option<Verdict> {
-    claim.takes.sort_by_key(|take| policy.limits[take.bucket.limit].guard.is_some());
+    let limits = &policy.limits[..];
+    claim.takes.sort_by_key(|take| limits[take.bucket.limit].guard.is_some());
     let first = claim.first_guarded();
-    let look = || in_process::refusal_by_guards(&policy.limits, &claim.takes, first);
-    if let Some(refused) = (claim.takes.len() > 1).then(look).flatten() {
+    let look = || in_process::refusal_by_guards(limits, &claim.takes, first);
+    let refusal = (claim.takes.len() > 1).then(look).flatten();
+    if let Some(refused) =
+        refusal.filter(|_| !in_process::would_refuse(limits, &claim.takes[..first]))
+    {
         return Some(deny(policy, claim, refused));
     }
     Some(take_first(policy, claim, first)?.and_then(|()| take_from_guards(policy, claim)))

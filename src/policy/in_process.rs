@@ -61,6 +61,15 @@ pub(super) async fn take(
     Ok(())
 }
 
+/// Whether any of these takes is from a bucket in this process that would refuse it, even after a delay.
+pub(super) fn would_refuse(limits: &[ActiveLimit], takes: &[Take<BucketName>]) -> bool {
+    takes.iter().any(|Take { bucket, n, .. }| {
+        let ActiveLimit { buckets, max_delay, .. } = &limits[bucket.limit];
+        let wait = buckets.local().map(|local| local.look(bucket, *n).deny(*n).retry_after());
+        wait.is_some_and(|wait| wait.is_none_or(|wait| wait > max_delay.unwrap_or_default()))
+    })
+}
+
 /// The first refusal that the takes from `first` on would get. Each of them is from a guard.
 pub(super) fn refusal_by_guards(
     limits: &[ActiveLimit],

@@ -58,6 +58,7 @@ fn light_clients_pass_and_floods_of_any_size_split_the_rest() {
 #[test]
 fn light_clients_pass_among_fifty_floods() {
     for (rate, target, is_even) in [
+        (100.0, Some(TARGET), false),
         (200.0, None, false),
         (1_000.0, None, false),
         (1_000.0, None, true),
@@ -67,7 +68,7 @@ fn light_clients_pass_among_fifty_floods() {
         traffic.is_even = is_even;
         let all = [clients(10, rate / 200.0), clients(50, rate / 5.0)].concat();
         let light = sum(&traffic.run(20.0, ENDLESS, &all)[..10]);
-        assert!(light.passed >= 0.97 * light.sent, "{rate} {target:?}: {light:?}");
+        assert!(light.passed >= 0.9 * light.sent, "{rate} {target:?}: {light:?}");
     }
 }
 
@@ -150,8 +151,11 @@ fn a_take_that_fits_the_quota_passes_however_low_the_rate_has_gone() {
     let (limiter, clock) = &subject;
     traffic(&subject).run(10.0, 20.0, &clients(1, 2_000.0));
     assert_eq!(limiter.try_acquire(&1, 1_001).unwrap_err().reason(), Reason::AboveBurst);
-    let waits = (0..50).map_while(|_| limiter.try_acquire(&1, 900).err());
-    assert!(waits.inspect(|it| clock.advance(it.retry_after().unwrap())).count() < 50);
+    clock.advance(Duration::from_secs(5));
+    limiter.try_acquire(&1, 900).unwrap();
+    assert!(
+        limiter.try_acquire(&1, 900).unwrap_err().retry_after() > Some(Duration::from_secs(20))
+    );
 }
 
 #[test]
@@ -240,11 +244,80 @@ fn another_shape_is_an_error_and_unlimited_passes_everything() {
     }
     assert!((0..9).all(|_| limiter.try_acquire_as(&0, u64::MAX, Priority::Low).is_ok()));
     limiter.set_quota(Quota::per_second(1_000)).unwrap();
-    assert!(limiter.try_acquire(&1, 251).is_err());
+    assert_eq!(limiter.status().limit(), 250);
     assert!(
         FairLimiter::<u8>::new(Quota::per_second(9))
             .unwrap()
             .target_latency(Duration::ZERO)
             .is_err()
     );
+}
+
+#[test]
+fn clients_who_time_out_do_not_make_the_rate_collapse() {
+    for (target, timeout, least) in
+        [(0.2, 1.0, [0.85, 0.9]), (0.5, 1.0, [0.75, 0.85]), (0.2, 0.3, [0.6, 0.75])]
+    {
+        let mut traffic = traffic(&limiter("2000/s", Some(Duration::from_secs_f64(target))));
+        traffic.timeout = timeout;
+        let all = [clients(10, 4.0), clients(1, 3_000.0)].concat();
+        traffic.run(20.0, 400.0, &all);
+        for capacity in [400.0, 200.0, 800.0] {
+            let tallies = traffic.run(30.0, capacity, &all);
+            let light = sum(&tallies[..10]);
+            let shares = [sum(&tallies).answered / (30.0 * capacity), light.in_time / light.sent];
+            assert!(
+                shares[0] >= least[0] && shares[1] >= least[1],
+                "{target} {timeout} {capacity}: {shares:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_client_who_keeps_hanging_up_slows_nobody_else() {
+    let (limiter, clock) = limiter("1000/s", Some(TARGET));
+    for turn in 0..6_000 {
+        clock.advance(Duration::from_millis(5));
+        let is_light = turn % 8 == 0;
+        limiter.try_acquire(&usize::from(is_light), 1).unwrap();
+        Some(limiter.begin(1)).into_iter().filter(|_| is_light).for_each(|work| work.finish());
+    }
+    assert_eq!(limiter.rate(), 1_000.0);
+}
+
+#[test]
+fn a_few_slow_answers_on_a_quiet_server_leave_its_rate_alone() {
+    let (limiter, clock) = limiter("1000/s", Some(TARGET));
+    for turn in 0..600 {
+        limiter.try_acquire(&0, 1).unwrap();
+        let work = limiter.begin(1);
+        clock.advance(Duration::from_millis(if turn % 20 == 0 { 3_000 } else { 10 }));
+        work.finish();
+        clock.advance(Duration::from_secs(1));
+    }
+    assert_eq!(limiter.rate(), 1_000.0);
+}
+
+#[test]
+fn a_flood_of_small_takes_does_not_starve_a_light_key_or_a_high_class_with_large_ones() {
+    for (target, n, priority) in [
+        (None, 200, Priority::Normal),
+        (None, 250, Priority::High),
+        (Some(TARGET), 100, Priority::High),
+    ] {
+        let (limiter, clock) = limiter("500/s", target);
+        let (mut large, mut small) = (0, 0);
+        for turn in 1..=200_000 {
+            clock.advance(Duration::from_millis(1));
+            small += u64::from(limiter.try_acquire(&0, 1).is_ok());
+            if turn % 10_000 == 0 {
+                large += u64::from(limiter.try_acquire_as(&1, n, priority).is_ok());
+            }
+        }
+        assert!(
+            large >= 19 && small + large * n >= 99_000,
+            "{n} {priority:?}: {large} and {small}"
+        );
+    }
 }

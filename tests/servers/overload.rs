@@ -163,6 +163,7 @@ fn a_setting_that_cannot_work_is_an_error_that_says_why() {
             "quota = '9/s'\ntarget_latency = '0s'",
             "target_latency: a target latency must be above zero",
         ),
+        ("quota = '9/s'\nfair = 'address'\nsettle = true", "settle"),
         ("quota = '9/s'\nlow_priority = ['batch']", "low_priority"),
         ("quota = '9/s'\nlow_priority = ['/a']\nhigh_priority = ['/a']", "would do nothing"),
     ] {
@@ -183,7 +184,7 @@ async fn each_framework_sheds_by_class_and_refunds_and_blocks_as_any_limit_does(
     for server in servers(config) {
         assert_eq!(server.get("/fail").await.status(), 500);
         assert_eq!(admitted(20, server.address, "/batch", &[]).await, 4);
-        assert_eq!(header(&server.get("/batch").await, "retry-after"), "360");
+        assert_eq!(header(&server.get("/batch").await, "retry-after"), "144");
         assert_eq!(admitted(20, server.address, "/", &[]).await, 3);
         assert_eq!(admitted(20, server.address, "/checkout", &[]).await, 3);
         let backend = server.limits.client("backend", "");
@@ -207,12 +208,14 @@ async fn each_framework_times_its_requests_and_counts_those_that_hang() {
         }
         assert_eq!(burst().await, 250);
         let closed = server.gate.write().await;
-        let hung = Vec::from_iter((0..20).map(|_| tokio::spawn(get(server.address, "/slow", &[]))));
-        eventually(async || server.limits.status("backend", "").await.unwrap().remaining() == 229)
+        let hung = Vec::from_iter((0..30).map(|_| tokio::spawn(get(server.address, "/slow", &[]))));
+        eventually(async || server.limits.status("backend", "").await.unwrap().remaining() == 219)
             .await;
         step().await;
         step().await;
         assert_eq!(burst().await, 4);
+        server.limits.reset("backend", "").await.unwrap();
+        assert_eq!(burst().await, 250);
         drop(closed);
         assert!(
             futures_util::future::join_all(hung)
@@ -250,4 +253,31 @@ fn the_rate_in_force_is_a_metric() {
         traffic.run(10.0, 300.0, &clients(1, 600.0));
         assert!((150.0..450.0).contains(&shown()), "{}", shown());
     });
+}
+
+#[tokio::test]
+async fn a_guards_refusal_hides_no_longer_wait_or_block() {
+    let plan = Limit::per_address("plan", quota("2/h")).block(Duration::from_secs(7_200));
+    for server in servers(file("quota = '2/s'\nfair = 'address'").limit(plan)) {
+        server.limits.client("plan", "127.0.0.1").take(1).await.unwrap();
+        assert_eq!(server.admits(&[]).await, 1);
+        assert_eq!(header(&server.get("/").await, "retry-after"), "7200");
+    }
+}
+
+#[tokio::test]
+async fn a_take_by_name_counts_against_that_clients_share_and_none_can_be_blocked_alone() {
+    let (limits, _) = start(file("quota = '100/s'\nfair = 'address'"));
+    let heavy = limits.client("backend", "192.0.2.1");
+    while heavy.take(1).await.is_ok() {}
+    assert!(send(&limits, 1, "/").is_none());
+    limits.client("backend", "192.0.2.2").take(1).await.unwrap();
+    assert!(
+        heavy
+            .block(Duration::from_secs(1))
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("stop them all")
+    );
 }

@@ -31,9 +31,11 @@ pub struct Traffic<F> {
     random: fastrand::Rng,
     now: f64,
     next: Vec<f64>,
-    backlog: VecDeque<(usize, f64, Finish)>,
+    backlog: VecDeque<(usize, f64, Option<Finish>)>,
     /// The backend's least latency, in seconds.
     pub base_latency: f64,
+    /// After so many seconds a client drops its request. The backend still works on it.
+    pub timeout: f64,
     /// Whether clients come at even times, and so often all at once. Otherwise they come at random.
     pub is_even: bool,
 }
@@ -61,6 +63,7 @@ impl<F: FnMut(usize, Priority) -> Option<Finish>> Traffic<F> {
             next: Vec::new(),
             backlog: VecDeque::new(),
             base_latency: 0.01,
+            timeout: f64::MAX,
             is_even: false,
         }
     }
@@ -80,17 +83,20 @@ impl<F: FnMut(usize, Priority) -> Option<Finish>> Traffic<F> {
                     tallies[number].sent += 1.0;
                     if let Some(finish) = (self.call)(number, client.priority) {
                         tallies[number].passed += 1.0;
-                        self.backlog.push_back((number, self.now, finish));
+                        self.backlog.push_back((number, self.now, Some(finish)));
                     }
                 }
             }
+            let given_up = self.backlog.partition_point(|it| self.now - it.1 > self.timeout);
+            self.backlog.range_mut(..given_up).rev().map_while(|it| it.2.take()).for_each(drop);
             credit = credit.min(1.0) + capacity * TICK;
             while credit >= 1.0
                 && self.backlog.front().is_some_and(|it| self.now - it.1 >= self.base_latency)
             {
                 let (number, came, finish) = self.backlog.pop_front().unwrap();
-                finish();
                 credit -= 1.0;
+                let Some(finish) = finish else { continue };
+                finish();
                 if let Some(tally) = tallies.get_mut(number) {
                     tally.answered += 1.0;
                     tally.in_time += f64::from(self.now - came <= 1.0);

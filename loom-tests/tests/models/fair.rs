@@ -34,11 +34,11 @@ fn two_low_takes_never_both_go_into_the_reserve() {
 
 #[test]
 fn racing_takes_of_one_key_both_count_against_it() {
-    // A key that has used four must leave over 0.6 of a token, and one that has used three must leave less.
+    // A key that has used four must leave over 0.3 of a token, and one that has used three must leave less.
     let again = |s: &Shared| take(s, 0, Priority::Normal);
     let last = |s: &Shared| {
         u64::from(
-            s.0.try_acquire(&0, 4).unwrap_err().retry_after() > Some(Duration::from_millis(600)),
+            s.0.try_acquire(&0, 4).unwrap_err().retry_after() > Some(Duration::from_millis(300)),
         )
     };
     assert_eq!(

@@ -3,17 +3,17 @@
 //! There is no thread. Whoever first takes or finishes after a look is due makes that look, and nobody waits for it.
 
 use super::cohorts::Cohorts;
-use super::control::{Findings, RateControl, per_second};
+use super::control::{Findings, RateControl, SLOW, per_second};
 use super::reserve::Weights;
 use crate::bucket::cas::WordOutcome;
-use crate::bucket::{Denied, Operation, Receipt, Status};
+use crate::bucket::{Denied, Operation, Receipt, Reserve, Status};
 use crate::limiter::RateLimiter;
-use crate::quota::{Quota, QuotaError, SECOND, nanos};
+use crate::quota::{MINUTE, Quota, QuotaError, SECOND, nanos};
 use crate::sync::{AtomicU64, Mutex, locked};
 use crate::wait::BucketAccess;
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 /// The time between two looks, unless the target is longer. A change of rate takes that long to show.
@@ -21,9 +21,8 @@ const INTERVAL: u64 = SECOND / 4;
 
 const LONGEST_TARGET: Duration = Duration::from_secs(3_600);
 
-/// Work that hangs or is dropped counts as this many targets, and no work counts as more than twice that. So one
-/// very slow answer cannot outweigh many quick ones.
-const SLOW: u64 = 2;
+/// How long room is kept for a large take, after the last of about its size.
+const LARGE_TIME: u64 = MINUTE;
 
 /// Only the bucket can make a take pass. The other atomics are settings and statistics, so `Relaxed` is enough.
 pub(crate) struct Backend {
@@ -33,11 +32,14 @@ pub(crate) struct Backend {
     slope: AtomicU64,
     /// The burst of the ceiling.
     most: AtomicU64,
+    /// The largest take that has been refused of late, and when one of about that size was last seen. All takes are
+    /// judged as if they were so large. Otherwise a flood of small ones would keep the bucket too low for it.
+    large: AtomicU64,
+    large_seen_at: AtomicU64,
     /// In nanoseconds. With no target it is zero, and no look is ever due.
     target: AtomicU64,
     next_look: AtomicU64,
-    /// The largest take that has been refused since the last look.
-    refused: AtomicU64,
+    has_refused: AtomicBool,
     /// The bits of the rate in force, in tokens a second.
     rate: AtomicU64,
     answers: CachePadded<AnswerCounts>,
@@ -45,12 +47,15 @@ pub(crate) struct Backend {
     control: Mutex<(RateControl, u64)>,
 }
 
+/// They are as in [`Findings`].
 #[derive(Default)]
 struct AnswerCounts {
     cohorts: Cohorts,
-    count: AtomicU64,
-    latency: AtomicU64,
     completed: AtomicU64,
+    latency: AtomicU64,
+    tokens: AtomicU64,
+    late: AtomicU64,
+    dropped_early: AtomicU64,
 }
 
 /// When a piece of work began.
@@ -69,12 +74,14 @@ impl Backend {
             fall: AtomicU64::new(fall),
             slope: AtomicU64::new(slope),
             most: AtomicU64::new(quota.burst),
+            large: AtomicU64::new(1),
+            large_seen_at: AtomicU64::new(0),
             target: AtomicU64::new(0),
             next_look: AtomicU64::new(u64::MAX),
-            refused: AtomicU64::new(0),
+            has_refused: AtomicBool::new(false),
             rate: AtomicU64::new(per_second(quota).to_bits()),
             answers: CachePadded::default(),
-            control: Mutex::new((RateControl::new(quota), 0)),
+            control: Mutex::new((RateControl::new(quota, None), 0)),
             bucket,
         }
     }
@@ -89,6 +96,11 @@ impl Backend {
         Weights { fall: self.fall.load(Relaxed), slope: self.slope.load(Relaxed) }
     }
 
+    #[inline]
+    pub(super) fn reserve(&self, parts: u16) -> Reserve {
+        Reserve { parts, large: self.large.load(Relaxed) }
+    }
+
     /// In tokens a second.
     pub(crate) fn rate(&self) -> f64 {
         f64::from_bits(self.rate.load(Relaxed))
@@ -101,16 +113,13 @@ impl Backend {
     }
 
     pub(crate) fn configure(&self, ceiling: Quota, target: Option<Duration>) {
-        let mut guard = locked(self.control.lock());
-        let (control, last_look) = &mut *guard;
-        let had_target = control.target_in_force().is_some();
-        *control = control.with(ceiling, target.map(nanos));
-        if !had_target {
-            *last_look = self.bucket.stopwatch().elapsed();
-        }
-        self.most.store(ceiling.burst, Relaxed);
-        self.target.store(control.target_in_force().unwrap_or(0), Relaxed);
-        self.put_in_force(control, *last_look);
+        self.change(|control| control.with(ceiling, target.map(nanos)));
+    }
+
+    /// Goes back to the ceiling.
+    #[cfg(feature = "_http")]
+    pub(crate) fn forget_rate(&self) {
+        self.change(|control| RateControl::new(control.ceiling, control.target));
     }
 
     /// Stops moving the rate, and leaves the bucket as it is.
@@ -121,9 +130,22 @@ impl Backend {
         self.next_look.store(u64::MAX, Relaxed);
     }
 
+    fn change(&self, change: impl FnOnce(RateControl) -> RateControl) {
+        let mut guard = locked(self.control.lock());
+        let (control, last_look) = &mut *guard;
+        if control.target_in_force().is_none() {
+            *last_look = self.bucket.stopwatch().elapsed();
+        }
+        *control = change(*control);
+        self.most.store(control.ceiling.burst, Relaxed);
+        self.target.store(control.target_in_force().unwrap_or(0), Relaxed);
+        self.put_in_force(control, *last_look);
+    }
+
     /// Takes `n` tokens, if that leaves this part of the bucket.
-    pub(super) fn take(&self, n: u64, reserve: u16) -> Result<(Status, Receipt), Denied> {
-        let operation = Operation::TakeLeaving { n, reserve };
+    pub(super) fn take(&self, n: u64, reserve: Reserve) -> Result<(Status, Receipt), Denied> {
+        self.make_room(n);
+        let operation = Operation::TakeLeaving(n, reserve);
         if let Some(outcome) = self.bucket.try_plain(operation).filter(|_| n > 0) {
             return self.answer(outcome, n, reserve);
         }
@@ -132,7 +154,7 @@ impl Backend {
         let now = outcome.level.elapsed;
         let answer = outcome.answer(n, found.as_ref());
         answer
-            .inspect(|_| self.look_if_due(now))
+            .inspect(|_| self.see_pass(n, now))
             .map_err(|it| self.refuse(it.status, now, n, reserve))
     }
 
@@ -142,11 +164,11 @@ impl Backend {
         &self,
         outcome: WordOutcome<u64>,
         n: u64,
-        reserve: u16,
+        reserve: Reserve,
     ) -> Result<(Status, Receipt), Denied> {
         match outcome {
             Ok((level, _)) => {
-                self.look_if_due(level.elapsed);
+                self.see_pass(n, level.elapsed);
                 Ok((level.status(), level.receipt(n)))
             }
             Err(level) => Err(self.refuse(level.status(), level.elapsed, n, reserve)),
@@ -155,22 +177,75 @@ impl Backend {
 
     /// The refusal that such a take would get.
     #[cfg(feature = "_http")]
-    pub(super) fn refusal(&self, n: u64, reserve: u16) -> Option<Denied> {
+    pub(super) fn refusal(&self, n: u64, reserve: Reserve) -> Option<Denied> {
+        self.make_room(n);
         let status = self.bucket.status_for(n);
         let is_refused = status.leaving(n, reserve).deny(n).wait() != Some(0);
         is_refused.then(|| self.refuse(status, self.bucket.stopwatch().elapsed(), n, reserve))
     }
 
+    /// Raises the burst in force at once, if only that is too small for a take.
+    #[inline]
+    fn make_room(&self, n: u64) {
+        if n > 1 && self.target.load(Relaxed) > 0 && n <= self.most.load(Relaxed) {
+            self.grow_for(n);
+        }
+    }
+
+    #[inline(never)]
+    fn grow_for(&self, n: u64) {
+        if n <= self.bucket.status().limit() {
+            return;
+        }
+        self.see_large(n, self.bucket.stopwatch().elapsed());
+        let guard = self.control.try_lock().ok().filter(|_| self.target.load(Relaxed) > 0);
+        if let Some((control, last_look)) = guard.as_deref() {
+            self.put_in_force(control, *last_look);
+        }
+    }
+
     #[inline(always)]
-    fn refuse(&self, status: Status, now: u64, n: u64, reserve: u16) -> Denied {
-        let fits = n <= self.most.load(Relaxed);
-        // A pause says nothing of how much callers want.
-        if fits && n > self.refused.load(Relaxed) && !status.is_paused() {
-            self.refused.fetch_max(n, Relaxed);
+    fn see_pass(&self, n: u64, now: u64) {
+        if n > 1 {
+            let large = self.large.load(Relaxed);
+            if large > 1 && n >= large / 2 {
+                self.see_large(large, now);
+            }
         }
         self.look_if_due(now);
-        if fits && n > status.limit() {
-            // It is the burst in force that is too small, and the next look makes room.
+    }
+
+    /// It writes only what has changed, so that a flood's threads share no cache line that they write.
+    fn see_large(&self, n: u64, now: u64) {
+        if n > self.large.load(Relaxed) {
+            self.large.fetch_max(n, Relaxed);
+        }
+        if now.saturating_sub(self.large_seen_at.load(Relaxed)) > SECOND {
+            self.large_seen_at.store(now, Relaxed);
+        }
+    }
+
+    fn forget_large_if_old(&self, now: u64) {
+        if now.saturating_sub(self.large_seen_at.load(Relaxed)) > LARGE_TIME {
+            self.large.store(1, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    fn refuse(&self, status: Status, now: u64, n: u64, reserve: Reserve) -> Denied {
+        // A pause says nothing of how much callers want.
+        let is_wanted = n <= self.most.load(Relaxed) && !status.is_paused();
+        if is_wanted && !self.has_refused.load(Relaxed) {
+            self.has_refused.store(true, Relaxed);
+        }
+        if is_wanted && n > 1 && n >= reserve.large / 2 {
+            self.see_large(n, now);
+        } else if reserve.large > 1 {
+            self.forget_large_if_old(now);
+        }
+        self.look_if_due(now);
+        if is_wanted && n > status.limit() {
+            // Another take was changing the quota, and the next look makes room.
             let wait = self.next_look.load(Relaxed).saturating_sub(now).clamp(1, self.interval());
             return status.too_small_for(n, wait).deny(n);
         }
@@ -188,14 +263,20 @@ impl Backend {
     /// Work that was `completed` has its tokens there.
     pub(super) fn end(&self, start: WorkStart, completed: Option<u64>) {
         let now = self.bucket.stopwatch().elapsed();
-        let slow = SLOW * self.target.load(Relaxed);
-        let least = if completed.is_some() { 0 } else { slow };
-        self.answers.cohorts.end(start.cohort);
-        self.answers
-            .latency
-            .fetch_add(now.saturating_sub(start.time).clamp(least, 2 * slow), Relaxed);
-        self.answers.count.fetch_add(1, Relaxed);
-        self.answers.completed.fetch_add(completed.unwrap_or(0), Relaxed);
+        let latency = now.saturating_sub(start.time);
+        let target = self.target.load(Relaxed);
+        let answers = &*self.answers;
+        answers.cohorts.end(start.cohort);
+        let count = match completed {
+            Some(tokens) => {
+                answers.latency.fetch_add(latency.min(2 * SLOW * target), Relaxed);
+                answers.tokens.fetch_add(tokens, Relaxed);
+                &answers.completed
+            }
+            None if latency < target => &answers.dropped_early,
+            None => &answers.late,
+        };
+        count.fetch_add(1, Relaxed);
         self.look_if_due(now);
     }
 
@@ -217,28 +298,28 @@ impl Backend {
         if now < self.next_look.load(Relaxed) {
             return;
         }
-        let AnswerCounts { cohorts, count, latency, completed } = &*self.answers;
-        let overdue = cohorts.look();
-        let overdue_latency = overdue.saturating_mul(SLOW * self.target.load(Relaxed));
-        let findings = Findings {
+        let answers = &*self.answers;
+        *control = control.after(Findings {
             // Any finish would have made a look, so a longer time was mostly spent idle or hung.
             time: now.saturating_sub(*last_look).clamp(1, 2 * self.interval()),
-            answers: count.swap(0, Relaxed) + overdue,
-            latency: latency.swap(0, Relaxed).saturating_add(overdue_latency),
-            completed: completed.swap(0, Relaxed),
-            refused: self.refused.swap(0, Relaxed),
-        };
-        *control = control.after(&findings);
+            completed: answers.completed.swap(0, Relaxed),
+            latency: answers.latency.swap(0, Relaxed),
+            tokens: answers.tokens.swap(0, Relaxed),
+            late: answers.late.swap(0, Relaxed) + answers.cohorts.look(),
+            dropped_early: answers.dropped_early.swap(0, Relaxed),
+            has_refused: self.has_refused.swap(false, Relaxed),
+        });
         *last_look = now;
+        self.forget_large_if_old(now);
         self.put_in_force(control, now);
     }
 
     fn put_in_force(&self, control: &RateControl, last_look: u64) {
-        let quota = control.quota();
+        let quota = control.quota(self.large.load(Relaxed));
         let next_look =
             control.target_in_force().map(|_| last_look.saturating_add(self.interval()));
-        self.next_look.store(next_look.unwrap_or(u64::MAX), Relaxed);
         let Weights { fall, slope } = Weights::new(quota);
+        self.next_look.store(next_look.unwrap_or(u64::MAX), Relaxed);
         self.fall.store(fall, Relaxed);
         self.slope.store(slope, Relaxed);
         self.rate.store(per_second(quota).to_bits(), Relaxed);

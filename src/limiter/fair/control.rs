@@ -6,42 +6,60 @@
 
 use crate::quota::{Quota, SECOND, Shape};
 
+/// Work that hangs or is dropped counts as this many targets, and no work counts as more than twice that. So one
+/// very slow answer cannot outweigh many quick ones.
+pub(super) const SLOW: u64 = 2;
+
 /// The part of the capacity that the rate is set to.
 const BELOW_CAPACITY: f64 = 0.85;
 
 /// Past so many targets of latency, the rate is cut deeper in proportion.
 const LONG_BACKLOG: f64 = 1.5;
 
-/// The look at which a backlog ends sees too few completed. So the capacity falls no faster than this.
-const CAPACITY_KEPT: f64 = 0.9;
+/// A look sees too few completed when a backlog ends, or when its callers give up. So the capacity loses at most the
+/// first part of itself at a look, and the second if nothing was completed. The rate stays above the third part of it.
+const CAPACITY_LOST: f64 = 0.1;
+const CAPACITY_LOST_UNSEEN: f64 = 0.02;
+const DEEPEST_CUT: f64 = 0.3;
 
-/// With fewer answers than this, a look has not measured the capacity. It can then only halve the rate.
-const ENOUGH_ANSWERS: u64 = 16;
+/// While nobody is refused, fewer answers than this are kept for the next look. One slow answer on a quiet server says
+/// nothing of its load.
+const FEWEST_ANSWERS: u64 = 12;
 
-/// The rate grows by this much at a look. While the latency is low or steady, each step is larger than the last.
+/// With fewer than this, a look has not measured the capacity. It can then only halve the rate.
+const ENOUGH_ANSWERS: u64 = 24;
+
+/// For so many looks after timely answers, work that is dropped early is taken to be the caller's doing. Otherwise one
+/// client who keeps hanging up could slow everyone.
+const LOOKS_OF_TRUST: u8 = 4;
+
+/// The rate grows by this much at a look. While the latency is low or steady, each step is larger than the last, except
+/// until it is this far past the last capacity.
+const PAST_CAPACITY: f64 = 1.15;
 const STEP: f64 = 0.03;
-const LONGEST_STEP: f64 = 0.25;
+const STEP_GROWTH: f64 = 1.3;
+const LONGEST_STEP: f64 = 0.4;
 
-/// In tokens a second. It lets a backend that has stopped show that it is back.
-const LEAST_RATE: f64 = 1.0;
-
-/// The burst is so many seconds of the rate, but leaves room for reserves.
+/// The burst is a quarter of a second of the rate. A low rate has up to a second of it, to leave room for reserves.
 const BURST_TIME: f64 = 0.25;
+const ROOMY_BURST: u64 = 100;
 const LEAST_BURST: u64 = 4;
 
 /// The period that a rate is written in, so that a small one is still fine enough.
-const PERIOD: u64 = 1_000 * SECOND;
+const PERIOD: u64 = 1_000_000 * SECOND;
 
 /// What has happened since the last look. Times are in nanoseconds.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Findings {
     pub(super) time: u64,
-    /// Those that have ended or are overdue, and the sum of their latencies.
-    pub(super) answers: u64,
-    pub(super) latency: u64,
-    /// The tokens of those that were completed.
+    /// The work that was completed, the sum of its latencies, and its tokens.
     pub(super) completed: u64,
-    /// The largest take that was refused, or zero.
-    pub(super) refused: u64,
+    pub(super) latency: u64,
+    pub(super) tokens: u64,
+    /// The work that is overdue or was dropped after the target, and that which was dropped before.
+    pub(super) late: u64,
+    pub(super) dropped_early: u64,
+    pub(super) has_refused: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -50,34 +68,52 @@ pub(super) struct RateControl {
     pub(super) ceiling: Quota,
     /// In nanoseconds. With none, the rate is the ceiling's.
     pub(super) target: Option<u64>,
-    /// In tokens a second, while answers are slow. Otherwise it is zero.
-    capacity: f64,
+    learnt: Learnt,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Learnt {
     /// In tokens a second, if it is below the ceiling.
     rate: Option<f64>,
+    /// In tokens a second, while answers are slow. Otherwise it is zero.
+    capacity: f64,
+    /// The same as it was when they were last slow.
+    last_capacity: f64,
     step: f64,
     /// The mean at the last look.
     latency: u64,
-    /// A take of this size has been refused, so the burst must have room for it.
-    largest: u64,
+    trust: u8,
+    unjudged: Findings,
+}
+
+impl Findings {
+    fn plus(self, earlier: Self) -> Self {
+        Self {
+            time: self.time.saturating_add(earlier.time),
+            completed: self.completed + earlier.completed,
+            latency: self.latency.saturating_add(earlier.latency),
+            tokens: self.tokens.saturating_add(earlier.tokens),
+            late: self.late + earlier.late,
+            dropped_early: self.dropped_early + earlier.dropped_early,
+            ..self
+        }
+    }
 }
 
 impl RateControl {
-    pub(super) fn new(ceiling: Quota) -> Self {
-        Self {
-            ceiling,
-            target: None,
-            capacity: 0.0,
-            rate: None,
-            step: STEP,
-            latency: 0,
-            largest: 0,
-        }
+    pub(super) fn new(ceiling: Quota, target: Option<u64>) -> Self {
+        Self { ceiling, target, learnt: Learnt::default() }
     }
 
-    /// The same under other settings. It keeps what it has learnt, if that is below the new ceiling.
+    /// The same under other settings. It keeps a rate that it has learnt, if that is below the new ceiling.
     pub(super) fn with(self, ceiling: Quota, target: Option<u64>) -> Self {
-        let rate = self.rate.filter(|rate| target.is_some() && *rate < per_second(ceiling));
-        Self { ceiling, target, rate, ..self }
+        let new = Self::new(ceiling, target);
+        let is_below = self.learnt.rate.is_some_and(|rate| rate < per_second(ceiling));
+        if is_below && new.target_in_force().is_some() {
+            Self { learnt: self.learnt, ..new }
+        } else {
+            new
+        }
     }
 
     /// The target, unless there is no limit to move.
@@ -85,47 +121,83 @@ impl RateControl {
         self.target.filter(|_| !self.ceiling.is_unlimited())
     }
 
-    pub(super) fn after(self, findings: &Findings) -> Self {
+    pub(super) fn after(self, findings: Findings) -> Self {
         let Some(target) = self.target_in_force() else { return self };
-        let Findings { time, answers, latency, completed, refused } = *findings;
-        let most = per_second(self.ceiling);
-        let rate = self.rate.unwrap_or(most);
-        let mean = latency.checked_div(answers);
-        let mut capacity = 0.0;
-        let (rate, step) = match mean {
-            Some(mean) if mean > target => {
-                let measured = completed as f64 * SECOND as f64 / time as f64;
-                let depth = (LONG_BACKLOG * target as f64 / mean as f64).min(1.0);
-                let cut = BELOW_CAPACITY * depth * measured;
-                capacity = measured.max(CAPACITY_KEPT * self.capacity);
-                (if answers < ENOUGH_ANSWERS { cut.clamp(rate / 2.0, rate) } else { cut }, STEP)
-            }
-            _ if rate < BELOW_CAPACITY * self.capacity => (BELOW_CAPACITY * self.capacity, STEP),
-            _ if refused == 0 => (rate, STEP),
-            Some(mean) if mean < target / 2 || mean <= self.latency + self.latency / 16 => {
-                (rate * (1.0 + self.step), (self.step + STEP / 2.0).min(LONGEST_STEP))
-            }
-            _ => (rate * (1.0 + STEP), STEP),
+        let mut learnt = self.learnt;
+        let found = findings.plus(std::mem::take(&mut learnt.unjudged));
+        let is_timely = found.latency.checked_div(found.completed).map(|mean| mean <= target);
+        learnt.trust = match is_timely {
+            Some(true) => LOOKS_OF_TRUST,
+            Some(false) => 0,
+            None => learnt.trust.saturating_sub(1),
         };
-        let rate = Some(rate.max(LEAST_RATE)).filter(|rate| *rate < most);
-        // It fades, so that the burst stays large for as long as such a take keeps being tried.
-        let largest = refused.max(self.largest - self.largest.div_ceil(16));
-        Self { capacity, rate, step, latency: mean.unwrap_or(0), largest, ..self }
+        let unanswered = found.late + if learnt.trust > 0 { 0 } else { found.dropped_early };
+        let answers = found.completed + unanswered;
+        if answers < FEWEST_ANSWERS && !found.has_refused {
+            let dropped_early = if learnt.trust > 0 { 0 } else { found.dropped_early };
+            let unjudged =
+                if answers > 0 { Findings { dropped_early, ..found } } else { Findings::default() };
+            return Self { learnt: Learnt { unjudged, ..learnt }, ..self };
+        }
+        let latency = found.latency.saturating_add(unanswered.saturating_mul(SLOW * target));
+        let mean = latency.checked_div(answers);
+        let most = per_second(self.ceiling);
+        let mut rate = learnt.rate.unwrap_or(most);
+        let step = std::mem::take(&mut learnt.step).max(STEP);
+        let capacity = std::mem::take(&mut learnt.capacity);
+        match mean {
+            Some(mean) if mean > target => {
+                let measured = found.tokens as f64 * SECOND as f64 / found.time as f64;
+                let lost =
+                    if unanswered > found.completed { CAPACITY_LOST_UNSEEN } else { CAPACITY_LOST };
+                learnt.capacity = measured.max((1.0 - lost) * capacity);
+                learnt.last_capacity = learnt.capacity;
+                let depth = (LONG_BACKLOG * target as f64 / mean as f64).min(1.0);
+                let cut = (BELOW_CAPACITY * depth * measured).max(DEEPEST_CUT * learnt.capacity);
+                rate = if answers < ENOUGH_ANSWERS { cut.clamp(rate / 2.0, rate) } else { cut };
+            }
+            // With no answer, nothing shows that the backlog has gone.
+            None if capacity > 0.0 => learnt.capacity = (1.0 - CAPACITY_LOST_UNSEEN) * capacity,
+            _ if rate < BELOW_CAPACITY * capacity => rate = BELOW_CAPACITY * capacity,
+            _ if !found.has_refused => {}
+            Some(mean) if mean < target / 2 || mean <= learnt.latency + learnt.latency / 16 => {
+                rate *= 1.0 + step;
+                let is_near =
+                    (BELOW_CAPACITY..PAST_CAPACITY).contains(&(rate / learnt.last_capacity));
+                learnt.step = if is_near { STEP } else { (step * STEP_GROWTH).min(LONGEST_STEP) };
+            }
+            // A backlog is building up already.
+            Some(mean) if mean > learnt.latency + learnt.latency / 4 => {}
+            _ => {
+                rate *= 1.0 + STEP;
+                learnt.step = step;
+            }
+        }
+        // The least rate lets a backend that has stopped show that it is back.
+        let least = (most / 10.0).min(1.0);
+        learnt.rate = Some(rate.max(least)).filter(|rate| *rate < most);
+        learnt.latency = mean.unwrap_or(learnt.latency);
+        Self { learnt, ..self }
     }
 
-    /// The quota that is to be in force.
-    pub(super) fn quota(&self) -> Quota {
+    /// The quota that is to be in force, with room for takes that are so `large`.
+    pub(super) fn quota(&self, large: u64) -> Quota {
         if self.target_in_force().is_none() {
             return self.ceiling;
         }
-        let rate = self.rate.unwrap_or(per_second(self.ceiling));
-        let wanted = ((rate * BURST_TIME) as u64).max(LEAST_BURST);
-        let burst =
-            wanted.max(self.largest.saturating_add(self.largest / 2)).min(self.ceiling.burst);
-        let count = |rate: f64| (rate * (PERIOD / SECOND) as f64) as u64;
-        let lowered = self.rate.map(|rate| Shape::Steady { count: count(rate), period: PERIOD });
-        let quota = Quota { shape: lowered.unwrap_or(self.ceiling.shape), burst };
-        quota.try_burst(burst).unwrap_or(self.ceiling)
+        let rate = self.learnt.rate.unwrap_or(per_second(self.ceiling));
+        let usual = ((rate * BURST_TIME) as u64).max((rate as u64).clamp(LEAST_BURST, ROOMY_BURST));
+        let burst = usual.max(large.saturating_mul(2)).min(self.ceiling.burst);
+        let in_period = |period: u64| {
+            let count = (rate * (period / SECOND) as f64) as u64;
+            Quota { shape: Shape::Steady { count, period }, burst }.try_burst(burst).ok()
+        };
+        let lowered =
+            self.learnt.rate.and_then(|_| in_period(PERIOD).or_else(|| in_period(SECOND)));
+        lowered
+            .or(self.ceiling.try_burst(burst).ok())
+            .filter(|it| it.is_steady())
+            .unwrap_or(self.ceiling)
     }
 }
 

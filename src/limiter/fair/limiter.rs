@@ -3,7 +3,7 @@
 use super::backend::{Backend, check_target};
 use super::reserve::{OF_USE, Priority};
 use super::work::Work;
-use crate::bucket::{Denied, Level, Operation, Receipt, Status};
+use crate::bucket::{Denied, Level, Operation, Receipt, Reserve, Status};
 use crate::clock::Clock;
 use crate::limiter::{Key, KeyedLimiter, RateLimiter};
 use crate::quota::{Quota, QuotaError};
@@ -140,12 +140,12 @@ impl<K> FairLimiter<K> {
     }
 
     #[inline(always)]
-    fn reserve_of(&self, priority: Priority, for_use: u64) -> u16 {
+    fn reserve_of(&self, priority: Priority, for_use: u64) -> Reserve {
         let has_high = self.has_high.load(Relaxed);
         if priority == Priority::High && !has_high {
             self.has_high.store(true, Relaxed);
         }
-        priority.reserve(has_high, for_use)
+        self.backend.reserve(priority.reserve(has_high, for_use))
     }
 }
 
@@ -196,13 +196,17 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> FairLimiter<K> {
             #[inline(always)]
             |level| {
                 let (reserve, adding) = self.plan(level, n, priority);
-                let take = (n > 0).then_some(Operation::TakeLeaving { n, reserve })?;
+                let take = (n > 0).then_some(Operation::TakeLeaving(n, reserve))?;
                 let outcome = match bucket.try_plain_from(word, level.elapsed, take) {
                     Some(outcome) => outcome,
                     None => bucket.try_plain(take)?,
                 };
-                let adding = if outcome.is_ok() { Some(adding()) } else { None };
-                Some(((outcome, reserve), adding))
+                match outcome {
+                    Ok(_) => Some(((outcome, reserve), Some(adding()))),
+                    // The burst in force may have to grow for it.
+                    Err(shared) if n > 1 && n > shared.status().limit() => None,
+                    Err(_) => Some(((outcome, reserve), None)),
+                }
             },
         );
         match tried {
@@ -229,7 +233,12 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> FairLimiter<K> {
 
     /// What a take must leave if its key's use is at this level, and what adds the take to that use.
     #[inline(always)]
-    fn plan(&self, level: Level, n: u64, priority: Priority) -> (u16, impl FnOnce() -> Operation) {
+    fn plan(
+        &self,
+        level: Level,
+        n: u64,
+        priority: Priority,
+    ) -> (Reserve, impl FnOnce() -> Operation) {
         let weights = self.backend.weights();
         let root = weights.root_of_use(level.missing());
         let reserve = self.reserve_of(priority, weights.reserve(root));

@@ -14,13 +14,12 @@ mod limiter;
 mod reserve;
 mod work;
 
+#[cfg(all(feature = "_http", feature = "metrics"))]
+pub(crate) use backend::Backend;
 #[cfg(atomic_limiter_loom)]
 pub use cohorts::Cohorts;
 pub use limiter::FairLimiter;
 pub use reserve::Priority;
 pub use work::Work;
 #[cfg(feature = "_http")]
-pub(crate) use {
-    backend::{Backend, check_target},
-    limiter::check_quota,
-};
+pub(crate) use {backend::check_target, limiter::check_quota};

@@ -5,7 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 /// Work that is being timed for a [`FairLimiter`](crate::FairLimiter)'s target. Call [`finish`](Self::finish) when the
-/// backend has answered. If it is dropped instead, or is kept for too long, it counts as slow. It has no lifetime, so it
+/// backend has answered. If it is dropped instead, or is kept for too long, it counts as slow. Only while
+/// other work is being finished in time does an early drop count for nothing. It has no lifetime, so it
 /// can move into a task or a thread.
 #[must_use = "work that is dropped counts as slow"]
 pub struct Work {
