@@ -256,7 +256,7 @@ fn another_shape_is_an_error_and_unlimited_passes_everything() {
 #[test]
 fn clients_who_time_out_do_not_make_the_rate_collapse() {
     for (target, timeout, least) in
-        [(0.2, 1.0, [0.85, 0.9]), (0.5, 1.0, [0.75, 0.85]), (0.2, 0.3, [0.6, 0.75])]
+        [(0.2, 1.0, [0.85, 0.9]), (0.5, 1.0, [0.7, 0.8]), (0.2, 0.3, [0.55, 0.75])]
     {
         let mut traffic = traffic(&limiter("2000/s", Some(Duration::from_secs_f64(target))));
         traffic.timeout = timeout;

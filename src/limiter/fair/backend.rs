@@ -54,7 +54,7 @@ struct AnswerCounts {
     completed: AtomicU64,
     latency: AtomicU64,
     tokens: AtomicU64,
-    late: AtomicU64,
+    dropped_late: AtomicU64,
     dropped_early: AtomicU64,
 }
 
@@ -274,7 +274,7 @@ impl Backend {
                 &answers.completed
             }
             None if latency < target => &answers.dropped_early,
-            None => &answers.late,
+            None => &answers.dropped_late,
         };
         count.fetch_add(1, Relaxed);
         self.look_if_due(now);
@@ -305,7 +305,8 @@ impl Backend {
             completed: answers.completed.swap(0, Relaxed),
             latency: answers.latency.swap(0, Relaxed),
             tokens: answers.tokens.swap(0, Relaxed),
-            late: answers.late.swap(0, Relaxed) + answers.cohorts.look(),
+            overdue: answers.cohorts.look(),
+            dropped_late: answers.dropped_late.swap(0, Relaxed),
             dropped_early: answers.dropped_early.swap(0, Relaxed),
             has_refused: self.has_refused.swap(false, Relaxed),
         });

@@ -16,10 +16,10 @@ const BELOW_CAPACITY: f64 = 0.85;
 /// Past so many targets of latency, the rate is cut deeper in proportion.
 const LONG_BACKLOG: f64 = 1.5;
 
-/// A look sees too few completed when a backlog ends, or when its callers give up. So the capacity loses at most the
-/// first part of itself at a look, and the second if nothing was completed. The rate stays above the third part of it.
-const CAPACITY_LOST: f64 = 0.1;
-const CAPACITY_LOST_UNSEEN: f64 = 0.02;
+/// While answers stay slow, each look has this weight in the capacity. It has the second if most callers gave up, since
+/// the backend's work for those goes unseen. The rate is never cut below the third part of the capacity.
+const WEIGHT: f64 = 0.25;
+const WEIGHT_IF_UNSEEN: f64 = 0.03;
 const DEEPEST_CUT: f64 = 0.3;
 
 /// While nobody is refused, fewer answers than this are kept for the next look. One slow answer on a quiet server says
@@ -33,12 +33,12 @@ const ENOUGH_ANSWERS: u64 = 24;
 /// client who keeps hanging up could slow everyone.
 const LOOKS_OF_TRUST: u8 = 4;
 
-/// The rate grows by this much at a look. While the latency is low or steady, each step is larger than the last, except
+/// The rate grows by this much at a look. While the latency is level, each step is larger than the last, except
 /// until it is this far past the last capacity.
-const PAST_CAPACITY: f64 = 1.15;
+const PAST_CAPACITY: f64 = 1.06;
 const STEP: f64 = 0.03;
-const STEP_GROWTH: f64 = 1.3;
-const LONGEST_STEP: f64 = 0.4;
+const STEP_GROWTH: f64 = 1.5;
+const LONGEST_STEP: f64 = 0.25;
 
 /// The burst is a quarter of a second of the rate. A low rate has up to a second of it, to leave room for reserves.
 const BURST_TIME: f64 = 0.25;
@@ -56,8 +56,9 @@ pub(super) struct Findings {
     pub(super) completed: u64,
     pub(super) latency: u64,
     pub(super) tokens: u64,
-    /// The work that is overdue or was dropped after the target, and that which was dropped before.
-    pub(super) late: u64,
+    pub(super) overdue: u64,
+    /// The work that was dropped after the target, and before it.
+    pub(super) dropped_late: u64,
     pub(super) dropped_early: u64,
     pub(super) has_refused: bool,
 }
@@ -93,7 +94,8 @@ impl Findings {
             completed: self.completed + earlier.completed,
             latency: self.latency.saturating_add(earlier.latency),
             tokens: self.tokens.saturating_add(earlier.tokens),
-            late: self.late + earlier.late,
+            overdue: self.overdue + earlier.overdue,
+            dropped_late: self.dropped_late + earlier.dropped_late,
             dropped_early: self.dropped_early + earlier.dropped_early,
             ..self
         }
@@ -131,10 +133,11 @@ impl RateControl {
             Some(false) => 0,
             None => learnt.trust.saturating_sub(1),
         };
-        let unanswered = found.late + if learnt.trust > 0 { 0 } else { found.dropped_early };
+        let dropped_early = if learnt.trust > 0 { 0 } else { found.dropped_early };
+        let dropped = found.dropped_late + dropped_early;
+        let unanswered = found.overdue + dropped;
         let answers = found.completed + unanswered;
         if answers < FEWEST_ANSWERS && !found.has_refused {
-            let dropped_early = if learnt.trust > 0 { 0 } else { found.dropped_early };
             let unjudged =
                 if answers > 0 { Findings { dropped_early, ..found } } else { Findings::default() };
             return Self { learnt: Learnt { unjudged, ..learnt }, ..self };
@@ -148,26 +151,26 @@ impl RateControl {
         match mean {
             Some(mean) if mean > target => {
                 let measured = found.tokens as f64 * SECOND as f64 / found.time as f64;
-                let lost =
-                    if unanswered > found.completed { CAPACITY_LOST_UNSEEN } else { CAPACITY_LOST };
-                learnt.capacity = measured.max((1.0 - lost) * capacity);
+                let weight = if dropped > found.completed { WEIGHT_IF_UNSEEN } else { WEIGHT };
+                let weight = if capacity > 0.0 { weight } else { 1.0 };
+                learnt.capacity = capacity + weight * (measured - capacity);
                 learnt.last_capacity = learnt.capacity;
                 let depth = (LONG_BACKLOG * target as f64 / mean as f64).min(1.0);
                 let cut = (BELOW_CAPACITY * depth * measured).max(DEEPEST_CUT * learnt.capacity);
-                rate = if answers < ENOUGH_ANSWERS { cut.clamp(rate / 2.0, rate) } else { cut };
+                rate = cut.clamp(if answers < ENOUGH_ANSWERS { rate / 2.0 } else { 0.0 }, rate);
             }
             // With no answer, nothing shows that the backlog has gone.
-            None if capacity > 0.0 => learnt.capacity = (1.0 - CAPACITY_LOST_UNSEEN) * capacity,
+            None if capacity > 0.0 => learnt.capacity = capacity,
             _ if rate < BELOW_CAPACITY * capacity => rate = BELOW_CAPACITY * capacity,
             _ if !found.has_refused => {}
-            Some(mean) if mean < target / 2 || mean <= learnt.latency + learnt.latency / 16 => {
+            Some(mean) if mean <= learnt.latency + target / 16 => {
                 rate *= 1.0 + step;
                 let is_near =
                     (BELOW_CAPACITY..PAST_CAPACITY).contains(&(rate / learnt.last_capacity));
                 learnt.step = if is_near { STEP } else { (step * STEP_GROWTH).min(LONGEST_STEP) };
             }
             // A backlog is building up already.
-            Some(mean) if mean > learnt.latency + learnt.latency / 4 => {}
+            Some(mean) if mean > learnt.latency + target / 8 => {}
             _ => {
                 rate *= 1.0 + STEP;
                 learnt.step = step;
