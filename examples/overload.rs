@@ -172,18 +172,19 @@ fn draw(flags: &Flags, runs: [(&str, &Served); 2]) -> Result<(), Failure> {
             .margin(12)
             .x_label_area_size(40)
             .y_label_area_size(55)
-            .build_cartesian_2d(0.0..end, 0..500)?;
+            .build_cartesian_2d(0.0..end, 0.0..500.0)?;
+        let whole = |number: &f64| format!("{number:.0}");
         let mut mesh = chart.configure_mesh();
         mesh.x_desc("seconds; the backend is at half speed in the grey")
             .y_desc("answered in time, a second");
-        mesh.x_label_formatter(&|x| format!("{x:.0}")).label_style(("sans-serif", 14));
+        mesh.x_label_formatter(&whole).y_label_formatter(&whole).label_style(("sans-serif", 14));
         mesh.max_light_lines(0).bold_line_style(BLACK.mix(0.08)).draw()?;
-        let slow_spell = [(end / 3.0, 0), (2.0 * end / 3.0, 500)];
+        let slow_spell = [(end / 3.0, 0.0), (2.0 * end / 3.0, 500.0)];
         chart.draw_series([Rectangle::new(slow_spell, BLACK.mix(0.06).filled())])?;
         for (class, served) in CLASSES.iter().zip(served) {
             let style = class.colour.stroke_width(2);
             let points =
-                served.iter().enumerate().map(|(second, n)| (second as f64 + 0.5, *n as i32));
+                served.iter().enumerate().map(|(second, n)| (second as f64 + 0.5, f64::from(*n)));
             let line = chart.draw_series(LineSeries::new(points, style))?;
             line.label(class.name)
                 .legend(move |(x, y)| PathElement::new([(x, y), (x + 14, y)], style));
