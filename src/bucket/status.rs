@@ -47,9 +47,9 @@ pub(crate) enum Waits {
 #[cfg(feature = "keyed")]
 #[derive(Clone, Copy)]
 pub(crate) struct Reserve {
-    /// The 65,536ths of what a full bucket would have left.
+    /// How much must stay, in 65,536ths of what the same take would leave in a full bucket.
     pub(crate) parts: u16,
-    /// It is judged as if it were of so many tokens, up to half of the burst.
+    /// A smaller take is judged as if it were of so many tokens, up to half of the burst.
     pub(crate) large: u64,
 }
 

@@ -96,7 +96,8 @@ impl Limits {
     }
 
     /// One client's bucket under the limit of this name, to look at, take from, charge, refund or block. The client
-    /// is its plain key or its address, and is ignored for a global limit.
+    /// is its plain key or its address. A global limit has one bucket, so there the client matters only if the limit
+    /// is shared fairly: a take then counts against that client's share.
     ///
     /// Under a limit per key, text that reads as an address could be either, and most calls reach both buckets. But
     /// users may choose their own names, so `take` and `charge` reach only the key's. Use

@@ -305,7 +305,7 @@ impl ActiveLimit {
         }
         let key = self.settings.may_have_unlisted_keys().then(|| digest(text));
         key.inspect(|key| self.note_name(*key, &String::from_utf8_lossy(text)));
-        let address = client.trim().parse().ok().map(|it| self.address_key(Address::new(it)));
+        let address = self.key_if_address(client);
         let buckets: Vec<_> = key.into_iter().chain(address).map(|key| bucket((key, 0))).collect();
         match per {
             _ if !buckets.is_empty() => Ok(buckets),
@@ -316,9 +316,14 @@ impl ActiveLimit {
         }
     }
 
+    /// The key of the address that a client's name spells, if it spells one.
+    fn key_if_address(&self, client: &str) -> Option<Digest> {
+        client.trim().parse().ok().map(|it| self.address_key(Address::new(it)))
+    }
+
     /// The client whose share a take by name counts against, under a limit that is shared fairly.
     fn fair_key_of(&self, client: &str) -> Digest {
-        let address = client.trim().parse().ok().map(|it| self.address_key(Address::new(it)));
+        let address = self.key_if_address(client);
         self.settings.fair.map_or(0, |_| address.unwrap_or_else(|| digest(client.as_bytes())))
     }
 

@@ -305,6 +305,11 @@ impl Call {
         self.caller.as_ref().is_none_or(oneshot::Sender::is_closed)
     }
 
+    /// What a later call needs to reach the bucket of one of its parts.
+    pub(super) fn account(&self, part: &Part) -> Account {
+        Account { buckets: part.buckets.clone(), key: part.key, timeout: self.timeout }
+    }
+
     /// The calls that tell Redis what its keys used in an outage.
     pub(super) fn dues(&self) -> impl Iterator<Item = Self> {
         let dues = self.parts.iter().flat_map(|part| self.queue.ledger().take(part.bucket_id()));
@@ -438,8 +443,7 @@ impl Call {
         // With no marker, a call that may have run can never be sent again.
         let is_lost = matches!(failure, Failure::Foreign(_))
             || (self.trip.may_have_run && self.trip.goes_unmarked);
-        let account =
-            Account { buckets: part.buckets.clone(), key: part.key, timeout: self.timeout };
+        let account = self.account(part);
         match load {
             Load::Charge { has_worked, _on_its_way } => {
                 if !is_lost && (has_worked || matches!(failure, Failure::Outage(_))) {

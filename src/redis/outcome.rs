@@ -1,7 +1,6 @@
 //! What the script says of one step, and what that means for each call that had a part in it.
 
 use super::call::{Call, LineReply, Reply};
-use super::due::Account;
 use super::part::{Booking, Part, Queueing, RedisOperation};
 use super::renewal::renew;
 use super::stored::{Reader, StoredBucket, StoredValue};
@@ -78,11 +77,7 @@ impl StepOutcome<'_> {
         let with_line = |passed, booking: Option<Booking>| {
             let hold = |booking: Booking| {
                 let wait = Duration::from_micros(booking.time.saturating_sub(now));
-                let account = || Account {
-                    buckets: part.buckets.clone(),
-                    key: part.key,
-                    timeout: call.timeout,
-                };
+                let account = || call.account(part);
                 (
                     call.hold(part, booking, renew(call.queue(), account, booking.line, wait)),
                     Instant::now() + wait,

@@ -16,10 +16,13 @@ const BELOW_CAPACITY: f64 = 0.85;
 /// Past so many targets of latency, the rate is cut deeper in proportion.
 const LONG_BACKLOG: f64 = 1.5;
 
-/// While answers stay slow, each look has this weight in the capacity. It has the second if most callers gave up, since
-/// the backend's work for those goes unseen. The rate is never cut below the third part of the capacity.
+/// While answers stay slow, the capacity is a moving average, in which the newest look has this weight.
 const WEIGHT: f64 = 0.25;
+
+/// The weight of a look at which most callers gave up. It is small, since the backend's work for them goes unseen.
 const WEIGHT_IF_UNSEEN: f64 = 0.03;
+
+/// The rate is never cut below this part of the capacity.
 const DEEPEST_CUT: f64 = 0.3;
 
 /// While nobody is refused, fewer answers than this are kept for the next look. One slow answer on a quiet server says
@@ -33,12 +36,15 @@ const ENOUGH_ANSWERS: u64 = 24;
 /// client who keeps hanging up could slow everyone.
 const LOOKS_OF_TRUST: u8 = 4;
 
-/// The rate grows by this much at a look. While the latency is level, each step is larger than the last, except
-/// until it is this far past the last capacity.
-const PAST_CAPACITY: f64 = 1.06;
+/// A rate that may grow first grows by this part of itself at a look.
 const STEP: f64 = 0.03;
+
+/// While the latency is level, each step is so many times the last, up to the longest step.
 const STEP_GROWTH: f64 = 1.5;
 const LONGEST_STEP: f64 = 0.25;
+
+/// Near the last capacity the steps stay small, until the rate is so many times that capacity.
+const PAST_CAPACITY: f64 = 1.06;
 
 /// The burst is a quarter of a second of the rate. A low rate has up to a second of it, to leave room for reserves.
 const BURST_TIME: f64 = 0.25;
