@@ -175,6 +175,7 @@ fn run(seed: u64, operations: u8) {
     let spent = RateLimiter::with_clock(Quota::total(0), clock.clone());
     let one_left = RateLimiter::with_clock(Quota::total(1), clock.clone());
     let mut promised: Option<(u64, u64)> = None;
+    let mut idle = 0;
 
     for _ in 0..100 {
         let Spec { count, period, burst, .. } = model.spec;
@@ -182,7 +183,10 @@ fn run(seed: u64, operations: u8) {
             .min(YEAR.into()) as u64;
         let pause =
             promised.map_or_else(|| spread(&mut rng, refill_time * 2 + 1), |(wait, _)| wait);
-        if model.now.saturating_add(pause) > 400 * YEAR {
+        // A bucket that lies idle until its time is about to wrap is outside the promise.
+        idle = if model.low == model.tokens(burst) { idle + pause } else { pause };
+        let is_near_wrap = model.refill(idle) + model.tokens(5 * burst) > model.tokens(1 << 61);
+        if model.now.saturating_add(pause) > 400 * YEAR || is_near_wrap {
             break;
         }
         if promised.is_some() || rng.bool() {
