@@ -18,8 +18,27 @@ pub(crate) type Try<T, E> = Option<Result<(u64, T), E>>;
 /// that has the cache line, and its calls make a long tail.
 const TRIES: u32 = 4;
 
-/// How often to read the clock again when it seems to be behind the word.
+/// How often to read the clock again for one word, when the time may be older than that word.
 const LOOKS: u32 = 2;
+
+/// The nanoseconds by which the CPU may read its counter ahead of a load that is slow.
+const EARLY_READ: u64 = 1 << 12;
+
+/// The readings of the clock that have been doubted since the word last changed.
+#[derive(Default)]
+pub(crate) struct Doubts {
+    word: u64,
+    count: u32,
+}
+
+impl Doubts {
+    /// Whether to read the clock again. Each new word starts afresh, since only its first load can be slow.
+    fn ask_again(&mut self, seen: u64) -> bool {
+        self.count = if self.word == seen { self.count + 1 } else { 1 };
+        self.word = seen;
+        self.count <= LOOKS
+    }
+}
 
 /// Replaces `word` with what `step` makes of it, trying until no other thread gets in between.
 ///
@@ -110,7 +129,7 @@ fn step<T>(
     scale_of: impl Fn(u64, bool) -> Option<Scale>,
     operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
 ) -> impl FnMut(u64, bool) -> Try<(Level, T), Level> {
-    let mut looks = 0;
+    let mut doubts = Doubts::default();
     // A closure can have an attribute only as an argument.
     identity(
         #[inline(always)]
@@ -119,30 +138,24 @@ fn step<T>(
             // old time against a newer word, and refuse tokens that are there.
             let elapsed = if first { now()? } else { now().unwrap_or(0) };
             let scale = scale_of(seen, first)?;
-            try_word(seen, scale, elapsed, (!first).then_some(&mut looks), operation)
+            try_word(seen, scale, elapsed, (!first).then_some(&mut doubts), operation)
         },
     )
 }
 
-/// One try at an operation on a word. `looks` counts how often this has asked for the clock to be read
-/// again. A first try has no count, and may always ask.
+/// One try at an operation on a word. A first try keeps no `doubts`, and may always ask for another.
 #[inline(always)]
 pub(crate) fn try_word<T>(
     seen: u64,
     scale: Scale,
     elapsed: u64,
-    mut looks: Option<&mut u32>,
+    mut doubts: Option<&mut Doubts>,
     operation: impl Fn(Level) -> Option<(Level, T)>,
 ) -> Try<(Level, T), Level> {
     // The CPU may read its counter before it loads the word, whatever order we wrote. The time can
     // then be older than the word. Its timestamp seems to be in the future, or the missing refill
-    // makes a short burst seem to be in debt. Either is worth another look.
-    let mut look_again = || {
-        looks.as_deref_mut().is_none_or(|looks| {
-            *looks += 1;
-            *looks <= LOOKS
-        })
-    };
+    // hides tokens that are there. Either is worth another look.
+    let mut look_again = || doubts.as_deref_mut().is_none_or(|doubts| doubts.ask_again(seen));
     let level = match word::unpack(seen, scale, elapsed) {
         Some(level) => level,
         None if look_again() => return None,
@@ -150,7 +163,7 @@ pub(crate) fn try_word<T>(
     };
     match operation(level) {
         Some((next, result)) => Some(Ok((word::pack(&next), (next, result)))),
-        None if is_in_brief_debt(&level) && look_again() => None,
+        None if may_be_early(level, &operation) && look_again() => None,
         None => Some(Err(level)),
     }
 }
@@ -164,10 +177,23 @@ pub(crate) fn unlimited<T>(
     operation(level).map(|(_, result)| (level, result)).ok_or(level)
 }
 
-/// Whether the bucket is in debt, with a burst that refills in 65 microseconds or less.
+/// Whether a refusal at this level may be due to an early reading of the clock alone.
+///
+/// A full bucket can be refused in that way if its whole burst refills within a few such readings, or if a rival's take
+/// has left just enough for this one. A deep bucket under a flood is always about to have a token. Its refusals
+/// are believed, since they lose no tokens, unless they fall short by under a sixteenth of the take.
 #[inline(always)]
-fn is_in_brief_debt(level: &Level) -> bool {
-    let Scale { capacity, refill, .. } = level.scale;
-    level.missing() > capacity
-        && matches!(refill, Refill::Steady { whole, .. } if capacity >> 16 < whole)
+fn may_be_early<T>(level: Level, operation: impl Fn(Level) -> Option<(Level, T)>) -> bool {
+    let Refill::Steady { whole, .. } = level.scale.refill else { return false };
+    let refilled = |units: u64| level.owing(level.owed - units as i64);
+    let later = refilled(whole * EARLY_READ);
+    let is_brief = level.scale.capacity / (16 * EARLY_READ) < whole;
+    match operation(later) {
+        Some(_) if is_brief => true,
+        Some((next, _)) => {
+            let cost = next.missing().saturating_sub(later.missing());
+            operation(refilled(cost / 16)).is_some()
+        }
+        None => is_brief && level.missing() > level.scale.capacity,
+    }
 }

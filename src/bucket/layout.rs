@@ -4,7 +4,7 @@
 //! has none of those first gets one inlined try, in `cas.rs`.
 
 use super::aside::Aside;
-use super::cas::{self, Try};
+use super::cas::{self, Doubts, Try};
 use super::gate::{Gate, Standing};
 use super::level::Level;
 use super::memory::{Cleared, Memory, Progress, Spill};
@@ -37,8 +37,7 @@ pub(crate) struct Tries<'a, 'b> {
     operation: &'b Operation,
     /// Where to put the bucket, if the operation leaves it untouched.
     found: &'b mut Option<Outlook>,
-    /// As for [`cas::try_word`].
-    looks: u32,
+    doubts: Doubts,
     /// The overflow that the latest try would clear.
     cleared: Option<Cleared<'a>>,
 }
@@ -46,7 +45,7 @@ pub(crate) struct Tries<'a, 'b> {
 impl<'b> Tries<'_, 'b> {
     #[inline(always)]
     pub(crate) fn new(operation: &'b Operation, found: &'b mut Option<Outlook>) -> Self {
-        Self { operation, found, looks: 0, cleared: None }
+        Self { operation, found, doubts: Doubts::default(), cleared: None }
     }
 
     /// Call it when the latest try has ended the operation.
@@ -127,7 +126,7 @@ impl<'a> Layout<'a> {
                     #[inline(always)]
                     |level| apply(level).map(|(next, units)| (next, (units, level.overflow()))),
                 );
-                match cas::try_word(seen, self.scale, elapsed, Some(&mut tries.looks), apply)? {
+                match cas::try_word(seen, self.scale, elapsed, Some(&mut tries.doubts), apply)? {
                     Ok((next_word, (next, (units, overflow)))) => {
                         tries.cleared = self.spill.and_then(|spill| spill.cleared(overflow, &next));
                         (Some(next_word), Ok((next, units)))

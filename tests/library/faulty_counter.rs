@@ -3,8 +3,9 @@
 #[path = "../../src/clock/anchor.rs"]
 mod shipped;
 
-use atomic_limiter::{Clock, Quota, RateLimiter};
+use atomic_limiter::{AtomicBucket, Clock, Quota, Rate, RateLimiter};
 use shipped::{Anchor, SPAN};
+use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -97,6 +98,36 @@ fn a_reading_older_than_the_word_is_taken_again_but_not_for_ever() {
         *script.stale.lock().unwrap() = vec![stale; stale_readings];
         assert_eq!(limiter.try_acquire(10).is_ok(), admitted);
     }
+}
+
+#[test]
+fn an_early_reading_does_not_hide_the_token_that_a_rival_left() {
+    for (quota, n) in [("10/s burst 2", 1), ("1M/s burst 2", 1), ("1GB/s burst 1MB", 500_000)] {
+        let (limiter, script) = limiter_and_script(crate::quota(quota));
+        *script.counter_and_system.lock().unwrap() = (500_000, 500_000);
+        assert!(limiter.try_acquire(n).is_ok());
+        *script.stale.lock().unwrap() = vec![499_900];
+        assert!(limiter.try_acquire(n).is_ok(), "{quota}");
+        assert!(limiter.try_acquire(n).is_err(), "{quota}");
+    }
+}
+
+#[test]
+fn readings_are_doubted_afresh_each_time_that_a_rival_gets_in() {
+    let rate = Rate::new(Quota::per_second(1_000_000_000).burst(1_000));
+    let (bucket, rivals) = (AtomicBucket::new(), Cell::new(0));
+    let at = |turn: u64| Duration::from_nanos(1_024 * (10 + turn) + 1_020);
+    bucket.try_acquire(&rate, || at(0), 1).unwrap();
+    // Each of the first ten readings is from before the word that was loaded, and a rival then writes a later one.
+    let now = || {
+        let turn = rivals.replace(rivals.get() + 1);
+        if turn >= 10 {
+            return at(10);
+        }
+        bucket.try_acquire(&rate, || at(turn + 1), 1).unwrap();
+        at(turn) - Duration::from_nanos(2_500)
+    };
+    assert_eq!(bucket.try_acquire(&rate, now, 1).map(|it| it.remaining()), Ok(998));
 }
 
 #[test]
