@@ -83,6 +83,10 @@ mod policy;
 #[cfg(any(feature = "tower", feature = "actix"))]
 pub mod http;
 
+#[cfg(any(feature = "client", atomic_limiter_loom))]
+#[cfg_attr(atomic_limiter_loom, allow(missing_docs))]
+pub mod client;
+
 #[cfg(feature = "redis")]
 pub use self::redis::{
     Outage, RedisConcurrencyLimiter, RedisCredentials, RedisError, RedisLimiter, RedisPermit,
@@ -122,10 +126,11 @@ pub use {
 };
 
 /// Runs the snippets in the manual as tests.
-#[cfg(all(doctest, feature = "redis", feature = "serde", feature = "tower"))]
+#[cfg(all(doctest, feature = "redis", feature = "reqwest", feature = "serde", feature = "tower"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/servers.md")]
+#[doc = include_str!("../docs/clients.md")]
 #[doc = include_str!("../docs/config.md")]
 #[doc = include_str!("../docs/redis.md")]
 #[doc = include_str!("../docs/snapshots.md")]

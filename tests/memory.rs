@@ -293,6 +293,35 @@ fn many_plans_or_quotas_cost_little_and_a_request_allocates_only_its_headers() {
     assert_eq!([call(&limits, 0), call(&limits, 0)][1], 0);
 }
 
+#[cfg(feature = "client")]
+fn a_crawl_of_a_million_hosts_stays_in_bounded_memory_and_gives_it_back() {
+    use futures_util::FutureExt;
+    use tower::{Layer, ServiceExt};
+    let (clock, region) = (Clock::manual(), Region::new(ALLOCATOR));
+    let pacer = atomic_limiter::client::Pacer::with_clock(Quota::per_second(10), clock.clone());
+    let call = |host: u32| {
+        let answer =
+            hyper::Response::builder().status(if host.is_multiple_of(10) { 429 } else { 200 });
+        let answer = answer.body(()).unwrap();
+        let server =
+            tower::service_fn(move |_| std::future::ready(Ok::<_, String>(answer.clone())));
+        let request = hyper::Request::get(format!("http://{host}.example/")).body(()).unwrap();
+        pacer.layer(server).oneshot(request).now_or_never().unwrap().unwrap();
+    };
+    let mut most = 0;
+    for host in 0..1_000_000 {
+        call(host);
+        clock.advance(std::time::Duration::from_micros(200));
+        most = most.max(bytes_held(&region));
+    }
+    assert!(pacer.hosts() <= 251_000 && most < 130_000_000, "{most} bytes");
+    for _ in 0..100 {
+        clock.advance(std::time::Duration::from_secs(5));
+        call(1);
+    }
+    assert!(bytes_held(&region) < 1_000_000, "{} bytes of {most}", bytes_held(&region));
+}
+
 fn main() {
     macro_rules! trials {
         ($($(#[$condition:meta])? $test:ident),*) => {
@@ -322,6 +351,8 @@ fn main() {
         an_idle_reader_holds_no_buffer,
         #[cfg(feature = "tower")]
         many_plans_or_quotas_cost_little_and_a_request_allocates_only_its_headers,
+        #[cfg(feature = "client")]
+        a_crawl_of_a_million_hosts_stays_in_bounded_memory_and_gives_it_back,
         #[cfg(feature = "sharded")]
         short_lived_threads_leak_nothing
     ];

@@ -11,6 +11,8 @@ pub mod keyed;
 mod layer;
 #[path = "../peers/mutex.rs"]
 pub mod mutex;
+#[cfg(feature = "reqwest")]
+mod pacer;
 mod shapes;
 #[cfg(feature = "sharded")]
 mod sharded;
@@ -24,7 +26,7 @@ use std::time::{Duration, Instant};
 /// Adding this again and again spreads numbers evenly over all 64 bits.
 const STRIDE: u64 = 0x9E37_79B9_7F4A_7C15;
 
-/// Contenders for one job. The first is ours.
+/// Contenders for one job. The others are measured against the first.
 pub struct Group {
     pub name: &'static str,
     pub threads: Vec<u64>,
@@ -69,6 +71,8 @@ pub fn sections() -> Vec<(&'static str, Vec<Group>)> {
         ("rules", layer::rules()),
         #[cfg(all(feature = "tower", feature = "actix"))]
         ("actix", actix::groups()),
+        #[cfg(feature = "reqwest")]
+        ("pacer", pacer::groups()),
     ]
 }
 

@@ -9,6 +9,10 @@
 mod cases;
 mod chart;
 mod contention;
+#[path = "../../tests/support/crawl.rs"]
+#[allow(dead_code, reason = "only the tests leave out the policy")]
+mod crawl;
+mod crawls;
 mod growth;
 mod redis;
 mod server;
@@ -57,13 +61,14 @@ fn main() {
     for (name, groups) in cases::sections().into_iter().filter(|(name, _)| is_wanted(name)) {
         write(name, &takes::table(groups));
     }
-    let others: [(_, fn() -> String); 8] = [
+    let others: [(_, fn() -> String); 9] = [
         ("contention", contention::table),
         ("sketch", sketch::table),
         ("growth", growth::table),
         ("snapshots", snapshots::table),
         ("waiting", waiting::table),
         ("server", server::table),
+        ("crawls", crawls::table),
         ("redis", redis::table),
         ("redis-waits", redis::waits_table),
     ];

@@ -77,17 +77,15 @@ fn handler_handles_some_and_throttles_some() {
     );
 }
 
-#[cfg(feature = "tokio")]
+#[cfg(all(feature = "reqwest", feature = "tower"))]
 #[test]
-fn pace_obeys_the_surprise_and_the_server_refuses_nothing_else() {
-    let (success, text) = output("pace", &[]);
-    let time = |line: &str| line.split_whitespace().next().unwrap().parse::<u64>().unwrap();
-    let (passed, refused): (Vec<_>, Vec<_>) = text.lines().partition(|line| line.ends_with("200"));
-    assert!(success && passed.len() == 35, "{text}");
-    assert!(matches!(refused[..], [only] if only.ends_with("a surprise")), "{text}");
-    // Only those that were let go before the answer came can still arrive during the pause.
-    let pause = time(refused[0]) + 500..time(refused[0]) + 2_000;
-    assert!(passed.iter().all(|line| !pause.contains(&time(line))), "{text}");
+fn pace_fetches_every_page_with_few_refusals() {
+    let (success, text) = output("pace", &["100"]);
+    let counts = |line: &str| -> Vec<u32> { line.split(' ').flat_map(str::parse).collect() };
+    let rows: Vec<_> = text.lines().filter(|line| line.contains("refused")).map(counts).collect();
+    assert!(success && rows.len() == 3, "{text}");
+    assert!(rows.iter().all(|row| row[0] == 100 && row[1] <= 15), "{text}");
+    assert!(output("pace", &["many"]).1.contains("a number of pages"));
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod hold;
 mod joint;
 mod keyed;
 mod leases;
+mod pacer;
 mod pauses;
 mod permits;
 mod plans;

@@ -14,7 +14,7 @@ pub use calls::{
 #[cfg(feature = "_async")]
 pub use calls::{acquire_all, acquire_all_timeout};
 pub use take::Refused;
-#[cfg(feature = "redis")]
+#[cfg(any(feature = "redis", feature = "client", atomic_limiter_loom))]
 pub(crate) use take::take_all;
 #[cfg(feature = "_http")]
 pub(crate) use take::take_all_with_looks;

@@ -116,7 +116,7 @@ impl<B: BucketAccess> Wait<B> {
         }
     }
 
-    pub(super) fn poll(&mut self, waker: &Waker) -> Polled<Result<(), Refused>> {
+    pub(crate) fn poll(&mut self, waker: &Waker) -> Polled<Result<(), Refused>> {
         if !self.is_waiting() {
             self.join();
         }

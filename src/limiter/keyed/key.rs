@@ -58,12 +58,16 @@ where
     /// its tokens follow the rule of [`RateLimiter::set_quota`](crate::RateLimiter::set_quota). A
     /// key with its own quota is held until you put it back, even past the limiter's `max_keys`.
     pub fn set_quota(&self, quota: Option<Quota>) {
+        self.set_quota_quietly(quota);
+        self.tell_line(0);
+    }
+
+    /// [`set_quota`](Self::set_quota) for a caller that holds a lock, and will tell the line itself.
+    pub(crate) fn set_quota_quietly(&self, quota: Option<Quota>) {
         let Lookup { map, probe, .. } = self.0;
         let mut writer = map.write(self.shard());
         let plan = quota.map_or_else(|| writer.plan_of(None).clone(), |it| map.new_plan(it, true));
         change_key(&mut writer, probe, &plan);
-        drop(writer);
-        self.tell_line(0);
     }
 
     #[cfg(feature = "_named")]

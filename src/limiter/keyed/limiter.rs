@@ -171,6 +171,12 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> KeyedLimiter<K> {
         self.0.entries()
     }
 
+    /// Does the sweeping that a call would do, at this time on its stopwatch.
+    #[cfg(any(feature = "client", atomic_limiter_loom))]
+    pub(crate) fn sweep_if_due(&self, elapsed: u64) {
+        self.0.sweep_if_due(elapsed);
+    }
+
     /// The quota of keys that have none of their own.
     pub fn quota(&self) -> Quota {
         self.0.quota()

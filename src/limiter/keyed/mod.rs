@@ -43,6 +43,8 @@ pub(crate) use map::DEFAULT_MAX_KEYS;
 pub use owned::OwnedKey;
 #[cfg(all(feature = "serde", feature = "_http"))]
 pub(crate) use saving::SavedKeys;
+#[cfg(any(feature = "client", atomic_limiter_loom))]
+pub(crate) use schedule::{SHARDS, Schedule};
 #[cfg(feature = "_named")]
 pub(crate) use {
     map::Map,

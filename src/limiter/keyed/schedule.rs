@@ -5,21 +5,21 @@ use crate::sync::{AtomicU64, load_hint};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Enough that rebuilding one shard of five million keys takes only a few milliseconds.
-pub(super) const SHARDS: usize = if cfg!(atomic_limiter_loom) { 1 } else { 256 };
+pub(crate) const SHARDS: usize = if cfg!(atomic_limiter_loom) { 1 } else { 256 };
 
 /// Each shard is swept once in this long, or more often while room is scarce.
 const ROUND: u64 = 4 * SECOND;
 const HURRIED_ROUND: u64 = SECOND;
 
 /// This only shares out work, and a shard's lock makes any sweep safe, so `Relaxed` is enough.
-pub(super) struct Schedule {
+pub(crate) struct Schedule {
     due: AtomicU64,
     next_shard: AtomicU64,
     hurried_until: AtomicU64,
 }
 
 impl Schedule {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let [due, next_shard, hurried_until] = [ROUND / SHARDS as u64, 0, 0].map(AtomicU64::new);
         Self { due, next_shard, hurried_until }
     }
@@ -41,7 +41,7 @@ impl Schedule {
     }
 
     /// The next shard that the caller should sweep, if any is due.
-    pub(super) fn claim(&self, elapsed: u64) -> Option<usize> {
+    pub(crate) fn claim(&self, elapsed: u64) -> Option<usize> {
         let due = Some(self.due.load(Relaxed)).filter(|due| *due <= elapsed)?;
         let round = if self.is_hurried(elapsed) { HURRIED_ROUND } else { ROUND };
         let interval = round / SHARDS as u64;

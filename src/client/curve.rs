@@ -1,0 +1,152 @@
+//! The rate that is learnt from refusals, as pure functions.
+//!
+//! A *spell* is the time from the end of one pause to the end of the next. What the server let through in it, over
+//! its length, is a rate that the server can take. Each cut goes to about that. The rate then regrows on a cubic
+//! curve: quickly at first, slowly around the rate that is likely to be refused, and ever faster if it is not.
+
+use crate::quota::SECOND;
+
+/// A cut leaves at most this part of the rate, and the curve is level at the rate that it was cut from.
+const CUT: f64 = 0.9;
+
+/// A sliding window that is kept in slices passes a little less than it publishes.
+const OF_REFUSED_POLICY: f64 = 0.955;
+
+/// A rate that is refused within its first second goes to what passed, but keeps at least this part, since the bucket
+/// may only be shallow. Each such cut that follows at once may be deeper.
+const DEEP_CUT: f64 = 0.75;
+
+/// The curve is level again after so many seconds or so many calls, whichever is longer. Each refusal costs a
+/// pause and a call, so this is what keeps those costs small.
+const REGROWTH_TIME: f64 = 18.0;
+const REGROWTH_CALLS: f64 = 200.0;
+
+/// A long pause shows a long window, and the curve then takes longer than its spell did, up to so many seconds. Each
+/// later cut shortens that a little.
+const LONGEST_REGROWTH: f64 = 90.0;
+
+/// A spell with so many calls and a longer pause than this has measured a long window. A window of one second can give
+/// a pause of two.
+const ENOUGH_CALLS: u64 = 100;
+const SHORT_PAUSE: u64 = 2 * SECOND;
+
+/// Past its level, the rate is ten times as high after about the same time again.
+const STEEPNESS: f64 = 10.0;
+
+/// While the server shows that next to nothing is left, the rate regrows so many times more slowly.
+const CAUTION: f64 = 20.0;
+
+/// A search makes the rate so many times higher each second, and at most doubles it at a call.
+const SEARCH_GROWTH: f64 = 1.4;
+
+/// In calls a second.
+const LEAST_RATE: f64 = 1.0 / 30.0;
+const LEAST_FIRST_RATE: f64 = 1.0;
+const MOST_RATE: f64 = 1e9;
+
+#[derive(Clone, Copy)]
+pub(super) enum Curve {
+    /// Nothing shows yet where the limit is.
+    Search { rate: f64 },
+    Cubic {
+        level: f64,
+        /// It is zero at the cut, and one where the curve is level.
+        progress: f64,
+        /// The least part of the rate that the next cut leaves.
+        deepest: f64,
+        /// The seconds in which it comes level.
+        time: f64,
+    },
+}
+
+/// Times are in nanoseconds.
+#[derive(Clone, Copy)]
+pub(super) struct Spell {
+    pub(super) passed: u64,
+    pub(super) length: u64,
+    /// The part of its length after the refusal.
+    pub(super) pause: u64,
+}
+
+impl Curve {
+    /// After the first refusal. It may have been for a burst alone, so the limit could be far higher.
+    pub(super) fn first(spell: Spell) -> Self {
+        match spell.is_of_a_long_window() {
+            true => Self::regrowing(spell.rate(), DEEP_CUT, spell.regrowth_time()),
+            false => Self::Search { rate: spell.rate().clamp(LEAST_FIRST_RATE, MOST_RATE) },
+        }
+    }
+
+    /// After a refusal at a published `rate`, which is unlikely to be far out.
+    pub(super) fn just_below(rate: f64) -> Self {
+        let level = OF_REFUSED_POLICY * rate;
+        Self::Cubic { level, progress: 0.5, deepest: DEEP_CUT, time: REGROWTH_TIME }
+    }
+
+    fn regrowing(rate: f64, deepest: f64, time: f64) -> Self {
+        let time = time.clamp(REGROWTH_TIME, LONGEST_REGROWTH);
+        Self::Cubic { level: rate.max(LEAST_RATE) / CUT, progress: 0.0, deepest, time }
+    }
+
+    /// In calls a second.
+    pub(super) fn rate(&self) -> f64 {
+        let rate = match *self {
+            Self::Search { rate } => rate,
+            Self::Cubic { level, progress, .. } => {
+                let steepness = if progress < 1.0 { 1.0 - CUT } else { STEEPNESS };
+                level * (1.0 + steepness * (progress - 1.0).powi(3))
+            }
+        };
+        rate.clamp(LEAST_RATE, MOST_RATE)
+    }
+
+    /// After a spell that ended at this `rate`, which is the curve's own or a lower one.
+    pub(super) fn cut(self, rate: f64, spell: Spell) -> Self {
+        // A server that refuses everything says nothing of its limit, so the way back must be quick.
+        if spell.passed == 0 {
+            return Self::Search { rate: (rate / 2.0).max(LEAST_RATE) };
+        }
+        let (deepest, time) = match self {
+            Self::Cubic { deepest, progress, time, .. } if progress < 0.5 => (deepest, time),
+            Self::Cubic { time, .. } => (DEEP_CUT, time),
+            // A search begins at the rate of the first burst, which only a deep bucket refuses at once.
+            Self::Search { .. } => (0.0, 0.0),
+        };
+        let least = match spell.is_of_a_long_window() {
+            true => 1.0 - spell.pause as f64 / spell.length as f64,
+            false => deepest.max(CUT * spell.passed as f64 / rate),
+        };
+        let kept = (spell.rate() / rate).max(least).min(CUT);
+        let deepest = if kept <= deepest { deepest * deepest } else { DEEP_CUT };
+        Self::regrowing(rate * kept, deepest, spell.regrowth_time().max(CUT * time))
+    }
+
+    /// After a call that went at the curve's rate, and passed.
+    pub(super) fn grown(self, is_nearly_spent: bool) -> Self {
+        let rate = self.rate();
+        match self {
+            Self::Search { .. } => {
+                Self::Search { rate: rate * SEARCH_GROWTH.powf(1.0 / rate).min(2.0) }
+            }
+            Self::Cubic { level, progress, deepest, time } => {
+                let calls = (time * rate).max(REGROWTH_CALLS);
+                let step = 1.0 / if is_nearly_spent { CAUTION * calls } else { calls };
+                Self::Cubic { level, progress: progress + step, deepest, time }
+            }
+        }
+    }
+}
+
+impl Spell {
+    fn regrowth_time(&self) -> f64 {
+        if self.is_of_a_long_window() { 1.5 * self.length as f64 / SECOND as f64 } else { 0.0 }
+    }
+
+    fn is_of_a_long_window(&self) -> bool {
+        self.pause > SHORT_PAUSE && self.passed >= ENOUGH_CALLS
+    }
+
+    fn rate(&self) -> f64 {
+        self.passed as f64 * SECOND as f64 / self.length.max(1) as f64
+    }
+}
