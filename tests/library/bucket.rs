@@ -262,6 +262,17 @@ fn the_real_clocks_keep_to_the_monotonic_clock() {
     }
 }
 
+/// The anchor alone would keep a counter that is scaled wrongly within a millisecond.
+#[test]
+fn the_default_clocks_counter_is_scaled_to_nanoseconds() {
+    let (counter, system) = (Clock::default(), Clock::system());
+    let (start, leeway) = (system.now(), Duration::from_micros(250));
+    while system.now() - start < ms(50) {
+        let [before, now, after] = [&system, &counter, &system].map(Clock::now);
+        assert!(before - leeway < now && now < after + leeway, "{before:?} {now:?} {after:?}");
+    }
+}
+
 #[test]
 fn a_refusal_says_why() {
     let (steady, _) = manual("2/s");
