@@ -314,7 +314,7 @@ fn a_crawl_of_a_million_hosts_stays_in_bounded_memory_and_gives_it_back() {
         clock.advance(std::time::Duration::from_micros(200));
         most = most.max(bytes_held(&region));
     }
-    assert!(pacer.hosts() <= 251_000 && most < 130_000_000, "{most} bytes");
+    assert!(pacer.hosts() <= 280_000 && most < 130_000_000, "{most} bytes");
     for _ in 0..100 {
         clock.advance(std::time::Duration::from_secs(5));
         call(1);

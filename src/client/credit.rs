@@ -13,6 +13,9 @@ pub(super) const TRICKLE: u64 = 125_000_000;
 /// is slow on purpose, since whatever is in flight when its limit is met will be refused.
 const ANSWERS_FOR_A_CALL: f32 = 64.0;
 
+/// A call is taken to reach the host before any that is sent so many nanoseconds after it.
+const ARRIVAL: u64 = 250_000_000;
+
 pub(super) struct Credit {
     /// The calls that have been sent, and those of them that have ended in any way.
     pub(super) sent: u64,
@@ -23,8 +26,12 @@ pub(super) struct Credit {
     allowed: u64,
     /// When one more may go.
     opens: u64,
-    /// The first call since the latest pause. Answers to earlier ones are old news.
-    resumed_at: u64,
+    /// The calls that have surely arrived. Those that had been sent at the time `marked_at` will be next.
+    arrived: u64,
+    mark: u64,
+    marked_at: u64,
+    /// Answers to calls before this one are old news, since a pause or an answer to a much later one has come.
+    first_current: u64,
     /// The fewest calls that a recent answer has said were left, and the calls that had ended with it.
     fewest: u64,
     fewest_at: u64,
@@ -46,6 +53,7 @@ pub(super) struct Departure {
     pub(super) number: u64,
     ended: u64,
     unheard: u64,
+    arrived: u64,
 }
 
 impl Credit {
@@ -55,7 +63,10 @@ impl Credit {
         unheard: 0,
         allowed: 1,
         opens: 0,
-        resumed_at: 0,
+        arrived: 0,
+        mark: 0,
+        marked_at: 0,
+        first_current: 0,
         fewest: 0,
         fewest_at: 0,
         trust: 1.0,
@@ -63,10 +74,21 @@ impl Credit {
     };
 
     pub(super) fn opening(&self, now: u64) -> Opening {
+        // Calls that got no answer may never have been counted, so only the host itself can say that nothing is left.
+        let is_worth_asking = self.fewest > 0 && self.in_flight() == 0;
         match self.allowed.saturating_sub(self.sent) {
-            0 if now < self.opens => Opening::At(self.opens),
+            0 if now < self.opens && !is_worth_asking => Opening::At(self.opens),
             calls => Opening::Now { calls: calls.max(1) },
         }
+    }
+
+    pub(super) fn is_old_news(&self, call: Departure) -> bool {
+        call.number < self.first_current
+    }
+
+    /// How long it is until the reset, if the host has said that nothing is left.
+    pub(super) fn spent_for(&self, now: u64) -> u64 {
+        if self.fewest == 0 { self.opens.saturating_sub(now) } else { 0 }
     }
 
     pub(super) fn in_flight(&self) -> u64 {
@@ -82,12 +104,18 @@ impl Credit {
     }
 
     pub(super) fn send(&mut self, now: u64) -> Departure {
-        let call = Departure { number: self.sent, ended: self.ended, unheard: self.unheard };
+        let age = now.saturating_sub(self.marked_at);
+        if age >= ARRIVAL {
+            self.arrived = if age >= 2 * ARRIVAL { self.sent } else { self.mark };
+            self.mark = self.sent;
+            self.marked_at = now;
+        }
+        let Self { sent: number, ended, unheard, arrived, .. } = *self;
         self.sent += 1;
         if self.sent >= self.allowed {
             self.opens = self.opens.max(now.saturating_add(TRICKLE));
         }
-        call
+        Departure { number, ended, unheard, arrived }
     }
 
     pub(super) fn end(&mut self) {
@@ -99,17 +127,16 @@ impl Credit {
         self.paused_until = self.paused_until.max(time);
         self.opens = self.paused_until;
         self.allowed = 0;
-        self.resumed_at = self.sent;
+        self.first_current = self.sent;
+        self.fewest = 0;
         self.trust = 1.0;
     }
 
     /// The answer to a call says what is left. Answers that came while it was in flight may be from later on the
     /// server, so it counts for no more than the lowest of those, unless they are too few to explain the difference.
-    /// Calls that ended unheard in that time may not be in its count at all.
+    /// Calls that ended unheard in that time may not be in its count at all, and long calls from before it are.
     pub(super) fn count(&mut self, call: Departure, left: CallsLeft, now: u64) {
-        if call.number < self.resumed_at {
-            return;
-        }
+        self.first_current = self.first_current.max(call.arrived);
         let overlapping = self.ended - call.ended - 1;
         let is_fewest = self.fewest_at <= call.ended || left.calls <= self.fewest;
         let calls = match is_fewest {
@@ -121,15 +148,23 @@ impl Credit {
             self.fewest_at = self.ended;
             self.opens = now.saturating_add(left.reset.max(SHORTEST_WAIT));
         }
-        self.allowed = (self.ended - (self.unheard - call.unheard)).saturating_add(calls);
+        let counted = (self.ended - (self.unheard - call.unheard)).max(call.arrived + 1);
+        self.allowed = counted.saturating_add(calls);
+    }
+
+    /// A call was let go, but has not been sent after all.
+    pub(super) fn give_back(&mut self) {
+        self.end();
+        if self.allowed >= self.sent {
+            self.allowed = self.allowed.saturating_add(1);
+        }
     }
 
     /// A call has passed, and the host's pace is enough to keep to its limit.
     pub(super) fn lift(&mut self, call: Departure) {
-        if call.number >= self.resumed_at {
-            self.allowed = u64::MAX;
-            self.opens = 0;
-        }
+        self.first_current = self.first_current.max(call.arrived);
+        self.allowed = u64::MAX;
+        self.opens = 0;
     }
 
     /// Whether the host has published a count that has not been reset yet.
@@ -140,7 +175,11 @@ impl Credit {
     /// A call has ended with no word of what is left. If it `passed`, the host has earned more trust.
     pub(super) fn guess(&mut self, call: Departure, passed: bool, now: u64) {
         self.unheard += 1;
-        if call.number < self.resumed_at || self.is_counted(now) {
+        if self.is_old_news(call) || self.is_counted(now) {
+            // It went to a route that the published limit does not cover.
+            let is_free = passed && self.fewest > 0 && !self.is_old_news(call);
+            self.allowed = self.allowed.saturating_add(is_free.into());
+            self.unheard -= u64::from(is_free);
             return;
         }
         if passed {

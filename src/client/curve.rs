@@ -16,19 +16,22 @@ const OF_REFUSED_POLICY: f64 = 0.955;
 /// may only be shallow. Each such cut that follows at once may be deeper.
 const DEEP_CUT: f64 = 0.75;
 
-/// The curve is level again after so many seconds or so many calls, whichever is longer. Each refusal costs a
+/// The curve is level again after so many seconds or so many calls, whichever takes longer. Each refusal costs a
 /// pause and a call, so this is what keeps those costs small.
 const REGROWTH_TIME: f64 = 18.0;
 const REGROWTH_CALLS: f64 = 200.0;
 
-/// A long pause shows a long window, and the curve then takes longer than its spell did, up to so many seconds. Each
-/// later cut shortens that a little.
+/// It never takes more seconds than this. A long pause shows a long window, and the curve then takes longer than its
+/// spell did. Each later cut shortens that a little.
 const LONGEST_REGROWTH: f64 = 90.0;
 
 /// A spell with so many calls and a longer pause than this has measured a long window. A window of one second can give
 /// a pause of two.
 const ENOUGH_CALLS: u64 = 100;
 const SHORT_PAUSE: u64 = 2 * SECOND;
+
+/// A longer pause than this is an outage, a ban or a window of hours. None of those has a rate that is worth keeping to.
+const LONGEST_TELLING_PAUSE: u64 = 70 * SECOND;
 
 /// Past its level, the rate is ten times as high after about the same time again.
 const STEEPNESS: f64 = 10.0;
@@ -42,6 +45,7 @@ const SEARCH_GROWTH: f64 = 1.4;
 /// In calls a second.
 const LEAST_RATE: f64 = 1.0 / 30.0;
 const LEAST_FIRST_RATE: f64 = 1.0;
+const LEAST_GENTLE_RATE: f64 = 20.0;
 const MOST_RATE: f64 = 1e9;
 
 #[derive(Clone, Copy)]
@@ -77,6 +81,23 @@ impl Curve {
         }
     }
 
+    /// After a published limit has been spent. Its count keeps calls within it, so this only spreads them over a quarter
+    /// of a second when it is reset.
+    pub(super) fn gentle(spell: Spell) -> Self {
+        Self::Search { rate: (4.0 * spell.passed as f64).clamp(LEAST_GENTLE_RATE, MOST_RATE) }
+    }
+
+    /// After the first call since a pause was refused too, which has made the last spell longer.
+    pub(super) fn again(curve: Option<Self>, spell: Spell) -> Option<Self> {
+        match spell.pause {
+            ..=SHORT_PAUSE => curve,
+            ..=LONGEST_TELLING_PAUSE if !spell.is_of_a_long_window() && spell.passed > 0 => {
+                Some(Self::Search { rate: spell.rate() })
+            }
+            _ => Some(Self::first(spell)),
+        }
+    }
+
     /// After a refusal at a published `rate`, which is unlikely to be far out.
     pub(super) fn just_below(rate: f64) -> Self {
         let level = OF_REFUSED_POLICY * rate;
@@ -102,9 +123,8 @@ impl Curve {
 
     /// After a spell that ended at this `rate`, which is the curve's own or a lower one.
     pub(super) fn cut(self, rate: f64, spell: Spell) -> Self {
-        // A server that refuses everything says nothing of its limit, so the way back must be quick.
-        if spell.passed == 0 {
-            return Self::Search { rate: (rate / 2.0).max(LEAST_RATE) };
+        if spell.pause > LONGEST_TELLING_PAUSE {
+            return Self::first(spell);
         }
         let (deepest, time) = match self {
             Self::Cubic { deepest, progress, time, .. } if progress < 0.5 => (deepest, time),
@@ -129,7 +149,7 @@ impl Curve {
                 Self::Search { rate: rate * SEARCH_GROWTH.powf(1.0 / rate).min(2.0) }
             }
             Self::Cubic { level, progress, deepest, time } => {
-                let calls = (time * rate).max(REGROWTH_CALLS);
+                let calls = (time * rate).max(REGROWTH_CALLS.min(LONGEST_REGROWTH * rate));
                 let step = 1.0 / if is_nearly_spent { CAUTION * calls } else { calls };
                 Self::Cubic { level, progress: progress + step, deepest, time }
             }
@@ -138,12 +158,21 @@ impl Curve {
 }
 
 impl Spell {
+    pub(super) fn paused_for(self, time: u64) -> Self {
+        Self {
+            length: self.length.saturating_add(time),
+            pause: self.pause.saturating_add(time),
+            ..self
+        }
+    }
+
     fn regrowth_time(&self) -> f64 {
         if self.is_of_a_long_window() { 1.5 * self.length as f64 / SECOND as f64 } else { 0.0 }
     }
 
     fn is_of_a_long_window(&self) -> bool {
-        self.pause > SHORT_PAUSE && self.passed >= ENOUGH_CALLS
+        (SHORT_PAUSE + 1..=LONGEST_TELLING_PAUSE).contains(&self.pause)
+            && self.passed >= ENOUGH_CALLS
     }
 
     fn rate(&self) -> f64 {

@@ -1,7 +1,7 @@
 //! Reading [`Advice`] from a response. Whatever cannot be read is left out, and the rest still counts.
 
 use super::advice::{Advice, CallsLeft, PublishedRate};
-use crate::quota::{SECOND, nanos};
+use crate::quota::{MINUTE, SECOND, nanos, parse_duration};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use sfv::{BareItem, Dictionary, Item, List, ListEntry, Parser};
 use std::time::{Duration, SystemTime};
@@ -82,23 +82,28 @@ impl<'a> Found<'a> {
     }
 }
 
-/// `RateLimit` and `RateLimit-Policy`. A state has the policy of its own name. In the older drafts there is one
-/// state, with no name, and the first policy is its own.
+/// `RateLimit` and `RateLimit-Policy`. A server may list several policies, and give the state of only the nearest.
 fn read_structured(headers: &HeaderMap, first_state: Option<&str>, advice: &mut Advice) {
-    let mut policies = items(headers, "ratelimit-policy");
-    for state in items(headers, "ratelimit") {
-        let Some(calls) = parameter(&state, "r") else { continue };
-        let own = policies.iter().position(|policy| name(policy) == name(&state));
-        let policy = own.map(|index| policies.remove(index));
-        if policy.as_ref().is_none_or(counts_calls) {
-            let rate = policy.as_ref().and_then(rate);
-            advice.add(Some(calls_left(calls, parameter(&state, "t"))), rate);
+    let policies = items(headers, "ratelimit-policy");
+    let states = items(headers, "ratelimit");
+    let rates = || policies.iter().filter(|policy| counts_calls(policy)).filter_map(rate);
+    // With no name to go by, a state is that of the shortest policy which it fits.
+    if let Some(left) = advice.left.or_else(|| dictionary_state(first_state?)) {
+        let fits = |rate: &PublishedRate| {
+            left.calls <= rate.calls && left.reset.saturating_sub(SECOND) <= rate.window
+        };
+        advice.add(Some(left), rates().filter(fits).min_by_key(|rate| rate.window));
+    }
+    for state in &states {
+        let Some(calls) = parameter(state, "r") else { continue };
+        let policy = policies.iter().find(|policy| name(policy) == name(state));
+        if policy.is_none_or(counts_calls) {
+            advice.add(Some(calls_left(calls, parameter(state, "t"))), policy.and_then(rate));
         }
     }
-    let nameless = advice.left.or_else(|| first_state.and_then(dictionary_state));
-    advice.add(nameless, None);
-    for policy in policies.iter().filter(|policy| counts_calls(policy)) {
-        advice.add(nameless.filter(|_| name(policy).is_none()), rate(policy));
+    // To spread a long window evenly would hold up a short job for hours.
+    if advice.left.is_none() {
+        rates().filter(|rate| rate.window <= MINUTE).for_each(|rate| advice.add(None, Some(rate)));
     }
 }
 
@@ -154,7 +159,7 @@ fn time_until(text: &str, now: &dyn Fn() -> u64) -> Option<u64> {
         Some(delay) if delay < LEAST_UNIX_TIME => return Some(seconds(delay)),
         Some(time) if time < LEAST_UNIX_TIME * 1e3 => seconds(time),
         Some(milliseconds) => seconds(milliseconds / 1e3),
-        None => match humantime::parse_duration(text) {
+        None => match parse_duration(text) {
             Ok(delay) => return Some(nanos(delay)),
             Err(_) => {
                 http_date(text).or_else(|| since_1970(humantime::parse_rfc3339(text).ok()?))?

@@ -14,7 +14,14 @@ const MEMORY: u64 = 5 * MINUTE;
 /// The pause after a refusal that names none.
 const USUAL_PAUSE: u64 = SECOND;
 
-/// If a limit with no policy takes longer than this to reset, it is enough to count its calls.
+/// While even the first call after each pause is refused, the pauses grow to this.
+const LONGEST_BACK_OFF: u64 = 30 * SECOND;
+
+/// With no rate to keep, a spell begins afresh after so long a lull or so long a time. Quiet hours say nothing of a limit.
+const LULL: u64 = 5 * SECOND;
+const LONGEST_FREE_SPELL: u64 = 2 * MINUTE;
+
+/// If a limit takes longer than this to reset, it is enough to count its calls.
 const WORTH_WAITING_FOR: u64 = 4 * SECOND;
 
 /// The part of a published rate that is used, since no two clocks run alike.
@@ -37,6 +44,7 @@ pub(super) struct Host {
 struct Pacing {
     policy: Option<PublishedRate>,
     curve: Option<Curve>,
+    last_spell: Option<Spell>,
     /// When a call last went with no pace, and when one last went as fast as the pace allows.
     last_unpaced: u64,
     last_held: u64,
@@ -93,6 +101,12 @@ impl Host {
         let gap = now.saturating_sub(std::mem::replace(&mut self.last_sent, now));
         let call = self.credit.send(now);
         let pace = self.pace();
+        if pace.is_none()
+            && (gap > LULL || now.saturating_sub(self.spell_start) > LONGEST_FREE_SPELL)
+        {
+            self.spell_call = call.number;
+            self.spell_start = now;
+        }
         let Some(pacing) = &mut self.pacing else { return Sent { call, is_trial: false } };
         // A timer can be a millisecond late.
         let is_as_fast_as = |rate: f64| gap as f64 <= 1.25 * SECOND as f64 / rate + 1e6;
@@ -116,10 +130,8 @@ impl Host {
         let Some(advice) = advice.map(|advice| advice.within(most_pause)) else {
             return self.credit.guess(sent.call, false, now);
         };
-        let spent = advice.left.filter(|left| left.calls == 0);
         if advice.is_refusal || advice.pause.is_some() {
-            let pause = advice.pause.or(spent.map(|left| left.reset)).unwrap_or(USUAL_PAUSE);
-            let pause = pause.max(SHORTEST_WAIT);
+            let pause = self.pause_after(sent.call, &advice, now).min(most_pause);
             self.credit.pause_until(now.saturating_add(pause));
             self.slow_down(sent.call.number, &advice, pause, now);
         } else {
@@ -128,6 +140,14 @@ impl Host {
         if let Some(pacing) = &mut self.pacing {
             pacing.slowest = SECOND as f64 / most_pause as f64;
         }
+    }
+
+    fn pause_after(&self, call: Departure, advice: &Advice, now: u64) -> u64 {
+        let reset = advice.left.filter(|left| left.calls == 0).map(|left| left.reset);
+        let asked = advice.pause.or(reset).unwrap_or(self.credit.spent_for(now).max(USUAL_PAUSE));
+        let earlier = self.pacing.as_ref().and_then(|it| it.last_spell);
+        let so_far = earlier.filter(|_| call.number == self.spell_call).map_or(0, |it| it.pause);
+        asked.max((so_far / 4).clamp(SHORTEST_WAIT, LONGEST_BACK_OFF))
     }
 
     fn passed(&mut self, Sent { call, is_trial }: Sent, advice: &Advice, now: u64) {
@@ -139,11 +159,10 @@ impl Host {
                 && (self.most_left > 0 || policy.is_some());
             pacing.curve =
                 pacing.curve.map(|it| if is_trial { it.grown(is_nearly_spent) } else { it });
-            if left.is_some() {
-                pacing.set_policy(policy);
-            }
+            pacing.set_policy(policy);
         }
         match left {
+            _ if self.credit.is_old_news(call) => {}
             Some(left) if self.is_safe_at_its_pace(&left, now) => self.credit.lift(call),
             Some(left) => self.count(call, left, advice, now),
             None => {
@@ -165,7 +184,7 @@ impl Host {
             return;
         }
         let spell = self.spell_until(call.number, 0, now);
-        if advice.policy.is_some() {
+        if advice.policy.is_some() && !is_long_wait(&left) {
             self.start_pacing(now).set_policy(advice.policy);
         } else if left.calls == 0 {
             // This is a refusal that has cost no call.
@@ -210,14 +229,16 @@ impl Host {
         let end = now.saturating_add(pause);
         self.spell_call = self.credit.sent;
         self.spell_start = end;
-        if advice.left.is_some_and(|left| left.calls == 0 && left.reset > WORTH_WAITING_FOR) {
-            return;
-        }
         let pace = self.pace();
         let pacing = self.start_pacing(now);
         pacing.set_policy(advice.policy.or(pacing.policy));
         pacing.last_held = end;
+        let goes_on = pacing.last_spell.filter(|_| spell.passed == 0);
+        let spell = goes_on.map_or(spell, |earlier| earlier.paused_for(spell.length));
+        pacing.last_spell = Some(spell);
         pacing.curve = match (pace, pacing.curve) {
+            _ if advice.left.is_some_and(|left| is_long_wait(&left)) => Some(Curve::gentle(spell)),
+            (_, curve) if goes_on.is_some() => Curve::again(curve, spell),
             (Some(pace), Some(curve)) => Some(curve.cut(pace, spell)),
             (Some(pace), None) => Some(Curve::just_below(pace)),
             (None, _) if advice.policy.is_some() => None,
@@ -229,12 +250,17 @@ impl Host {
         let new = Pacing {
             policy: None,
             curve: None,
+            last_spell: None,
             last_unpaced: self.last_sent,
             last_held: now,
             slowest: 0.0,
         };
         self.pacing.get_or_insert_with(|| Box::new(new))
     }
+}
+
+fn is_long_wait(left: &CallsLeft) -> bool {
+    left.calls == 0 && left.reset > WORTH_WAITING_FOR
 }
 
 impl Pacing {

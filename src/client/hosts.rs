@@ -23,7 +23,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-pub(super) const DEFAULT_MAX_HOSTS: usize = 250_000;
+const DEFAULT_MAX_HOSTS: usize = 250_000;
 
 /// The mirror of a host's credit. A pause is debt in it, of which it can hold six days.
 const CREDIT: Quota = Quota::per_period(1, Duration::from_nanos(TRICKLE)).burst(1 << 22);
@@ -73,15 +73,17 @@ impl Hosts {
     pub fn new(ceiling: Quota, clock: Clock) -> Self {
         let stopwatch = Stopwatch::start(clock);
         let limiter = |quota| KeyedLimiter::on(quota, stopwatch.twin());
-        Self {
+        let hosts = Self {
             ceiling: limiter(ceiling),
             paces: limiter(Quota::unlimited()),
             credits: limiter(CREDIT),
             shards: (0..SHARDS).map(|_| Mutex::default()).collect(),
             schedule: Schedule::new(),
-            max_in_shard: DEFAULT_MAX_HOSTS.div_ceil(SHARDS).into(),
+            max_in_shard: AtomicUsize::default(),
             stopwatch,
-        }
+        };
+        hosts.set_max_hosts(DEFAULT_MAX_HOSTS);
+        hosts
     }
 
     /// `id` is a keyed hash of the host's name. The call is sent at once if nothing stands in its way.
@@ -119,8 +121,13 @@ impl Hosts {
         self.ceiling.quota()
     }
 
+    /// Hosts do not fall evenly into shards, so each has room for more than its share. The ceiling's buckets are smaller,
+    /// and outlast their hosts.
     pub(super) fn set_max_hosts(&self, hosts: usize) {
-        self.max_in_shard.store(hosts.div_ceil(SHARDS), Relaxed);
+        let share = hosts / SHARDS;
+        let in_shard = share.saturating_add(3 * share.isqrt() + 8);
+        self.max_in_shard.store(in_shard, Relaxed);
+        self.ceiling.set_max_keys(in_shard.saturating_mul(4 * SHARDS));
     }
 
     fn shard_of(&self, id: u64) -> MutexGuard<'_, HostShard> {
@@ -238,6 +245,13 @@ impl<'a> Visit<'a> {
             wait.takes[2].taken = None;
             wait.undo(1);
         }
+    }
+
+    /// Undoes a call that has just been let go, and will not be sent after all.
+    pub(super) fn withdraw(mut self) {
+        self.change(|host, _| host.credit.give_back());
+        self.hosts.ceiling.refund(self.id, 1);
+        self.stage = Stage::Ended;
     }
 
     /// No wait that the answer asks for counts as more than `most_pause`.

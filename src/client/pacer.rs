@@ -53,10 +53,12 @@ struct PacerSettings {
 
 type KeyOfCall = dyn Fn(&Outgoing<'_>, &RandomState) -> u64 + Send + Sync;
 
-/// A call that may go now.
-pub(super) struct Clearance<'a> {
+/// A call that has its permit.
+pub(super) struct PacedCall<'a> {
     settings: &'a PacerSettings,
-    visit: Visit<'a>,
+    id: &'a u64,
+    deadline: Option<Deadline<'a>>,
+    visit: Option<Visit<'a>>,
     /// It is dropped last, so whoever gets it next finds what this call's answer said.
     _permit: Option<KeyedPermit<u64>>,
 }
@@ -64,6 +66,7 @@ pub(super) struct Clearance<'a> {
 /// The end of a call's wait, on the pacer's own clock.
 struct Deadline<'a> {
     stopwatch: &'a Stopwatch,
+    wait: Duration,
     at: u64,
     timer: Timer,
     alarm: Option<AlarmId>,
@@ -109,8 +112,8 @@ impl Pacer {
         self.with(|it| it.permits = Some(Arc::new(KeyedConcurrencyLimiter::new(calls))))
     }
 
-    /// Fails a call with [`NotSent`] if it cannot be sent within this time. That happens at once if a pause or the
-    /// ceiling rules it out. By default a call waits for as long as it takes.
+    /// Fails a call with [`NotSent`] if it cannot be sent within this time. That happens at once if it finds a pause or a
+    /// ceiling that rules it out. By default a call waits for as long as it takes.
     pub fn max_wait(self, wait: Duration) -> Self {
         self.with(|it| it.max_wait = Some(wait))
     }
@@ -126,8 +129,9 @@ impl Pacer {
         self.with(|it| it.max_pause = pause)
     }
 
-    /// Sets about how many hosts this pacer and its clones remember. The default is 250,000. Past that, those that have
-    /// been idle longest are forgotten first, and paused ones last. A host with a call under way is always kept.
+    /// Sets how many hosts this pacer and its clones remember. The default is 250,000, and there is room for a tenth or
+    /// a few thousand more. Past that, those that have been idle longest are forgotten first, and paused ones last. A
+    /// host with a call under way is always kept. Use of the ceiling is kept for four times as many.
     pub fn max_hosts(self, hosts: usize) -> Self {
         self.0.hosts.set_max_hosts(hosts);
         self
@@ -139,8 +143,8 @@ impl Pacer {
         self.0.hosts.len()
     }
 
-    /// The calls a second that a host is being kept to, or `None` if its limit has not been met. Name it as in a URL,
-    /// such as `example.com` or `localhost:8080`.
+    /// The calls a second that a host is thought to take, or `None` if its limit has not been met. The ceiling applies
+    /// too. Name the host as in a URL, such as `example.com` or `localhost:8080`.
     #[must_use]
     pub fn rate(&self, host: &str) -> Option<f64> {
         let authority = host.parse::<Authority>().ok();
@@ -161,22 +165,40 @@ impl Pacer {
         }
     }
 
-    /// Waits until a call may go. The permit comes first, so that no time passes between its tokens and its start.
-    pub(super) async fn clear<'a>(&'a self, id: &'a u64) -> Result<Clearance<'a>, NotSent> {
+    /// Waits for a permit, if calls in flight are capped. That comes first, so that no time passes between a call's
+    /// tokens and its start.
+    pub(super) async fn begin<'a>(&'a self, id: &'a u64) -> Result<PacedCall<'a>, NotSent> {
         let settings = &*self.0;
-        let PacerSettings { hosts, permits, max_wait, .. } = settings;
-        let mut deadline = max_wait.map(|wait| Deadline::after(&hosts.stopwatch, wait));
-        let too_late = || NotSent(Obstacle::Deadline(max_wait.unwrap_or_default()));
+        let mut deadline =
+            settings.max_wait.map(|it| Deadline::after(&settings.hosts.stopwatch, it));
         let mut permit = None;
-        if let Some(permits) = permits {
+        if let Some(permits) = &settings.permits {
             let mut acquire = pin!(permits.acquire(id, 1));
-            let answer = before(&mut deadline, |context| acquire.as_mut().poll(context)).await;
-            permit = Some(answer.ok_or_else(too_late)?.expect("the limit is never zero"));
+            let answer = before(&mut deadline, |context| acquire.as_mut().poll(context)).await?;
+            permit = Some(answer.expect("the limit is never zero"));
         }
-        let mut visit = hosts.arrive(id);
+        Ok(PacedCall { settings, id, deadline, visit: None, _permit: permit })
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut PacerSettings)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+impl PacedCall<'_> {
+    /// Whether it may go with no wait.
+    pub(super) fn try_turn(&mut self) -> bool {
+        self.visit.get_or_insert_with(|| self.settings.hosts.arrive(self.id)).is_sent()
+    }
+
+    /// Waits until it may go.
+    pub(super) async fn turn(&mut self) -> Result<(), NotSent> {
+        let hosts = &self.settings.hosts;
+        let visit = self.visit.get_or_insert_with(|| hosts.arrive(self.id));
         while !visit.is_sent() {
             let mut wait = Box::new(visit.wait());
-            if let Some(Deadline { at, .. }) = deadline {
+            if let Some(Deadline { at, .. }) = self.deadline {
                 let from_now = |time: u64| {
                     Duration::from_nanos(time.saturating_sub(hosts.stopwatch.elapsed()))
                 };
@@ -186,24 +208,23 @@ impl Pacer {
                 // The pace and the credit can change at any answer, so only the ceiling's forecast is believed.
                 wait.timeouts = vec![from_now(at)];
             }
-            let answer = before(&mut deadline, |context| wait.poll_task(context)).await;
-            answer.ok_or_else(too_late)?.map_err(|it| NotSent(Obstacle::Ceiling(it.denied)))?;
+            let answer = before(&mut self.deadline, |context| wait.poll_task(context)).await?;
+            answer.map_err(|refused| NotSent(Obstacle::Ceiling(refused.denied)))?;
             visit.try_send(&mut wait);
         }
-        Ok(Clearance { settings, visit, _permit: permit })
+        Ok(())
     }
 
-    fn with(mut self, change: impl FnOnce(&mut PacerSettings)) -> Self {
-        change(Arc::make_mut(&mut self.0));
-        self
+    /// Gives back the turn that it has just got.
+    pub(super) fn give_back_turn(&mut self) {
+        self.visit.take().expect("it has had its turn").withdraw();
     }
-}
 
-impl Clearance<'_> {
-    pub(super) fn answer(self, status: StatusCode, headers: &HeaderMap) {
+    pub(super) fn answer(mut self, status: StatusCode, headers: &HeaderMap) {
         let PacerSettings { hosts, max_pause, .. } = self.settings;
         let date = || hosts.stopwatch.date().at_zero.wrapping_add(hosts.stopwatch.elapsed());
-        self.visit.answer(headers::read(status, headers, &date), nanos(*max_pause));
+        let visit = self.visit.take().expect("it has had its turn");
+        visit.answer(headers::read(status, headers, &date), nanos(*max_pause));
     }
 }
 
@@ -211,10 +232,10 @@ impl Clearance<'_> {
 async fn before<T>(
     deadline: &mut Option<Deadline<'_>>,
     mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
-) -> Option<T> {
+) -> Result<T, NotSent> {
     let poll_both = |context: &mut Context<'_>| match (poll(context), deadline.as_mut()) {
-        (Poll::Pending, Some(deadline)) => deadline.poll(context).map(|()| None),
-        (polled, _) => polled.map(Some),
+        (Poll::Pending, Some(deadline)) => deadline.poll(context).map(Err),
+        (polled, _) => polled.map(Ok),
     };
     poll_fn(poll_both).await
 }
@@ -222,13 +243,13 @@ async fn before<T>(
 impl<'a> Deadline<'a> {
     fn after(stopwatch: &'a Stopwatch, wait: Duration) -> Self {
         let at = stopwatch.elapsed().saturating_add(nanos(wait));
-        Self { stopwatch, at, timer: Timer::default(), alarm: None }
+        Self { stopwatch, wait, at, timer: Timer::default(), alarm: None }
     }
 
-    fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<NotSent> {
         self.timer.drive(context, |waker| match self.stopwatch.elapsed() < self.at {
             true => Continue(self.stopwatch.alarm(self.at, waker, &mut self.alarm)),
-            false => Break(()),
+            false => Break(NotSent(Obstacle::Deadline(self.wait))),
         })
     }
 }

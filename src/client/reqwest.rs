@@ -22,9 +22,10 @@ impl Middleware for Pacer {
             path: url.path(),
             headers: request.headers(),
         });
-        let clearance = self.clear(&id).await.map_err(Error::middleware)?;
+        let mut call = self.begin(&id).await.map_err(Error::middleware)?;
+        call.turn().await.map_err(Error::middleware)?;
         let response = next.run(request, extensions).await?;
-        clearance.answer(response.status(), response.headers());
+        call.answer(response.status(), response.headers());
         Ok(response)
     }
 }

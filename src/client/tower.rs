@@ -1,7 +1,7 @@
 //! The pacer as a tower layer.
 
 use super::outgoing::Outgoing;
-use super::pacer::Pacer;
+use super::pacer::{PacedCall, Pacer};
 use http::{Request, Response};
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -10,6 +10,10 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 type BoxedError = Box<dyn std::error::Error + Send + Sync>;
+
+/// So many times, a call lets go of a client that is ready in order to wait its turn again. After that it keeps the
+/// client, since some are never ready at the first poll.
+const RELEASES: u32 = 2;
 
 /// A client behind a [`Pacer`]. Its error is the client's own or a [`NotSent`](super::NotSent), in a box.
 ///
@@ -52,11 +56,38 @@ where
         let id = self.pacer.id_of(&Outgoing::of(&request, &mut None));
         let Self { pacer, mut inner } = self.clone();
         Box::pin(async move {
-            let clearance = pacer.clear(&id).await?;
-            poll_fn(|context| inner.poll_ready(context)).await.map_err(Into::into)?;
+            let mut call = pacer.begin(&id).await?;
+            turn_when_ready(&mut call, &mut inner).await?;
             let response = inner.call(request).await.map_err(Into::into)?;
-            clearance.answer(response.status(), response.headers());
+            call.answer(response.status(), response.headers());
             Ok(response)
         })
+    }
+}
+
+/// Waits until a call has its turn and the client is ready, both at once. Calls that kept their turns while the client
+/// was not ready would all go together.
+async fn turn_when_ready<S, R>(call: &mut PacedCall<'_>, inner: &mut S) -> Result<(), BoxedError>
+where
+    S: Service<R, Error: Into<BoxedError>> + Clone,
+{
+    let mut releases = 0;
+    loop {
+        call.turn().await?;
+        let first_poll =
+            |context: &mut Context<'_>| Poll::Ready(inner.poll_ready(context).map_err(Into::into));
+        if let Poll::Ready(answer) = poll_fn(first_poll).await {
+            return answer;
+        }
+        call.give_back_turn();
+        poll_fn(|context| inner.poll_ready(context)).await.map_err(Into::into)?;
+        if call.try_turn() {
+            return Ok(());
+        }
+        if releases == RELEASES {
+            return Ok(call.turn().await?);
+        }
+        releases += 1;
+        *inner = inner.clone();
     }
 }

@@ -374,7 +374,7 @@ fn variable(name: &str) -> Result<String, ConfigError> {
 
 fn duration(field: &str, text: &str) -> Result<Duration, ConfigError> {
     let mut units = text.split(|letter: char| !letter.is_alphabetic());
-    let cause = match humantime::parse_duration(&text.trim().to_lowercase()) {
+    let cause = match crate::quota::parse_duration(&text.trim().to_lowercase()) {
         _ if units.any(|unit| unit == "M") => {
             "M could be a minute or a month; write min or days".into()
         }

@@ -17,6 +17,8 @@ mod text;
 pub use calendar::Calendar;
 pub(crate) use calendar::Edges;
 pub use error::QuotaError;
+#[cfg(any(feature = "client", all(feature = "serde", feature = "_http")))]
+pub(crate) use period::parse_duration;
 pub(crate) use period::{MINUTE, SECOND, nanos};
 
 use calendar::{ONLY_A_CALENDAR_HAS_A_TIME, ONLY_A_MONTH_HAS_A_DAY};

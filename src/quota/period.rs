@@ -43,3 +43,13 @@ impl fmt::Display for Period {
         }
     }
 }
+
+/// A length of time such as `1h 30min`, or else what is wrong with it.
+#[cfg(any(feature = "client", all(feature = "serde", feature = "_http")))]
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+    // humantime panics on some sums that just overflow, and those cannot be written with so few digits.
+    match text.bytes().filter(u8::is_ascii_digit).count() {
+        ..=16 => humantime::parse_duration(text).map_err(|error| error.to_string()),
+        _ => Err("it has more than 16 digits".into()),
+    }
+}

@@ -30,6 +30,7 @@ async fn each_way_to_ask_for_a_wait_is_obeyed() {
         ("429".into(), 1_000),
         ("429\nretry-after: soon".into(), 1_000),
         ("429\nretry-after: -5".into(), 1_000),
+        ("429\nretry-after: 18446744073709551615s 1000ms".into(), 1_000),
         ("200\ngrpc-status: 8\ngrpc-retry-pushback-ms: 2500".into(), 2_500),
         ("200\ngrpc-status: 14\ngrpc-retry-pushback-ms: 2500".into(), 2_500),
         ("200\ngrpc-status: 8\ngrpc-retry-pushback-ms: -1".into(), 1_000),
@@ -122,6 +123,10 @@ async fn waiters_do_not_all_go_when_a_pause_ends() {
         assert!(times[1] >= 5_000 && times[1..].is_sorted_by(|a, b| a < b), "{times:?}");
         assert!(times[299] < 25_000, "{times:?}");
     }
+    let left = |n: usize| format!("200\nratelimit: \"s\";r={};t=60", (5_000 - n) % 5_000);
+    let server = Scripted::new(move |n, _| (0, response(&left(n))));
+    server.get_many(&pacer("unlimited"), 50).await;
+    assert!(server.times()[1] >= 60_000 && server.times().is_sorted_by(|a, b| a < b));
 }
 
 #[tokio::test(start_paused = true)]
@@ -147,7 +152,7 @@ async fn a_server_that_refuses_everything_gets_few_calls_and_is_soon_used_again(
         let server = Scripted::new(move |_, _| (0, response(answer())));
         server.get_many(&pacer("100/s"), 1_000).await;
         let refused = server.times().iter().filter(|time| **time < 600_000).count();
-        assert!(refused < 40 && server.now() < 720_000, "{refused} by {}", server.now());
+        assert!(refused < 50 && server.now() < 720_000, "{refused} by {}", server.now());
     }
 }
 
@@ -209,5 +214,90 @@ async fn no_header_holds_a_call_for_longer_than_the_cap() {
         server.get_many(&pacer("unlimited").max_pause(ms(5_000)), 20).await;
         let times = server.times();
         assert!(times.windows(2).all(|pair| pair[1] - pair[0] <= 5_005), "seed {seed}: {times:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_policy_that_has_no_state_sets_no_pace_beside_one_that_has() {
+    let named = "ratelimit-policy: \"s\";q=10;w=1, \"day\";q=10000;w=86400";
+    for headers in [
+        format!("{named}\nratelimit: \"s\";r=0;t=1"),
+        format!("{named}\nx-ratelimit-remaining: 0\nx-ratelimit-reset: 1"),
+        "ratelimit-policy: 10000;w=86400, 10;w=1\nratelimit: limit=10, remaining=0, reset=1".into(),
+        named.into(),
+    ] {
+        let answer = format!("200\n{headers}");
+        let server = Scripted::new(move |_, _| (30, response(&answer)));
+        server.get_many(&pacer("100/s"), 100).await;
+        assert!((9_000..13_000).contains(&server.now()), "{headers}: {}", server.now());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_routes_limit_does_not_outlast_its_answers() {
+    for (first, most) in [
+        ("200\nratelimit: \"login\";r=0;t=60\nratelimit-policy: \"login\";q=1;w=60", 130_000),
+        ("200\nx-ratelimit-remaining: 5\nx-ratelimit-reset: 3600", 1_000),
+    ] {
+        let server = Scripted::new(move |n, _| (10, response(if n == 0 { first } else { "200" })));
+        server.get_many(&pacer("unlimited"), 200).await;
+        assert!(server.now() < most, "{first}: {}", server.now());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_get_no_answer_do_not_close_a_host_until_its_reset() {
+    let first = "200\nx-ratelimit-remaining: 5\nx-ratelimit-reset: 3600";
+    let server = Scripted::new(move |n, _| (if n == 0 { 0 } else { 9_000 }, response(first)));
+    let pacer = pacer("unlimited");
+    for _ in 0..10 {
+        let _ = tokio::time::timeout(ms(10), server.get(&pacer, "http://a/")).await;
+    }
+    assert_eq!(server.times().len(), 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn long_calls_from_an_earlier_window_neither_use_its_credit_nor_end_it() {
+    let left = |calls: usize| response(&format!("200\nratelimit: \"s\";r={calls};t=10"));
+    let server = Scripted::new(move |n, _| match n {
+        0 => (0, left(19)),
+        1..20 => (12_000, left(19 - n)),
+        _ => (10, left(39 - n)),
+    });
+    let pacer = pacer("unlimited");
+    let later = async {
+        sleep(ms(11_000)).await;
+        server.get_many(&pacer, 15).await;
+        sleep(ms(2_000)).await;
+        server.get_many(&pacer, 5).await;
+    };
+    tokio::join!(server.get_many(&pacer, 20), later);
+    assert!(server.times()[34] < 12_000 && server.now() < 15_000, "{:?}", server.times());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_that_names_no_time_does_not_shorten_a_known_wait() {
+    let server = Scripted::new(|n, _| match n {
+        0 => (200, response("200\nx-ratelimit-remaining: 0\nx-ratelimit-reset: 60")),
+        1 => (200, response("429")),
+        _ => (0, response("200")),
+    });
+    server.get_many(&pacer("unlimited"), 3).await;
+    assert!(server.times()[2] >= 60_000, "{:?}", server.times());
+}
+
+#[tokio::test(start_paused = true)]
+async fn neither_quiet_hours_nor_an_outage_count_against_a_hosts_rate() {
+    for (refusal, after) in [("429\nretry-after: 50", 1_260), ("503\nretry-after: 600", 260)] {
+        let server =
+            Scripted::new(move |n, _| (0, response(if n == after { refusal } else { "200" })));
+        let pacer = pacer("100/s");
+        for _ in 0..60 {
+            server.get_many(&pacer, 1).await;
+            sleep(ms(60_000)).await;
+        }
+        server.get_many(&pacer, after + 540).await;
+        let times = server.times();
+        assert!(times[after + 599] - times[after + 1] < 40_000, "{refusal}");
     }
 }

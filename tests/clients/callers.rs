@@ -167,7 +167,7 @@ async fn past_the_cap_on_hosts_a_paused_one_is_kept_and_idle_ones_go() {
     for host in 0..10_000 {
         server.get(&pacer, &format!("http://{host}.example/")).await.unwrap();
     }
-    assert!((1..=2_048).contains(&pacer.hosts()));
+    assert!((2_048..=6_144).contains(&pacer.hosts()));
     sleep(ms(600_000)).await;
     assert!(server.get(&pacer, "http://0.example/").await.is_err());
     assert_eq!(pacer.hosts(), 1);
@@ -186,4 +186,38 @@ fn a_manual_clock_ends_a_pause_and_a_deadline() {
     assert!(second.now_or_never().unwrap().is_ok() && (&mut third).now_or_never().is_none());
     clock.advance(ms(500));
     not_sent(third.now_or_never().unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_the_cap_no_host_is_forgotten() {
+    let server = Scripted::new(|_, _| (0, response("429\nretry-after: 600")));
+    let pacer = pacer("100/s").max_hosts(100).max_wait(ms(10));
+    for host in (0..100).chain(0..100) {
+        let _ = server.get(&pacer, &format!("http://{host}.example/")).await;
+    }
+    assert_eq!(server.times().len(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_do_not_gather_behind_a_client_that_is_not_ready() {
+    use tower::{ServiceBuilder, ServiceExt};
+    let server = taking(0);
+    let send = {
+        let server = server.clone();
+        move |request: hyper::Request<()>| {
+            server.calls.lock().unwrap().push((server.now(), String::new()));
+            sleep(ms(if request.uri() == "http://slow/" { 20_000 } else { 0 }))
+                .map(|()| Ok::<_, BoxError>(response("200")))
+        }
+    };
+    let client =
+        ServiceBuilder::new().layer(pacer("2/s burst 1")).concurrency_limit(1).service_fn(send);
+    let urls = ["http://slow/"].into_iter().chain(["http://a/"; 50]);
+    let call = |url| client.clone().oneshot(hyper::Request::get(url).body(()).unwrap());
+    assert!(join_all(urls.map(call)).await.iter().all(Result::is_ok));
+    let times = server.times();
+    assert!(
+        times.windows(2).all(|pair| pair[1] - pair[0] >= 495) && times[50] < 46_000,
+        "{times:?}"
+    );
 }

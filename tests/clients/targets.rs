@@ -28,6 +28,7 @@ fn refusals_alone_are_enough_for_85_percent() {
     for quota in ["20/s", "20/s burst 2", "20/s fixed window", "20/s sliding window"] {
         check(Publishes::Nothing, &[(quota, 240)], 85.0, 1.0);
     }
+    check(Publishes::NotEvenRetryAfter, &[("20/s", 240)], 85.0, 1.0);
 }
 
 #[test]

@@ -173,6 +173,7 @@ fn a_setting_that_would_do_nothing_is_named() {
         ("exempt_addresses = ['unix']", "", "exempt_addresses: \"unix\" is not an address"),
         ("", "match = []", "limit \"a\": match: an empty list"),
         ("", "block = '0s'", "limit \"a\": block: it must be above zero"),
+        ("", "block = '18446744073709551615s 1000ms'", "more than 16 digits"),
         ("", "block = '1M'", "a minute or a month"),
         ("", "block = '60'", "limit \"a\": block: found \"60\""),
         ("", "max_delay = '2 hours'", "at most an hour"),

@@ -20,6 +20,7 @@ pub enum Publishes {
     StateAlone,
     /// Its refusals have `Retry-After`.
     Nothing,
+    NotEvenRetryAfter,
 }
 
 #[derive(Clone, Debug)]
@@ -52,7 +53,7 @@ impl Crawl {
         let headers = match self.publishes {
             Publishes::Policy | Publishes::StateAlone => Headers::Ietf,
             Publishes::WhatIsLeft => Headers::XRateLimit,
-            Publishes::Nothing => Headers::None,
+            Publishes::Nothing | Publishes::NotEvenRetryAfter => Headers::None,
         };
         let limit = Limit::global("api", quota.parse().unwrap());
         Config::new().limit(limit).headers(headers).clock(Clock::tokio())
@@ -71,9 +72,11 @@ impl Crawl {
                 sleep(out).await;
                 let mut response = server.oneshot(request).await?;
                 sleep(back).await;
-                if publishes == Publishes::StateAlone {
-                    response.headers_mut().remove("ratelimit-policy");
-                }
+                match publishes {
+                    Publishes::StateAlone => response.headers_mut().remove("ratelimit-policy"),
+                    Publishes::NotEvenRetryAfter => response.headers_mut().remove("retry-after"),
+                    _ => None,
+                };
                 Ok::<_, Infallible>(response)
             }
         });

@@ -29,17 +29,26 @@ fn leaving(calls: u64) -> Advice {
     Advice { left: Some(CallsLeft { calls, reset: HOUR }), ..Advice::default() }
 }
 
-/// One if the call goes with no wait for the clock.
 fn call(client: &Client) -> u64 {
-    client.hosts.arrive(HOST).try_now().into()
+    send(client.hosts.arrive(HOST))
+}
+
+/// One if the call goes with no wait for the clock. It then stays in flight.
+fn send(mut visit: Visit<'_>) -> u64 {
+    let is_sent = visit.try_now();
+    if is_sent {
+        std::mem::forget(visit);
+    }
+    is_sent.into()
 }
 
 /// The clock stands still, so a wake-up that was lost would be a deadlock.
 #[test]
 fn an_answer_that_gives_credit_wakes_a_caller() {
     let wait = |client: &Client| {
-        client.hosts.arrive(HOST).block();
-        1
+        let mut visit = client.hosts.arrive(HOST);
+        visit.block();
+        send(visit)
     };
     let found = explore_within(Some(2), client, &[wait, |it| answer(it, leaving(1))], call);
     assert_eq!(found, exactly(&[[1, 0, 0]]));
@@ -69,11 +78,11 @@ fn an_answer_that_races_a_waiter_gives_no_call_twice() {
         client.first = Mutex::new(Some(second));
         (client, Mutex::new(Some(waiter)))
     };
-    let send = |queued: &Queued| {
+    let poll = |queued: &Queued| {
         let waiter = queued.1.lock().unwrap().take();
-        waiter.unwrap().try_now().into()
+        send(waiter.unwrap())
     };
     let answer_and_call = |queued: &Queued| answer(&queued.0, leaving(1)) + call(&queued.0);
-    let found = explore_within(Some(2), setup, &[send, answer_and_call], |it| call(&it.0));
+    let found = explore_within(Some(2), setup, &[poll, answer_and_call], |it| call(&it.0));
     assert_eq!(found, exactly(&[[1, 0, 0], [0, 1, 0]]));
 }
