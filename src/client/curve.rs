@@ -121,8 +121,9 @@ impl Curve {
         rate.clamp(LEAST_RATE, MOST_RATE)
     }
 
-    /// After a spell that ended at this `rate`, which is the curve's own or a lower one.
-    pub(super) fn cut(self, rate: f64, spell: Spell) -> Self {
+    /// After a spell that ended at this `rate`, which is the curve's own or a lower one. A spell that ended with no
+    /// refusal cost no call, so it is no reason for a deep cut.
+    pub(super) fn cut(self, rate: f64, spell: Spell, is_refusal: bool) -> Self {
         if spell.pause > LONGEST_TELLING_PAUSE {
             return Self::first(spell);
         }
@@ -132,6 +133,7 @@ impl Curve {
             // A search begins at the rate of the first burst, which only a deep bucket refuses at once.
             Self::Search { .. } => (0.0, 0.0),
         };
+        let deepest = if is_refusal { deepest } else { DEEP_CUT };
         let least = match spell.is_of_a_long_window() {
             true => 1.0 - spell.pause as f64 / spell.length as f64,
             false => deepest.max(CUT * spell.passed as f64 / rate),

@@ -239,7 +239,7 @@ impl Host {
         pacing.curve = match (pace, pacing.curve) {
             _ if advice.left.is_some_and(|left| is_long_wait(&left)) => Some(Curve::gentle(spell)),
             (_, curve) if goes_on.is_some() => Curve::again(curve, spell),
-            (Some(pace), Some(curve)) => Some(curve.cut(pace, spell)),
+            (Some(pace), Some(curve)) => Some(curve.cut(pace, spell, is_turned_away)),
             (Some(pace), None) => Some(Curve::just_below(pace)),
             (None, _) if advice.policy.is_some() => None,
             (None, _) => Some(Curve::first(spell)),
