@@ -164,6 +164,12 @@ impl AtomicBucket {
         if rate.quota.is_unlimited() {
             return cas::unlimited(0, apply);
         }
-        cas::update(&self.0, move || Some(nanos(now())), move |_, _| Some(rate.scale), apply)
+        cas::update(
+            &self.0,
+            move || Some(nanos(now())),
+            move |_, _| Some(rate.scale),
+            operation.wanted(),
+            apply,
+        )
     }
 }

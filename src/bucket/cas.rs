@@ -22,7 +22,7 @@ const TRIES: u32 = 4;
 const LOOKS: u32 = 2;
 
 /// The nanoseconds by which the CPU may read its counter ahead of a load that is slow.
-const EARLY_READ: u64 = 1 << 12;
+const EARLY_READ: u64 = 1 << 13;
 
 /// The readings of the clock that have been doubted since the word last changed.
 #[derive(Default)]
@@ -50,7 +50,7 @@ pub(crate) fn replace<T, E>(
     word: &AtomicU64,
     mut step: impl FnMut(u64, bool) -> Try<T, E>,
 ) -> Result<T, E> {
-    match try_once(word, &mut step, true) {
+    match try_first(word, &mut step) {
         Some(outcome) => outcome,
         None => keep_trying(word, step),
     }
@@ -63,25 +63,31 @@ pub(crate) fn keep_trying<T, E>(
     word: &AtomicU64,
     mut step: impl FnMut(u64, bool) -> Try<T, E>,
 ) -> Result<T, E> {
-    // A rival that has other work to do is gone by now. Only one that wins again is worth a pause.
-    let mut tries = 1;
+    // A rival that has other work to do is gone by now. Only one that wins again is worth a pause. A step that
+    // only wants another look has lost to nobody.
+    let mut has_paused = false;
     loop {
-        if let Some(outcome) = (0..tries).find_map(|_| try_once(word, &mut step, false)) {
-            return outcome;
+        for _ in 0..TRIES {
+            let seen = word.load(Acquire);
+            match step(seen, false) {
+                Some(Ok((next, outcome))) if swap(word, seen, next) => return Ok(outcome),
+                Some(Ok(_)) if !has_paused => break,
+                Some(Err(error)) => return Err(error),
+                Some(Ok(_)) | None => {}
+            }
         }
         back_off();
-        tries = TRIES;
+        has_paused = true;
     }
 }
 
 #[inline(always)]
-fn try_once<T, E>(
+fn try_first<T, E>(
     word: &AtomicU64,
     step: &mut impl FnMut(u64, bool) -> Try<T, E>,
-    first: bool,
 ) -> Option<Result<T, E>> {
     let seen = word.load(Acquire);
-    match step(seen, first)? {
+    match step(seen, true)? {
         Ok((next, outcome)) => swap(word, seen, next).then_some(Ok(outcome)),
         Err(error) => Some(Err(error)),
     }
@@ -97,7 +103,8 @@ pub(crate) fn swap(word: &AtomicU64, seen: u64, next: u64) -> bool {
 /// Applies `operation` to the bucket in `word`, refill and all, as one atomic step.
 ///
 /// The operation gives the new level and a result of its own, or `None` to write nothing. In that
-/// case the error is the level that it saw. It may run several times.
+/// case the error is the level that it saw. It may run several times. `wanted` is the tokens without which it is
+/// refused.
 ///
 /// `now` gives the nanoseconds since time zero, or `None` if the clock is before that. `scale_of`
 /// is called like a step of [`replace`], and gives the scale that the word is in.
@@ -106,9 +113,10 @@ pub(crate) fn update<T>(
     word: &AtomicU64,
     now: impl Fn() -> Option<u64>,
     scale_of: impl Fn(u64, bool) -> Option<Scale>,
+    wanted: u64,
     operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
 ) -> WordOutcome<T> {
-    replace(word, step(now, scale_of, operation))
+    replace(word, step(now, scale_of, wanted, operation))
 }
 
 /// The first try of [`update`], for a caller that has its own way to try again.
@@ -118,15 +126,17 @@ pub(crate) fn update_once<T>(
     word: &AtomicU64,
     now: impl Fn() -> Option<u64>,
     scale_of: impl Fn(u64, bool) -> Option<Scale>,
+    wanted: u64,
     operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
 ) -> Option<WordOutcome<T>> {
-    try_once(word, &mut step(now, scale_of, operation), true)
+    try_first(word, &mut step(now, scale_of, wanted, operation))
 }
 
 #[inline(always)]
 fn step<T>(
     now: impl Fn() -> Option<u64>,
     scale_of: impl Fn(u64, bool) -> Option<Scale>,
+    wanted: u64,
     operation: impl Fn(Level) -> Option<(Level, T)> + Copy,
 ) -> impl FnMut(u64, bool) -> Try<(Level, T), Level> {
     let mut doubts = Doubts::default();
@@ -138,7 +148,7 @@ fn step<T>(
             // old time against a newer word, and refuse tokens that are there.
             let elapsed = if first { now()? } else { now().unwrap_or(0) };
             let scale = scale_of(seen, first)?;
-            try_word(seen, scale, elapsed, (!first).then_some(&mut doubts), operation)
+            try_word(seen, scale, elapsed, (!first).then_some(&mut doubts), wanted, operation)
         },
     )
 }
@@ -150,6 +160,7 @@ pub(crate) fn try_word<T>(
     scale: Scale,
     elapsed: u64,
     mut doubts: Option<&mut Doubts>,
+    wanted: u64,
     operation: impl Fn(Level) -> Option<(Level, T)>,
 ) -> Try<(Level, T), Level> {
     // The CPU may read its counter before it loads the word, whatever order we wrote. The time can
@@ -163,7 +174,7 @@ pub(crate) fn try_word<T>(
     };
     match operation(level) {
         Some((next, result)) => Some(Ok((word::pack(&next), (next, result)))),
-        None if may_be_early(level, &operation) && look_again() => None,
+        None if may_be_early(&level, wanted) && look_again() => None,
         None => Some(Err(level)),
     }
 }
@@ -177,23 +188,19 @@ pub(crate) fn unlimited<T>(
     operation(level).map(|(_, result)| (level, result)).ok_or(level)
 }
 
-/// Whether a refusal at this level may be due to an early reading of the clock alone.
+/// Whether the refusal of `wanted` tokens at this level may be due to an early reading of the clock alone.
 ///
-/// A full bucket can be refused in that way if its whole burst refills within a few such readings, or if a rival's take
-/// has left just enough for this one. A deep bucket under a flood is always about to have a token. Its refusals
-/// are believed, since they lose no tokens, unless they fall short by under a sixteenth of the take.
+/// A full bucket can be refused in that way if its burst refills within a few such readings, or if a rival's take has
+/// left just enough for this one. A deep bucket under a flood is always about to have a token. Its refusals are
+/// believed, since they lose no tokens, unless they fall short by under a sixteenth of the take.
 #[inline(always)]
-fn may_be_early<T>(level: Level, operation: impl Fn(Level) -> Option<(Level, T)>) -> bool {
-    let Refill::Steady { whole, .. } = level.scale.refill else { return false };
-    let refilled = |units: u64| level.owing(level.owed - units as i64);
-    let later = refilled(whole * EARLY_READ);
-    let is_brief = level.scale.capacity / (16 * EARLY_READ) < whole;
-    match operation(later) {
-        Some(_) if is_brief => true,
-        Some((next, _)) => {
-            let cost = next.missing().saturating_sub(later.missing());
-            operation(refilled(cost / 16)).is_some()
-        }
-        None => is_brief && level.missing() > level.scale.capacity,
-    }
+fn may_be_early(level: &Level, wanted: u64) -> bool {
+    let Scale { capacity, token, refill, .. } = level.scale;
+    let Refill::Steady { whole, .. } = refill else { return false };
+    let cost = wanted.wrapping_mul(token);
+    // This wraps if nothing is lacking, or if the take is far too large.
+    let lacking = level.missing().wrapping_add(cost).wrapping_sub(capacity + 1);
+    let early = whole * EARLY_READ;
+    let is_close = lacking < early && (lacking < cost / 16 || capacity < early);
+    is_close || (level.missing() > capacity && capacity < 8 * early)
 }

@@ -126,7 +126,14 @@ impl<'a> Layout<'a> {
                     #[inline(always)]
                     |level| apply(level).map(|(next, units)| (next, (units, level.overflow()))),
                 );
-                match cas::try_word(seen, self.scale, elapsed, Some(&mut tries.doubts), apply)? {
+                match cas::try_word(
+                    seen,
+                    self.scale,
+                    elapsed,
+                    Some(&mut tries.doubts),
+                    operation.wanted(),
+                    apply,
+                )? {
                     Ok((next_word, (next, (units, overflow)))) => {
                         tries.cleared = self.spill.and_then(|spill| spill.cleared(overflow, &next));
                         (Some(next_word), Ok((next, units)))

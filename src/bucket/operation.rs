@@ -44,6 +44,18 @@ pub(crate) enum Operation {
 }
 
 impl Operation {
+    /// The tokens without which it is refused, or takes nothing.
+    #[inline(always)]
+    pub(crate) fn wanted(&self) -> u64 {
+        match *self {
+            Self::Take(n) => n,
+            #[cfg(feature = "keyed")]
+            Self::TakeLeaving(n, _) => n,
+            Self::TakeUpTo(n) => n.min(1),
+            _ => 0,
+        }
+    }
+
     /// The level after it, and the units that it took or gave back. It is `None` if there is nothing to
     /// write. That goes for a take of zero too, which therefore leaves the bucket's overflow as it is.
     #[inline(always)]

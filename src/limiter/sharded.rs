@@ -132,7 +132,7 @@ impl ShardedLimiter {
         let steady =
             |_, _| Some(Scale { refill: Refill::Steady { whole, fraction }, ..self.scale });
         let now = || self.stopwatch.checked_elapsed();
-        match cas::update_once(&self.centre, now, steady, lease.renewal(n)) {
+        match cas::update_once(&self.centre, now, steady, lease.lacking(n), lease.renewal(n)) {
             Some(outcome) => lease.keep(outcome, n),
             None => self.renew_anyhow(lease, n),
         }
@@ -145,15 +145,21 @@ impl ShardedLimiter {
             return limiter.try_acquire(n).map(drop);
         }
         let now = || self.stopwatch.checked_elapsed();
-        lease.keep(cas::update(&self.centre, now, |_, _| Some(self.scale), lease.renewal(n)), n)
+        let scale = |_, _| Some(self.scale);
+        lease.keep(cas::update(&self.centre, now, scale, lease.lacking(n), lease.renewal(n)), n)
     }
 }
 
 impl ThreadLease {
+    #[inline(always)]
+    fn lacking(&self, n: u64) -> u64 {
+        n - self.tokens.load(Relaxed)
+    }
+
     /// What a take of `n` does to the centre, and the tokens that are then leased.
     #[inline(always)]
     fn renewal(&self, n: u64) -> impl Fn(Level) -> Option<(Level, u64)> + Copy {
-        let lacking = n - self.tokens.load(Relaxed);
+        let lacking = self.lacking(n);
         move |level| Some(level.take(lacking)?.take_up_to(self.size, 0))
     }
 

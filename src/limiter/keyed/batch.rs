@@ -107,7 +107,8 @@ fn take_as_of(elapsed: u64, n: u64, found: &mut [Option<FoundWord<'_>>]) -> Opti
         *seen = earlier.iter().rev().flatten().find(|it| std::ptr::eq(it.word, *word))?.seen;
     }
     let scale_of = |loaded, _| (loaded == *seen && loaded & word::FLAG == 0).then_some(**scale);
-    match cas::update_once(word, || Some(elapsed), scale_of, |level| Some((level.take(n)?, ())))? {
+    match cas::update_once(word, || Some(elapsed), scale_of, n, |level| Some((level.take(n)?, ())))?
+    {
         Ok((level, ())) => {
             *seen = word::pack(&level);
             Some((true, level))

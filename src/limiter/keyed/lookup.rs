@@ -108,6 +108,7 @@ impl<K: Storable + Borrow<Q>, Q: Eq + ToOwned<Owned = K> + ?Sized> Lookup<'_, K,
                 word,
                 || map.stopwatch.checked_elapsed(),
                 |seen, _| (seen & FLAG == 0).then_some(plan.terms.scale),
+                operation.wanted(),
                 #[inline(always)]
                 |level| operation.apply(level),
             ),

@@ -221,7 +221,7 @@ impl RateLimiter {
             #[inline(always)]
             move |level| operation.apply(level),
         );
-        match cas::try_word(seen, scale, elapsed, None, apply)? {
+        match cas::try_word(seen, scale, elapsed, None, operation.wanted(), apply)? {
             Ok((next, outcome)) => cas::swap(&self.word, seen, next).then_some(Ok(outcome)),
             Err(level) => Some(Err(level)),
         }
@@ -327,6 +327,7 @@ impl BucketAccess for RateLimiter {
             move || self.stopwatch.checked_elapsed(),
             #[inline(always)]
             move |seen, _| self.slots.read_plain(&self.word, seen),
+            operation.wanted(),
             #[inline(always)]
             move |level| operation.apply(level),
         )
