@@ -1,6 +1,7 @@
 //! Pacing for HTTP and gRPC clients.
 //!
 //! [`Pacer`] is a tower layer (feature `client`) and a middleware for reqwest-middleware (feature `reqwest`).
+//! The manual has [recipes and the headers that it reads](crate::manual::clients).
 
 // A response's headers become advice, in `headers.rs`. That changes what is known of its host, in `host.rs`, which is
 // a count in `credit.rs` and a rate in `curve.rs`. `hosts.rs` keeps every host, and has callers wait for them.

@@ -36,13 +36,17 @@ fn write_policies(policy: &Policy, items: &[Item<'_>]) -> Box<[u8]> {
     list(policy, items, [b";q=", b";w="], |item| tokens_and_window(quota(item)))
 }
 
-/// The whole seconds in which a burst refills, if it does, and the tokens that come in that time.
+/// The tokens that come in a window, and its whole seconds. A burst refills in it, if it ever does. It is also long enough
+/// that to round the tokens down costs under 1%, or a client that keeps to it would leave much of its quota unused.
 fn tokens_and_window(quota: Quota) -> (u64, Option<u64>) {
     let Some(refill_time) = quota.refill_time() else { return (quota.burst, None) };
-    let seconds = refill_time.div_ceil(SECOND);
-    let tokens = u128::from(seconds * SECOND) * u128::from(quota.tokens_per_period())
-        / u128::from(quota.period_nanos());
-    (tokens.try_into().unwrap_or(u64::MAX), Some(seconds))
+    let period = u128::from(quota.period_nanos());
+    let earned =
+        |seconds: u64| u128::from(seconds * SECOND) * u128::from(quota.tokens_per_period());
+    let shortest = refill_time.div_ceil(SECOND);
+    let is_nearly_whole = |seconds: &u64| earned(*seconds) % period <= earned(*seconds) / 100;
+    let seconds = (shortest..shortest + 100).find(is_nearly_whole).unwrap_or(shortest);
+    ((earned(seconds) / period).try_into().unwrap_or(u64::MAX), Some(seconds))
 }
 
 /// Each item is its limit's name, and one or two `numbers` with these `labels`. The list is measured first, so

@@ -11,7 +11,8 @@
 //! # }
 //! ```
 //!
-//! For more than one limit, describe them in a [`Config`], in code or in a file.
+//! For more than one limit, describe them in a [`Config`], in code or in a file. The manual has
+//! [recipes](crate::manual::servers) and [every setting](crate::manual::config).
 
 #[cfg(feature = "actix")]
 mod actix;

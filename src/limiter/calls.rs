@@ -93,9 +93,8 @@ macro_rules! bucket_calls {
         /// # Cancel safety
         /// Dropping the future gives up its place in line and costs no tokens.
         ///
-        /// A future that is kept but not polled keeps its place. It delays those behind it by no more
-        /// than the time that its own tokens take to refill, and 5 ms. Waiters that are polled late
-        /// can pass together: at most the burst, one take, and 5 ms of the rate.
+        /// A future that is kept but not polled keeps its place, and
+        /// [stops nobody](crate::manual::guide#a-waiter-that-is-late).
         ///
         /// # Errors
         /// As soon as no wait would help. [`Denied::reason`](crate::Denied::reason) says why.

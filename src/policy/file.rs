@@ -126,7 +126,7 @@ impl Config {
             .map_err(|error| error.at(path.display()))
     }
 
-    /// Reads TOML. `docs/config.md` lists the fields.
+    /// Reads TOML. The manual lists [the fields](crate::manual::config).
     ///
     /// ```
     /// let config = atomic_limiter::http::Config::from_toml(r#"

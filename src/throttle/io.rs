@@ -39,8 +39,8 @@ use std::time::Duration;
 /// # Cancel safety
 ///
 /// A cancelled read or write loses no bytes. It keeps its place in line until the next call in the
-/// same direction, or until this is dropped. Meanwhile it delays other users of the limiter, and
-/// the other direction, by no more than the time that its piece takes to refill and 5 ms.
+/// same direction, or until this is dropped. To other users of the limiter, and to the other
+/// direction, it is meanwhile [a waiter that is late](crate::manual::guide#a-waiter-that-is-late).
 pub struct ThrottledIo<T> {
     pub(super) inner: T,
     pub(super) reads: Reads,

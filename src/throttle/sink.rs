@@ -37,8 +37,7 @@ pin_project_lite::pin_project! {
     /// # Cancel safety
     ///
     /// An item that was accepted is not lost: it goes out at the next send, flush or close. Until then it
-    /// keeps its place in line, and delays other users of the limiter by no more than one item's time and
-    /// 5 ms.
+    /// keeps its place in line, as [a waiter that is late](crate::manual::guide#a-waiter-that-is-late).
     #[must_use = "sinks do nothing unless polled"]
     pub struct ThrottledSink<S, Item> {
         #[pin]

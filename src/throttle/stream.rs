@@ -29,8 +29,8 @@ pin_project_lite::pin_project! {
     ///
     /// # Cancel safety
     ///
-    /// A cancelled `next()` loses no item. The stream keeps its place in line, and while it is not
-    /// polled it delays other users of the limiter by no more than one item's time and 5 ms.
+    /// A cancelled `next()` loses no item. The stream keeps its place in line, as
+    /// [a waiter that is late](crate::manual::guide#a-waiter-that-is-late).
     #[must_use = "streams do nothing unless polled"]
     pub struct ThrottledStream<S: Stream> {
         #[pin]

@@ -39,6 +39,7 @@ async fn each_limit_is_an_item_of_the_ietf_headers() {
         ("t", "5 total"),
         ("fast", "100/s burst 1"),
         ("slow", "1/10s burst 3 fixed window"),
+        ("odd", "100/min burst 1"),
     ];
     let config = limits.iter().fold(per_address("10/s burst 20"), |config, (name, text)| {
         config.limit(Limit::per_address(*name, quota(text)))
@@ -47,7 +48,7 @@ async fn each_limit_is_an_item_of_the_ietf_headers() {
         let response = server.get("/").await;
         assert_eq!(
             header(&response, "ratelimit-policy"),
-            r#""address";q=20;w=2, "w";q=60;w=60, "t";q=5, "fast";q=100;w=1, "slow";q=3;w=30"#
+            r#""address";q=20;w=2, "w";q=60;w=60, "t";q=5, "fast";q=100;w=1, "slow";q=3;w=30, "odd";q=5;w=3"#
         );
         assert_eq!(
             header(&response, "ratelimit"),

@@ -45,11 +45,8 @@ use std::hash::Hash;
 /// A table shrinks once half of its keys have left. An empty limiter takes 56 KB, and 4 KB more for each thread that
 /// has used it.
 ///
-/// At most [`max_keys`](Self::max_keys) are held, though you can give any number their own quota,
-/// and those count towards the cap. Past it, a new key takes the place of a full one if it can find one. Otherwise it
-/// replaces the fullest of a sample of those held, which starts afresh if it comes back. So a flood does not lock
-/// newcomers out, and those who owe most are forgotten last. A key that has waiters or its own quota is never replaced, and
-/// nor is a total's. If no key can go, the newcomer is refused with [`Reason::NoRoom`](crate::Reason::NoRoom).
+/// At most [`max_keys`](Self::max_keys) are held, though you can give any number their own quota. The guide says what
+/// happens [past that cap](crate::manual::guide#the-cap-on-keys).
 ///
 /// # Locks
 ///

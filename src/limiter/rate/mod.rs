@@ -25,6 +25,8 @@ use std::sync::atomic::Ordering::Acquire;
 
 /// A token bucket in one atomic word. Share it by reference or in an `Arc`.
 ///
+/// Each operation happens at one instant during its call, refill included. It keeps [the five promises](crate#promises).
+///
 /// ```
 /// use atomic_limiter::{Quota, RateLimiter};
 ///
@@ -156,10 +158,8 @@ impl RateLimiter {
 
     /// Changes the quota while the limiter is in use, between any two shapes.
     ///
-    /// A change keeps what was used. A window then has its new burst less that use, or nothing, so an upgrade
-    /// counts at once. A steady rate or a total also has its new burst less that use, unless it had more tokens
-    /// before. It then keeps those, up to the new burst. A change back finds all the earlier use again, even
-    /// after a spell on a quota that has refilled.
+    /// A change keeps what was used, by [the rule in the guide](crate::manual::guide#change-a-quota). Waiters keep their
+    /// places, and those who no longer fit are refused. Takers never wait for a change.
     ///
     /// ```
     /// # use atomic_limiter::*;
@@ -170,21 +170,6 @@ impl RateLimiter {
     /// limiter.set_quota(Quota::per_day(5));
     /// limiter.set_quota(Quota::per_day(1_000));
     /// assert_eq!(limiter.status().remaining(), 9);
-    /// # Ok::<(), Denied>(())
-    /// ```
-    ///
-    /// Debt is cut to the new burst until a larger one is restored. Waiters keep their places, and
-    /// those who no longer fit are refused. Takers never wait for a change.
-    ///
-    /// A total that is not full gains stock only by a refund. So to restock, do both:
-    ///
-    /// ```
-    /// # use atomic_limiter::*;
-    /// let stock = RateLimiter::new(Quota::total(100));
-    /// stock.try_acquire(70)?;
-    /// stock.set_quota(Quota::total(150));
-    /// stock.refund(50);
-    /// assert_eq!(stock.status().remaining(), 80);
     /// # Ok::<(), Denied>(())
     /// ```
     pub fn set_quota(&self, quota: Quota) {
