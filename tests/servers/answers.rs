@@ -52,7 +52,7 @@ async fn each_limit_is_an_item_of_the_ietf_headers() {
         );
         assert_eq!(
             header(&response, "ratelimit"),
-            r#""address";r=19;t=1, "w";r=59;t=60, "t";r=4, "fast";r=0;t=1, "slow";r=2;t=10"#
+            r#""address";r=19;t=1, "w";r=59;t=60, "t";r=4, "fast";r=0;t=1, "slow";r=2;t=10, "odd";r=0;t=1"#
         );
         assert_eq!(header(&response, "content-length"), "5");
     }

@@ -11,6 +11,7 @@ mod bucket;
 mod control;
 mod fair;
 mod hold;
+mod isolation;
 mod joint;
 mod keyed;
 mod leases;
@@ -50,6 +51,15 @@ fn explore<S: Send + Sync + 'static>(
 
 /// [`explore`], over every schedule that has at most this many preemptions.
 fn explore_within<S: Send + Sync + 'static>(
+    preemptions: Option<usize>,
+    setup: fn() -> S,
+    parts: &[Part<S>],
+    last: Part<S>,
+) -> Outcomes {
+    isolation::in_own_process(|| explore_here(preemptions, setup, parts, last))
+}
+
+fn explore_here<S: Send + Sync + 'static>(
     preemptions: Option<usize>,
     setup: fn() -> S,
     parts: &[Part<S>],
