@@ -1,4 +1,4 @@
-//! The README's headline chart.
+//! The chart of takes on one bucket.
 
 use plotters::prelude::*;
 

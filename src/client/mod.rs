@@ -21,6 +21,8 @@ mod pacer;
 #[cfg(feature = "reqwest")]
 mod reqwest;
 #[cfg(feature = "client")]
+mod structured;
+#[cfg(feature = "client")]
 mod tower;
 
 #[cfg(feature = "client")]
