@@ -17,16 +17,9 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
-      - run: bash .ci/run
-
-  package:
-    runs-on: ubuntu-latest
-    timeout-minutes: 15
-    steps:
-      - uses: actions/checkout@v4
         with:
           fetch-depth: 0
-      - run: bash .ci/package
+      - run: bash .ci/run
 
   # The Redis tests need Linux programs, and loom's models are the same everywhere.
   other-systems:

@@ -14,7 +14,8 @@ const MEMORY: u64 = 5 * MINUTE;
 /// The pause after a refusal that names none.
 const USUAL_PAUSE: u64 = SECOND;
 
-/// While even the first call after each pause is refused, the pauses grow to this.
+/// While even the first call after each pause is refused, and the host asks for no real wait, the pauses grow
+/// to this.
 const LONGEST_BACK_OFF: u64 = 30 * SECOND;
 
 /// With no rate to keep, a spell begins afresh after so long a lull or so long a time. Quiet hours say nothing of a limit.
@@ -145,6 +146,9 @@ impl Host {
     fn pause_after(&self, call: Departure, advice: &Advice, now: u64) -> u64 {
         let reset = advice.left.filter(|left| left.calls == 0).map(|left| left.reset);
         let asked = advice.pause.or(reset).unwrap_or(self.credit.spent_for(now).max(USUAL_PAUSE));
+        if advice.pause.is_some_and(|pause| pause >= USUAL_PAUSE) {
+            return asked;
+        }
         let earlier = self.pacing.as_ref().and_then(|it| it.last_spell);
         let so_far = earlier.filter(|_| call.number == self.spell_call).map_or(0, |it| it.pause);
         asked.max((so_far / 4).clamp(SHORTEST_WAIT, LONGEST_BACK_OFF))
@@ -189,7 +193,7 @@ impl Host {
         } else if left.calls == 0 {
             // This is a refusal that has cost no call.
             self.slow_down(call.number + 1, advice, left.reset, now);
-        } else if self.is_roomy(&left) && spell.passed > 2 * self.most_left {
+        } else if self.is_roomy(&left) && spell.passed / 2 > self.most_left {
             // The bucket refills within a round trip, so the host could take more than it can ever show.
             self.start_pacing(now).curve.get_or_insert(Curve::first(spell));
         }

@@ -301,3 +301,11 @@ async fn neither_quiet_hours_nor_an_outage_count_against_a_hosts_rate() {
         assert!(times[after + 599] - times[after + 1] < 40_000, "{refusal}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_short_pause_after_a_long_one_is_not_stretched() {
+    let answers = ["429\nretry-after: 60", "429\nretry-after: 2", "200"];
+    let server = Scripted::new(move |n, _| (0, response(answers[n])));
+    server.get_many(&pacer("unlimited"), 3).await;
+    assert_eq!(server.times()[2] / 100, 620);
+}
