@@ -17,8 +17,6 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0
       - run: bash .ci/run
 
   # The Redis tests need Linux programs, and loom's models are the same everywhere.
