@@ -190,9 +190,9 @@ pub(crate) fn unlimited<T>(
 
 /// Whether the refusal of `wanted` tokens at this level may be due to an early reading of the clock alone.
 ///
-/// A full bucket can be refused in that way if its burst refills within a few such readings, or if a rival's take has
-/// left just enough for this one. A deep bucket under a flood is always about to have a token. Its refusals are
-/// believed, since they lose no tokens, unless they fall short by under a sixteenth of the take.
+/// An early reading hides a few microseconds of refill. That matters if the whole burst refills in about that time, or
+/// if a rival's take has left just enough for this one, which then falls short by a sliver of its cost. Any other
+/// refusal is believed. It loses no tokens, and a flood on a fast bucket would otherwise be doubted at every call.
 #[inline(always)]
 fn may_be_early(level: &Level, wanted: u64) -> bool {
     let Scale { capacity, token, refill, .. } = level.scale;

@@ -47,6 +47,11 @@ impl Advice {
         self.policy = policies.min_by(|a, b| a.per_second().total_cmp(&b.per_second()));
     }
 
+    /// Whether the host has turned the call away, or asked for a pause.
+    pub(super) fn says_to_stop(&self) -> bool {
+        self.is_refusal || self.pause.is_some()
+    }
+
     /// The same advice, with no wait above `most`.
     pub(super) fn within(self, most: u64) -> Self {
         let left = self.left.map(|left| CallsLeft { reset: left.reset.min(most), ..left });

@@ -174,12 +174,15 @@ impl Credit {
 
     /// A call has ended with no word of what is left. If it `passed`, the host has earned more trust.
     pub(super) fn guess(&mut self, call: Departure, passed: bool, now: u64) {
+        let is_old_news = self.is_old_news(call);
+        let is_counted = self.is_counted(now);
+        // It went to a route that the published limit does not cover, so it has used none of that.
+        if passed && is_counted && !is_old_news && self.fewest > 0 {
+            self.allowed = self.allowed.saturating_add(1);
+            return;
+        }
         self.unheard += 1;
-        if self.is_old_news(call) || self.is_counted(now) {
-            // It went to a route that the published limit does not cover.
-            let is_free = passed && self.fewest > 0 && !self.is_old_news(call);
-            self.allowed = self.allowed.saturating_add(is_free.into());
-            self.unheard -= u64::from(is_free);
+        if is_old_news || is_counted {
             return;
         }
         if passed {

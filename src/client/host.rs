@@ -131,7 +131,7 @@ impl Host {
         let Some(advice) = advice.map(|advice| advice.within(most_pause)) else {
             return self.credit.guess(sent.call, false, now);
         };
-        if advice.is_refusal || advice.pause.is_some() {
+        if advice.says_to_stop() {
             let pause = self.pause_after(sent.call, &advice, now).min(most_pause);
             self.credit.pause_until(now.saturating_add(pause));
             self.slow_down(sent.call.number, &advice, pause, now);
@@ -225,7 +225,7 @@ impl Host {
     /// The host would take no call from this number on, until after a pause. That counts once for all that were in
     /// flight.
     fn slow_down(&mut self, number: u64, advice: &Advice, pause: u64, now: u64) {
-        let is_turned_away = advice.is_refusal || advice.pause.is_some();
+        let is_turned_away = advice.says_to_stop();
         if number < self.spell_call + u64::from(!is_turned_away) {
             return;
         }

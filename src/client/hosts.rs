@@ -88,7 +88,6 @@ impl Hosts {
 
     /// `id` is a keyed hash of the host's name. The call is sent at once if nothing stands in its way.
     pub fn arrive<'a>(&'a self, id: &'a u64) -> Visit<'a> {
-        self.sweep_if_due();
         let mut shard = self.shard_of(*id);
         let now = self.stopwatch.elapsed();
         let entry = self.entry(&mut shard, *id, now);
@@ -104,7 +103,10 @@ impl Hosts {
             }
             Stage::Waiting
         };
-        Visit { hosts: self, id, stage, earliest }
+        drop(shard);
+        let visit = Visit { hosts: self, id, stage, earliest };
+        self.sweep_if_due(now);
+        visit
     }
 
     /// The hosts that are remembered.
@@ -121,8 +123,8 @@ impl Hosts {
         self.ceiling.quota()
     }
 
-    /// Hosts do not fall evenly into shards, so each has room for more than its share. The ceiling's buckets are smaller,
-    /// and outlast their hosts.
+    /// Hosts do not fall evenly into shards, so each has room for more than its share. Use of the ceiling must
+    /// outlast a forgotten host, so that limiter has room for four times as many.
     pub(super) fn set_max_hosts(&self, hosts: usize) {
         let share = hosts / SHARDS;
         let in_shard = share.saturating_add(3 * share.isqrt() + 8);
@@ -183,8 +185,7 @@ impl Hosts {
         true
     }
 
-    fn sweep_if_due(&self) {
-        let now = self.stopwatch.elapsed();
+    fn sweep_if_due(&self, now: u64) {
         while let Some(index) = self.schedule.claim(now) {
             self.forget(&mut self.shard_of(index as u64), |host| host.is_stale(now));
             // These may get no call of their own for a long time.

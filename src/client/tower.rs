@@ -22,7 +22,7 @@ const RELEASES: u32 = 2;
 ///
 /// # Cancel safety
 /// A call that is dropped while it waits gives up its place and costs nothing. One that is dropped in flight counts as
-/// sent.
+/// sent. One that is kept but not polled stops nobody, unless it holds a place under `max_concurrent`.
 #[derive(Clone, Debug)]
 pub struct Paced<S> {
     pacer: Pacer,
